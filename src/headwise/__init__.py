@@ -1,0 +1,30 @@
+"""Headwise: what a summarizer's attention heads attend to, beyond chance and across seeds."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+__all__ = ["HeadwiseError", "audit", "load", "score_heads"]
+
+# The libraries read these when they are imported. A user's own values win.
+for _name, _value in {
+    "DVC_NO_ANALYTICS": "1",
+    "GX_ANALYTICS_ENABLED": "false",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "TOKENIZERS_PARALLELISM": "false",
+}.items():
+    os.environ.setdefault(_name, _value)
+
+if TYPE_CHECKING:
+    from headwise.api import HeadwiseError, audit, load, score_heads
+
+
+def __getattr__(name: str) -> Any:
+    """Import the API on first use, so that `headwise --help` does not wait for torch."""
+    if name not in __all__:
+        raise AttributeError(f"module 'headwise' has no attribute {name!r}")
+    from headwise import api
+
+    return getattr(api, name)

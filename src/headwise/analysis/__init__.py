@@ -1,0 +1,1 @@
+"""Per-head metrics, nulls, roles and ROUGE: arrays in, tables out."""

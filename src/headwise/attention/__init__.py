@@ -1,0 +1,1 @@
+"""Heads, the multi-head module and head edits."""

@@ -1,0 +1,39 @@
+"""Messages and progress bars. Both go to standard error, so that standard output holds results alone."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+SECONDS_BETWEEN_LOG_LINES = 30
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress(task: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+    """Yield a function that advances a bar. Outside a terminal, print a line now and then instead."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.markup import escape
+        from rich.progress import MofNCompleteColumn, Progress
+
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
+            handle = bar.add_task(escape(task), total=total, completed=done)
+            yield lambda count: bar.advance(handle, count)
+        return
+
+    started = printed = time.monotonic()
+
+    def advance(count: int) -> None:
+        nonlocal done, printed
+        done += count
+        now = time.monotonic()
+        if done >= total or now - printed > SECONDS_BETWEEN_LOG_LINES:
+            printed = now
+            say(f"{task}: {done}/{total} in {now - started:.0f} s")
+
+    yield advance

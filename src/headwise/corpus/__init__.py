@@ -1,0 +1,1 @@
+"""Readers, the word splitter, splits and the demo corpus."""

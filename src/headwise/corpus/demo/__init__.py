@@ -1,0 +1,1 @@
+"""The demo corpus: generated news with known tags."""

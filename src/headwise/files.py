@@ -1,0 +1,102 @@
+"""Digests, JSON, and folders that appear whole or not at all."""
+
+import gzip
+import hashlib
+import json
+import shutil
+import uuid
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from headwise.errors import HeadwiseError
+
+
+def digest(*parts: object) -> str:
+    """SHA-256 of values that JSON can hold."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def digest_path(path: Path) -> str:
+    """SHA-256 of a file, or of the names and contents of a folder's files. Hidden files do not count."""
+    if path.is_dir():
+        return digest({item.name: digest_path(item) for item in path.iterdir() if not item.name.startswith(".")})
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """The numbered lines of a UTF-8 file, gzipped or not. U+2028 and its kin do not end a line."""
+    if not path.is_file():
+        raise HeadwiseError(f"{path} is not a file.")
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
+            for number, line in enumerate(file, 1):
+                line.encode()
+                if "\0" in line:
+                    raise UnicodeError
+                yield number, line.removesuffix("\n")
+    except UnicodeError:
+        raise HeadwiseError(f"{path}, line {number}: not UTF-8 text. Save the file as UTF-8.") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise HeadwiseError(f"{path} cannot be read: {error}") from None
+
+
+def read_json_lines(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each object of a JSON Lines file, after the place to name in a message about it."""
+    for number, line in read_lines(path):
+        if not line.strip():
+            continue
+        place = f"{path}, line {number}"
+        try:
+            row = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            raise HeadwiseError(f"{place}: not JSON ({error}). JSON Lines holds one object a line.") from None
+        if not isinstance(row, dict):
+            raise HeadwiseError(f"{place}: expected a JSON object, found a {type(row).__name__}.")
+        yield place, row
+
+
+def json_line(row: Mapping[str, Any]) -> str:
+    return json.dumps(row, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def write_json_lines(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(map(json_line, rows))
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_text(encoding="utf-8"))
+    except (OSError, ValueError) as error:
+        raise HeadwiseError(f"{path} cannot be read: {error}") from None
+
+
+def write_json(path: Path, value: object) -> None:
+    text = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False)
+    path.write_text(text + "\n", encoding="utf-8", newline="\n")
+
+
+@contextmanager
+def staged_folder(folder: Path) -> Iterator[Path]:
+    """Yield a scratch folder that takes the place of `folder` only if the block succeeds."""
+    folder = folder.resolve()
+    if folder.is_file():
+        raise HeadwiseError(f"{folder} is a file. Name a folder.")
+    if Path.cwd().is_relative_to(folder):
+        raise HeadwiseError(f"{folder} would be replaced, and it holds the working directory. Name a subfolder.")
+    scratch = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.partial")
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+        old = scratch.with_suffix(".old")
+        if folder.exists():
+            folder.rename(old)
+        scratch.rename(folder)
+        shutil.rmtree(old, ignore_errors=True)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

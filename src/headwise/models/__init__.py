@@ -1,0 +1,1 @@
+"""The Summarizer interface and its implementations."""

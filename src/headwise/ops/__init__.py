@@ -1,0 +1,1 @@
+"""MLflow, Great Expectations, DVC and the study folder."""

@@ -1,0 +1,1 @@
+"""The HTML reports, their figures and their tables."""

@@ -1,0 +1,1 @@
+"""Part-of-speech and entity taggers behind one interface."""

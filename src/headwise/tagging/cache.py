@@ -1,0 +1,35 @@
+"""Labels remembered on disk, so that a text is tagged once however many models are audited on it."""
+
+import os
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+# Part of the file's name. Raise it whenever the same tagger would label the same words differently.
+CACHE_FORMAT = 1
+
+
+@contextmanager
+def _database() -> Iterator[sqlite3.Connection]:
+    folder = Path(os.environ.get("HEADWISE_CACHE") or user_cache_path("headwise"))
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"tags-{CACHE_FORMAT}.sqlite"
+    with FileLock(f"{path}.lock"), closing(sqlite3.connect(path)) as database, database:
+        database.execute("CREATE TABLE IF NOT EXISTS tags (key TEXT PRIMARY KEY, labels TEXT)")
+        yield database
+
+
+def recall(keys: Sequence[str]) -> dict[str, list[str]]:
+    with _database() as database:
+        rows = (database.execute("SELECT key, labels FROM tags WHERE key = ?", (key,)).fetchone() for key in keys)
+        return {row[0]: row[1].split() for row in rows if row}
+
+
+def remember(labels: Mapping[str, Sequence[str]]) -> None:
+    with _database() as database:
+        rows = ((key, " ".join(found)) for key, found in labels.items())
+        database.executemany("INSERT OR REPLACE INTO tags VALUES (?, ?)", rows)

@@ -1,0 +1,73 @@
+"""A part-of-speech tagger and an entity tagger, working as a pair."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from headwise.console import progress, say
+from headwise.corpus.sentences import sentence_ranges
+from headwise.corpus.words import Text
+from headwise.errors import HeadwiseError
+from headwise.files import digest
+from headwise.tagging import cache
+from headwise.tagging.loading import PRESETS, TaggerSource, find_tagger
+from headwise.tagging.tagset import Tags
+
+TEXTS_PER_CALL = 32
+
+
+@dataclass(frozen=True)
+class Taggers:
+    pos: TaggerSource
+    ner: TaggerSource
+
+    @classmethod
+    def named(cls, pos: str, ner: str) -> "Taggers":
+        return cls(find_tagger(pos, "pos"), find_tagger(ner, "ner"))
+
+    @classmethod
+    def choose(cls, preset: str = "auto", pos: str | None = None, ner: str | None = None) -> "Taggers":
+        """A preset, with either half replaced. `auto` takes `flair` if it loads, else `light`, and says which."""
+        if preset not in (*PRESETS, "auto"):
+            raise HeadwiseError(f"Unknown taggers {preset!r}. Choose auto, {' or '.join(PRESETS)}.")
+        if preset == "auto" and not (pos and ner):
+            try:
+                for name, given, task in zip(PRESETS["flair"], (pos, ner), ("pos", "ner"), strict=True):
+                    if not given:
+                        find_tagger(name, task).load()  # type: ignore[arg-type]
+                preset = "flair"
+                say("Using the flair taggers.")
+            except HeadwiseError as error:
+                preset = "light"
+                say(f"Using the light taggers, since the flair taggers did not load. {error}")
+        defaults = PRESETS.get(preset, PRESETS["light"])
+        return cls.named(pos or defaults[0], ner or defaults[1])
+
+    def describe(self) -> dict[str, str]:
+        return {
+            "pos": self.pos.name,
+            "ner": self.ner.name,
+            "pos_revision": self.pos.revision,
+            "ner_revision": self.ner.revision,
+        }
+
+    def tag(self, texts: Sequence[Text], what: str = "articles") -> list[Tags]:
+        pos, ner = (_label(source, texts, what) for source in (self.pos, self.ner))
+        return [Tags(*labels) for labels in zip(pos, ner, strict=True)]
+
+
+def _label(source: TaggerSource, texts: Sequence[Text], what: str) -> list[list[str]]:
+    """Only texts that the cache lacks are tagged, and the tagger is loaded only if there are any."""
+    keys = [digest(source.task, source.revision, text.words, sentence_ranges(text)) for text in texts]
+    labels = cache.recall(keys)
+    missing = list({key: text for key, text in zip(keys, texts, strict=True) if key not in labels}.items())
+    if missing:
+        tagger = source.load()
+        with progress(f"tagging {what} ({source.task})", len(missing)) as advance:
+            for start in range(0, len(missing), TEXTS_PER_CALL):
+                batch = dict(missing[start : start + TEXTS_PER_CALL])
+                found = dict(zip(batch, tagger.tag(list(batch.values())), strict=True))
+                cache.remember(found)
+                labels |= found
+                advance(len(batch))
+    return [[sys.intern(label) for label in labels[key]] for key in keys]

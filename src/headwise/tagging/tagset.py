@@ -1,0 +1,63 @@
+"""The 12 part-of-speech tags of Petrov et al. (2012), the 4 entity classes, and other schemes mapped onto them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from headwise.errors import HeadwiseError
+
+Task = Literal["pos", "ner"]
+
+POS_TAGS = ("NOUN", "VERB", "ADJ", "ADV", "PRON", "DET", "ADP", "NUM", "CONJ", "PRT", "PUNC", "X")
+ENTITY_CLASSES = ("PER", "LOC", "ORG", "MISC")
+OUTSIDE = "O"
+
+
+def _aliases(**targets: str) -> dict[str, str]:
+    return {alias: target for target, aliases in targets.items() for alias in (target, *aliases.split())}
+
+
+# Universal Dependencies, then the Penn Treebank.
+_POS = _aliases(
+    NOUN="PROPN NN NNS NNP NNPS",
+    VERB="AUX MD VB VBD VBG VBN VBP VBZ",
+    ADJ="JJ JJR JJS AFX",
+    ADV="RB RBR RBS WRB",
+    PRON="PRP PRP$ WP WP$",
+    DET="DT EX PDT WDT",
+    ADP="SCONJ IN",
+    NUM="CD",
+    CONJ="CCONJ CC",
+    PRT="PART POS RP TO",
+    PUNC="PUNCT . , : ( ) \" `` '' -LRB- -RRB- HYPH NFP",
+    X="INTJ SYM FW LS UH $ # ADD GW XX",
+)
+# CoNLL-2003, then OntoNotes, whose dates and quantities are not names.
+_ENTITIES = _aliases(
+    PER="PERSON",
+    LOC="LOCATION GPE FAC",
+    ORG="ORGANIZATION ORGANISATION",
+    MISC="NORP EVENT PRODUCT WORK_OF_ART LAW LANGUAGE",
+    O="DATE TIME PERCENT MONEY QUANTITY ORDINAL CARDINAL",
+)
+
+
+@dataclass(frozen=True)
+class Tags:
+    """One tag and one entity class (or O) per word."""
+
+    pos: list[str]
+    ner: list[str]
+
+    def first(self, count: int) -> "Tags":
+        return Tags(self.pos[:count], self.ner[:count])
+
+
+def canonical(label: str, task: Task, origin: object) -> str:
+    """Our name for a tagger's or a file's label. A BIOES prefix is dropped."""
+    known = _POS if task == "pos" else _ENTITIES
+    name = label.upper()
+    name = name[2:] if name[:2] in ("B-", "I-", "E-", "S-", "L-", "U-") else name
+    if name not in known:
+        wanted = "a UD or Penn part-of-speech tag" if task == "pos" else "a CoNLL or OntoNotes entity label"
+        raise HeadwiseError(f"{origin}: the label {label!r} is not {wanted}.")
+    return known[name]

@@ -1,0 +1,1 @@
+"""Trainer set-up, batching and the copy warm-up."""
