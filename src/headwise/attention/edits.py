@@ -1,0 +1,52 @@
+"""Head edits: replacements for a head's attention weights, made before the weights are used."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+HeadWeights = Float[Tensor, "batch query key"]
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where an edit is applied: the keys that each row may attend to, and its decoding step (None in an encoder)."""
+
+    allowed: Bool[Tensor, "batch query key"]
+    steps: Int[Tensor, " query"] | None
+
+
+class HeadEdit(ABC):
+    """An edit that varies by step reads `site.steps`, and so treats every hypothesis at that step alike."""
+
+    # Whether, on a copy head, the edit changes what is copied as well as the head's context vector.
+    reaches_copying = True
+
+    @abstractmethod
+    def __call__(self, weights: HeadWeights, site: Site) -> HeadWeights: ...
+
+
+class Zero(HeadEdit):
+    """Silence a head's context vector. Copying needs a distribution, so it keeps the learned one."""
+
+    reaches_copying = False
+
+    def __call__(self, weights: HeadWeights, site: Site) -> HeadWeights:
+        return torch.zeros_like(weights)
+
+
+class Uniform(HeadEdit):
+    def __call__(self, weights: HeadWeights, site: Site) -> HeadWeights:
+        return (site.allowed / site.allowed.sum(-1, keepdim=True).clamp_min(1)).to(weights.dtype)
+
+
+def apply_edits(
+    weights: Float[Tensor, "batch head query key"], edits: Mapping[int, HeadEdit], site: Site
+) -> Float[Tensor, "batch head query key"]:
+    if not edits:
+        return weights
+    heads = enumerate(weights.unbind(1))
+    return torch.stack([edits[head](rows, site) if head in edits else rows for head, rows in heads], dim=1)

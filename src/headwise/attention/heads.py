@@ -1,0 +1,48 @@
+"""What a head is called, and which texts a kind of attention joins."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from headwise.errors import HeadwiseError
+
+Side = Literal["article", "summary"]
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A model's attention from the words of `queries` onto the words of `keys`."""
+
+    name: str
+    queries: Side
+    keys: Side
+    layers: int
+    heads: int
+
+    def all_heads(self) -> list["Head"]:
+        return [Head(self.name, layer, head) for layer in range(self.layers) for head in range(self.heads)]
+
+
+class Head(NamedTuple):
+    """Zero-based, and written `cross.1.7`."""
+
+    kind: str
+    layer: int
+    head: int
+
+    def __str__(self) -> str:
+        return f"{self.kind}.{self.layer}.{self.head}"
+
+    @classmethod
+    def parse(cls, name: str) -> "Head":
+        if not (match := re.fullmatch(r"(\w+)\.(\d+)\.(\d+)", name)):
+            raise HeadwiseError(f"{name!r} is not a head. Write kind.layer.head, such as cross.1.7.")
+        return cls(match[1], int(match[2]), int(match[3]))
+
+
+def transformer_kinds(encoder_layers: int, encoder_heads: int, decoder_layers: int, decoder_heads: int) -> list[Kind]:
+    return [
+        Kind("encoder", "article", "article", encoder_layers, encoder_heads),
+        Kind("cross", "summary", "article", decoder_layers, decoder_heads),
+        Kind("decoder", "summary", "summary", decoder_layers, decoder_heads),
+    ]

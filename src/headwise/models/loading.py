@@ -1,0 +1,63 @@
+"""From a hub name or a folder to a Summarizer. No code that comes with a checkpoint is run."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from headwise.errors import HeadwiseError
+from headwise.files import read_json
+from headwise.models.families import FAMILIES
+from headwise.models.summarizer import Trainable
+
+TRAINING_FILE = "training.json"
+COPY_TRANSFORMER = "headwise-copy-transformer"
+
+
+def read_config(name: str | Path) -> dict[str, Any]:
+    """A checkpoint's config.json. An architecture that Headwise cannot audit is refused before any weights load."""
+    if Path(name).exists():
+        file = Path(name) / "config.json"
+        if not file.is_file():
+            raise HeadwiseError(f"{name} is not a checkpoint folder: it has no config.json.")
+    else:
+        from huggingface_hub import hf_hub_download
+
+        try:
+            file = Path(hf_hub_download(str(name), "config.json"))
+        except (OSError, ValueError) as error:
+            reason = str(error).strip().split("\n")[0]
+            raise HeadwiseError(f"{name} is no folder, and the hub did not deliver it: {reason}") from None
+    config: dict[str, Any] = read_json(file)
+    if config.get("model_type") not in (*FAMILIES, COPY_TRANSFORMER):
+        raise HeadwiseError(
+            f"{name} has the architecture {config.get('model_type')!r}, which is not supported. "
+            "Headwise audits T5, Flan-T5, BART, Pegasus, Marian and its own copy transformer."
+        )
+    if config.get("auto_map"):
+        raise HeadwiseError(f"{name} needs code of its own (auto_map), and Headwise runs no remote code.")
+    return config | {"revision": None if Path(name).exists() else file.parent.name}
+
+
+def load_model(name: str | Path) -> Trainable:
+    """The model in evaluation mode, on a GPU if there is one."""
+    config = read_config(name)
+    summarizer: Trainable
+    try:
+        if config["model_type"] == COPY_TRANSFORMER:
+            from headwise.models.copy_summarizer import CopySummarizer
+
+            summarizer = CopySummarizer.load(Path(name))
+        else:
+            from headwise.models.hub_summarizer import HubSummarizer
+
+            summarizer = HubSummarizer.load(str(name))
+    except HeadwiseError:
+        raise
+    except Exception as error:  # safetensors, tokenizers and the hub each have errors of their own
+        raise HeadwiseError(f"{name} could not be loaded: {error}") from error
+    summarizer.model.eval().to("cuda" if torch.cuda.is_available() else "cpu")
+    summarizer.facts["revision"] = config["revision"]
+    if (record := Path(name) / TRAINING_FILE).is_file():
+        summarizer.facts["training"] = read_json(record)
+    return summarizer

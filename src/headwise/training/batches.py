@@ -1,0 +1,121 @@
+"""The whole course of training as one indexable sequence of batches.
+
+Batch n depends only on n and the data seed, so Trainer can resume anywhere, and loader workers need no state.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from jaxtyping import Int
+from torch import Tensor
+
+from headwise.config import CopyWarmup, Lesson, Training
+from headwise.corpus.sentences import one_sentence_per_line
+from headwise.corpus.words import list_words
+from headwise.training.census import Census, Examples
+
+Batch = dict[str, Tensor]
+Collate = Callable[[Sequence[str], Sequence[str], int, int], Batch]
+
+
+class TokenBatches:
+    """Articles of similar length, as many as fit in `tokens` with their padding, reshuffled each epoch."""
+
+    def __init__(self, lengths: Int[np.ndarray, " example"], tokens: int, seed: Sequence[int]) -> None:
+        self.lengths, self.seed = lengths, seed
+        # Sorted lengths are the same in every epoch, and so are the cuts between batches. Only ties move.
+        self.cuts = [0]
+        for index, length in enumerate(np.sort(lengths).tolist()):
+            if index > self.cuts[-1] and (index + 1 - self.cuts[-1]) * length > tokens:
+                self.cuts.append(index)
+        self.cuts.append(len(lengths))
+        self.per_epoch = len(self.cuts) - 1
+
+    def __getitem__(self, index: int) -> list[int]:
+        epoch, position = divmod(index, self.per_epoch)
+        examples, batches = _shuffled(self, epoch)
+        return examples[self.cuts[batches[position]] : self.cuts[batches[position] + 1]].tolist()
+
+
+@lru_cache(maxsize=2)
+def _shuffled(batches: TokenBatches, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+    random = np.random.default_rng([*batches.seed, epoch])
+    return np.lexsort((random.random(len(batches.lengths)), batches.lengths)), random.permutation(batches.per_epoch)
+
+
+@dataclass(frozen=True)
+class Material:
+    """Examples, their lengths, and the model's way of making tensors of them."""
+
+    examples: Examples
+    census: Census
+    collate: Collate
+    max_words: int
+    max_summary_words: int
+
+
+class SummaryBatches:
+    """Batches of real summaries. Its length is one epoch, and it can be indexed past that."""
+
+    def __init__(self, material: Material, max_words: int, tokens: int, seed: Sequence[int]) -> None:
+        self.material, self.max_words = material, min(max_words, material.max_words)
+        lengths = np.minimum(material.census.article_lengths, self.max_words)
+        self.batches = TokenBatches(np.maximum(lengths, material.census.summary_lengths), tokens, seed)
+
+    def __len__(self) -> int:
+        return self.batches.per_epoch
+
+    def __getitem__(self, index: int) -> Batch:
+        rows = [self.material.examples[example] for example in self.batches[index]]
+        articles, summaries = [row["article"] for row in rows], [one_sentence_per_line(row["summary"]) for row in rows]
+        return self.material.collate(articles, summaries, self.max_words, self.material.max_summary_words)
+
+
+@dataclass(frozen=True)
+class CopyBatches:
+    """The copy warm-up: write out a random span of a random window of an article."""
+
+    material: Material
+    settings: CopyWarmup
+    seed: Sequence[int]
+
+    def __getitem__(self, index: int) -> Batch:
+        random = np.random.default_rng([*self.seed, index])
+
+        def stretch(words: list[str], size: int) -> list[str]:
+            start = random.integers(max(1, len(words) - size + 1))
+            return words[start : start + size]
+
+        windows, spans = [], []
+        for example in random.integers(len(self.material.examples), size=self.settings.batch_size).tolist():
+            words = list_words(self.material.examples[example]["article"], self.material.max_words)
+            window = stretch(words, self.settings.window)
+            windows.append(" ".join(window))
+            spans.append(" ".join(stretch(window, self.settings.span)))
+        return self.material.collate(windows, spans, self.settings.window, self.settings.span)
+
+
+class Course:
+    """The copy warm-up, then each lesson of the curriculum, then whole articles."""
+
+    def __init__(self, material: Material, settings: Training, seed: int) -> None:
+        self.parts: list[tuple[int, CopyBatches | SummaryBatches]] = [
+            (settings.copy_warmup.steps * settings.accumulate, CopyBatches(material, settings.copy_warmup, (seed, 0)))
+        ]
+        lessons = [*settings.curriculum, Lesson(steps=settings.steps, max_words=material.max_words)]
+        for number, lesson in enumerate(lessons, 1):
+            tokens = lesson.batch_tokens or settings.batch_tokens
+            batches = SummaryBatches(material, lesson.max_words, tokens, (seed, number))
+            self.parts.append((lesson.steps * settings.accumulate, batches))
+
+    def __len__(self) -> int:
+        return sum(count for count, _ in self.parts)
+
+    def __getitem__(self, index: int) -> Batch:
+        for count, batches in self.parts:
+            if index < count:
+                return batches[index]
+            index -= count
+        raise IndexError(index)

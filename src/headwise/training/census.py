@@ -1,0 +1,58 @@
+"""One pass over the training data for what the vocabulary and the batches are made from."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from jaxtyping import Int
+
+from headwise.console import progress
+from headwise.corpus.sentences import one_sentence_per_line
+from headwise.corpus.words import list_words
+from headwise.errors import HeadwiseError
+from headwise.models.vocabulary import SPECIAL, summary_tokens
+
+
+class Examples(Protocol):
+    """Any indexable data set of rows with an `article` and a `summary`."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> Mapping[str, Any]: ...
+
+
+@dataclass(frozen=True)
+class Census:
+    counts: Counter[str]
+    article_lengths: Int[np.ndarray, " example"]
+    summary_lengths: Int[np.ndarray, " example"]
+    articles_cut: int
+    summaries_cut: int
+
+
+def take_census(examples: Examples, max_words: int, max_summary_words: int, what: str) -> Census:
+    if not len(examples):
+        raise HeadwiseError(f"There are no {what} articles.")
+    counts: Counter[str] = Counter()
+    lengths = np.zeros((len(examples), 2), dtype=np.int64)
+    with progress(f"reading the {what} articles", len(examples)) as advance:
+        for index, row in enumerate(_rows(examples)):
+            article = list_words(row["article"], max_words + 1)
+            summary = summary_tokens(one_sentence_per_line(row["summary"] or ""))
+            if not article or not summary:
+                raise HeadwiseError(f"Row {index + 1} of the {what} articles lacks an article or a summary.")
+            lengths[index] = len(article), len(summary)
+            counts.update(article[:max_words] + summary[:max_summary_words])
+            advance(1)
+    lowered: Counter[str] = Counter()
+    for word, count in counts.items():
+        if word not in SPECIAL:
+            lowered[word.lower()] += count
+    cut = (lengths > (max_words, max_summary_words)).sum(0).tolist()
+    return Census(lowered, *np.minimum(lengths, (max_words, max_summary_words)).T, *cut)
+
+
+def _rows(examples: Any) -> Iterator[Mapping[str, Any]]:
+    """Iterating an Arrow data set is several times faster than indexing it."""
+    return iter(examples) if hasattr(examples, "__iter__") else map(examples.__getitem__, range(len(examples)))

@@ -1,0 +1,122 @@
+"""Train one model from one seed, and write its checkpoint folder."""
+
+import csv
+import shutil
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import TrainerCallback
+
+from headwise.config import TrainedModel
+from headwise.console import progress, say
+from headwise.errors import HeadwiseError
+from headwise.files import read_json, staged_folder, write_json
+from headwise.models.copy_summarizer import CopySummarizer
+from headwise.models.copy_transformer import CopyTransformer, CopyTransformerConfig
+from headwise.models.loading import TRAINING_FILE, load_model
+from headwise.models.summarizer import Trainable
+from headwise.models.vocabulary import Vocabulary
+from headwise.training.batches import Course, Material, SummaryBatches
+from headwise.training.census import Census, Examples, take_census
+from headwise.training.trainer import Watch, build_trainer
+
+TRAINING_FORMAT = 1
+CURVES_FILE = "curves.csv"
+CURVES = {"loss": "train_loss", "eval_loss": "validation_loss", "learning_rate": "learning_rate"}
+
+
+def train_model(
+    settings: TrainedModel,
+    train: Examples,
+    validation: Examples,
+    out: Path,
+    *,
+    seed: int,
+    max_words: int = 400,
+    work: Path | None = None,
+    callbacks: Sequence[TrainerCallback] = (),
+    provenance: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Keep the checkpoint with the lowest validation loss, and return what `training.json` says of it.
+
+    Training resumes from the checkpoints in `work`, so that folder's name must change with settings, data and code.
+    """
+    started, training = time.monotonic(), settings.training
+    limits = (max_words, training.max_summary_words)
+    census, validation_census = take_census(train, *limits, "training"), take_census(validation, *limits, "validation")
+    summarizer = _initialise(settings, census, max_words, seed)
+    data_seed = seed if training.data_seed is None else training.data_seed
+    course = Course(Material(train, census, summarizer.training_batch, *limits), training, data_seed)
+    held_out = Material(validation, validation_census, summarizer.training_batch, *limits)
+
+    work = work or Path(tempfile.mkdtemp())
+    trainer = build_trainer(
+        summarizer.model, course, SummaryBatches(held_out, max_words, training.batch_tokens, [0]), training, data_seed, work
+    )
+    resumed = _last_whole_checkpoint(work)
+    with progress(f"training {out.name}", training.total_steps) as advance:
+        for callback in (Watch(advance), *callbacks):
+            trainer.add_callback(callback)
+        trainer.train(resume_from_checkpoint=resumed)
+
+    record = {
+        "format": TRAINING_FORMAT,
+        "seed": seed,
+        "data_seed": data_seed,
+        "settings": settings.model_dump(exclude={"decoding"}, exclude_none=True),
+        "max_words": max_words,
+        "articles": len(train),
+        "articles_cut": census.articles_cut,
+        "summaries_cut": census.summaries_cut,
+        "best_step": int(Path(trainer.state.best_model_checkpoint).name.removeprefix("checkpoint-")),
+        "validation_loss": trainer.state.best_metric,
+        "device": trainer.args.device.type,
+        "bf16": trainer.args.bf16,
+        "resumed": resumed is not None,
+        "seconds": round(time.monotonic() - started, 1),
+        **(provenance or {}),
+    }
+    with staged_folder(out) as folder:
+        summarizer.save(folder, settings.decoding)
+        write_json(folder / TRAINING_FILE, record)
+        _write_curves(folder / CURVES_FILE, trainer.state.log_history)
+    shutil.rmtree(work)
+    say(f"{out.name}: validation loss {record['validation_loss']:.3f} at step {record['best_step']}")
+    return record
+
+
+def _initialise(settings: TrainedModel, census: Census, max_words: int, seed: int) -> Trainable:
+    torch.manual_seed(seed)
+    if settings.architecture is None:
+        if settings.training.label_smoothing:
+            raise HeadwiseError("label_smoothing applies to the copy transformer only. Leave it out to fine-tune.")
+        return load_model(str(settings.checkpoint))
+    vocabulary = Vocabulary.most_frequent(census.counts, settings.architecture.vocabulary)
+    config = CopyTransformerConfig(
+        vocab_size=len(vocabulary),
+        label_smoothing=settings.training.label_smoothing,
+        max_words=max_words,
+        **settings.architecture.model_dump(exclude={"vocabulary"}),
+    )
+    return CopySummarizer(CopyTransformer(config), vocabulary)
+
+
+def _last_whole_checkpoint(work: Path) -> str | None:
+    """Trainer writes a checkpoint's state last, so one whose state can be read is whole."""
+    for folder in sorted(work.glob("checkpoint-*"), key=lambda path: -int(path.name.removeprefix("checkpoint-"))):
+        try:
+            say(f"Resuming at step {read_json(folder / 'trainer_state.json')['global_step']}.")
+            return str(folder)
+        except HeadwiseError:
+            shutil.rmtree(folder)
+    return None
+
+
+def _write_curves(path: Path, history: Sequence[Mapping[str, Any]]) -> None:
+    with path.open("w", newline="") as file:
+        rows = ((log["step"], name, log[key]) for log in history for key, name in CURVES.items() if key in log)
+        csv.writer(file).writerows([("step", "curve", "value"), *rows])

@@ -1,0 +1,108 @@
+"""Hugging Face's Trainer, set up for ready-made batches and for losses that weigh every token alike."""
+
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
+
+from headwise.config import Training
+from headwise.errors import HeadwiseError
+from headwise.models.summarizer import IGNORED
+from headwise.training.batches import Batch, Course, SummaryBatches
+from headwise.training.schedule import learning_rate
+
+LOSS_POINTS = 200
+
+
+class BatchTrainer(Trainer):
+    """Each item of its data sets is a whole batch, already in order."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, data_collator=_only_item, compute_metrics=_loss_per_token, **kwargs)
+        self.model_accepts_loss_kwargs = True  # tells Trainer that compute_loss scales for accumulation itself
+        self.remove_callback(PrinterCallback)
+
+    def _get_train_sampler(self, *_: Any, **__: Any) -> torch.utils.data.Sampler[int]:
+        return torch.utils.data.SequentialSampler(self.train_dataset)
+
+    def compute_loss(self, model: nn.Module, inputs: Batch, num_items_in_batch: Tensor | None = None, **_: Any) -> Any:
+        loss = model(**inputs)["loss"]
+        return loss if num_items_in_batch is None else loss * (inputs["labels"] != IGNORED).sum() / num_items_in_batch
+
+    @torch.no_grad()
+    def prediction_step(self, model: nn.Module, inputs: Batch, *_: Any, **__: Any) -> tuple[None, Tensor, Tensor]:
+        """A batch's summed loss and its tokens, where Trainer expects predictions and labels."""
+        inputs = self._prepare_inputs(inputs)
+        tokens = (inputs["labels"] != IGNORED).sum()[None]
+        return None, self.compute_loss(model, inputs).float() * tokens, tokens
+
+
+def _only_item(items: Sequence[Batch]) -> Batch:
+    (batch,) = items
+    return batch
+
+
+def _loss_per_token(sums: Any) -> dict[str, float]:
+    return {"loss": float(sums.predictions.sum() / sums.label_ids.sum())}
+
+
+class Watch(TrainerCallback):
+    """Advances the progress bar, validates after the last step, and stops at a loss that is not a number."""
+
+    def __init__(self, advance: Callable[[int], None]) -> None:
+        self.advance, self.shown = advance, 0
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.advance(state.global_step - self.shown)
+        self.shown = state.global_step
+        if state.global_step == state.max_steps:
+            control.should_log = control.should_evaluate = control.should_save = True
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
+        if not all(math.isfinite(logs.get(name, 0)) for name in ("loss", "eval_loss")):
+            raise HeadwiseError(f"The loss is not finite at step {state.global_step}. Lower learning_rate.")
+
+
+def build_trainer(
+    model: Any, course: Course, validation: SummaryBatches, settings: Training, data_seed: int, work: Path
+) -> BatchTrainer:
+    gpu = torch.cuda.is_available()
+    arguments = TrainingArguments(
+        output_dir=str(work),
+        seed=data_seed,
+        max_steps=settings.total_steps,
+        per_device_train_batch_size=1,
+        per_device_eval_batch_size=1,
+        gradient_accumulation_steps=settings.accumulate,
+        max_grad_norm=settings.max_grad_norm,
+        use_cpu=not gpu,
+        bf16=gpu and torch.cuda.is_bf16_supported(),
+        dataloader_num_workers=4 if gpu else 0,
+        dataloader_pin_memory=gpu,
+        eval_strategy="steps",
+        eval_steps=settings.validate_every,
+        save_steps=settings.validate_every,
+        save_total_limit=2,
+        load_best_model_at_end=True,
+        metric_for_best_model="loss",
+        logging_steps=max(1, min(100, settings.total_steps // LOSS_POINTS)),
+        logging_nan_inf_filter=False,  # it would hide a diverged loss, and waits for the GPU at every step
+        label_names=["labels"],
+        remove_unused_columns=False,
+        report_to=[],
+        disable_tqdm=True,
+    )
+    arguments._n_gpu = min(arguments.n_gpu, 1)  # DataParallel would merge ready-made batches
+    model.to(arguments.device)
+    groups = [
+        {"params": [weight for weight in model.parameters() if (weight.ndim > 1) == decays], "weight_decay": decay}
+        for decays, decay in ((True, settings.weight_decay), (False, 0.0))
+    ]
+    optimizer = torch.optim.AdamW(groups, lr=1.0, betas=(0.9, settings.adam_beta2), eps=1e-9, fused=True)
+    width = model.get_input_embeddings().embedding_dim
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda done: learning_rate(done + 1, settings, width))
+    return BatchTrainer(model, arguments, train_dataset=course, eval_dataset=validation, optimizers=(optimizer, schedule))
