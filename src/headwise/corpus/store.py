@@ -14,6 +14,7 @@ from headwise.files import digest_path, json_line, read_json, staged_folder, wri
 
 CORPUS_FORMAT = 1
 MANIFEST = "corpus.json"
+GENERATED_MARK = "# generated = headwise demo"  # the first line of the demo's labelled sentences
 
 
 def write_manifest(folder: Path, *, generated: bool, **facts: object) -> dict[str, Any]:

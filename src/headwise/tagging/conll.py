@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from headwise.corpus.store import GENERATED_MARK
 from headwise.errors import HeadwiseError
 from headwise.files import read_lines
 from headwise.tagging.tagset import Task, canonical
-
-GENERATED_MARK = "# generated = headwise demo"
 
 
 @dataclass(frozen=True)

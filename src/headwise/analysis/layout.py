@@ -1,0 +1,42 @@
+"""An article as the metrics see it: a tag, an entity class and a number of pieces per word."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from headwise.tagging.tagset import ENTITY_CLASSES, OUTSIDE, POS_TAGS
+
+_POS_INDEX = {tag: index for index, tag in enumerate(POS_TAGS)}
+_ENTITY_INDEX = {name: index for index, name in enumerate((*ENTITY_CLASSES, OUTSIDE))}
+
+# The columns of `Layout.classes`.
+POS = slice(0, len(POS_TAGS))
+ENTITIES = slice(len(POS_TAGS), len(POS_TAGS) + len(ENTITY_CLASSES))
+
+
+@dataclass(frozen=True)
+class Layout:
+    pos: Int[np.ndarray, " word"]
+    ner: Int[np.ndarray, " word"]
+    pieces: Float[np.ndarray, " word"]
+
+    @classmethod
+    def of(cls, pos: Sequence[str], ner: Sequence[str], pieces: np.ndarray | None = None) -> "Layout":
+        return cls(
+            np.array([_POS_INDEX[tag] for tag in pos], dtype=np.int8),
+            np.array([_ENTITY_INDEX[name] for name in ner], dtype=np.int8),
+            np.ones(len(pos), dtype=np.float32) if pieces is None else np.asarray(pieces, dtype=np.float32),
+        )
+
+    def __len__(self) -> int:
+        return len(self.pos)
+
+    def resized(self, words: int) -> "Layout":
+        """Cut to this many words, or wrapped around if shorter."""
+        return Layout(np.resize(self.pos, words), np.resize(self.ner, words), np.resize(self.pieces, words))
+
+    def classes(self) -> Float[np.ndarray, "word class"]:
+        """1 where a word has a tag or an entity class: the 12 tags, then the 4 classes."""
+        return np.hstack([np.eye(len(POS_TAGS))[self.pos], np.eye(len(_ENTITY_INDEX))[self.ner, :-1]])

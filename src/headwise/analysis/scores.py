@@ -1,0 +1,45 @@
+"""The table of scores, one row per article and head, filled as the articles come."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from headwise.analysis.layout import Layout
+from headwise.analysis.null import choose_partners, null_metrics
+from headwise.analysis.row_metrics import ROW_METRICS, WordPair, row_metrics
+from headwise.analysis.tag_metrics import TAG_METRICS, nep_from_pos, observed_metrics, overall_attention
+from headwise.attention.alignment import WordAttention
+from headwise.attention.heads import Head, Kind
+
+NULLS = tuple(f"{name}_null" for name in TAG_METRICS)
+SCORE_COLUMNS = (*TAG_METRICS, *NULLS, "nep_from_pos", *ROW_METRICS, "total_mass")
+
+
+class ScoreTable:
+    """The null needs other articles' tags, so every layout is given first. Attention is reduced and let go."""
+
+    def __init__(self, kinds: Sequence[Kind], layouts: Mapping[str, Layout], partners: int) -> None:
+        self.layouts = layouts
+        self.partners = choose_partners({name: len(layout) for name, layout in layouts.items()}, partners)
+        self.heads = [head for kind in kinds for head in kind.all_heads()]
+        self.rows = {name: row for row, name in enumerate(layouts)}
+        self.values = np.full((len(SCORE_COLUMNS), len(layouts), len(self.heads)), np.nan, dtype=np.float32)
+
+    def add(self, article: str, kind: Kind, attention: WordAttention, cross: WordPair | None) -> None:
+        found = row_metrics(attention, cross)
+        if kind.keys == "article":
+            layout, mass = self.layouts[article], overall_attention(attention.weights)
+            partners = [self.layouts[name] for name in self.partners[article]]
+            found |= dict(zip(TAG_METRICS, observed_metrics(mass, layout).T, strict=True))
+            found |= dict(zip(NULLS, null_metrics(mass, layout, partners).T, strict=True))
+            found["nep_from_pos"] = nep_from_pos(mass, layout)
+        first = self.heads.index(Head(kind.name, 0, 0))
+        for name, values in found.items():
+            self.values[SCORE_COLUMNS.index(name), self.rows[article], first : first + len(values)] = values
+
+    def frame(self) -> pd.DataFrame:
+        frame = pd.DataFrame(self.values.reshape(len(SCORE_COLUMNS), -1).T, columns=list(SCORE_COLUMNS), copy=False)
+        heads = pd.DataFrame(self.heads).iloc[np.tile(np.arange(len(self.heads)), len(self.rows))]
+        heads.insert(0, "id", pd.Series(list(self.rows), dtype=str).repeat(len(self.heads)).array)
+        return pd.concat([heads.reset_index(drop=True), frame], axis=1)
