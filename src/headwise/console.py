@@ -6,9 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 SECONDS_BETWEEN_LOG_LINES = 30
+_said: set[str] = set()
 
 
-def say(message: str) -> None:
+def say(message: str, once: bool = False) -> None:
+    if once:
+        if message in _said:
+            return
+        _said.add(message)
     print(message, file=sys.stderr, flush=True)
 
 

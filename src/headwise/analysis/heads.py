@@ -37,7 +37,7 @@ def head_table(
         return scores[name].to_numpy(np.float64).reshape(len(layouts), len(heads))[by_id]
 
     table: dict[str, np.ndarray] = {name: heads[name].to_numpy() for name in HEAD_KEY}
-    table["articles"] = (~np.isnan(column("neighbor_ratio"))).sum(0)
+    table["articles"] = (~np.isnan(column("entropy"))).sum(0)
     table["copy_head"] = np.array([head == copy_head for head in heads.itertuples(index=False, name=None)])
     for name in (*TAG_METRICS, *ROW_METRICS, "nep_from_pos"):
         table[name], table[f"{name}_sd"] = mean(column(name)), standard_deviation(column(name))

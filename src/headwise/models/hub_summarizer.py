@@ -1,0 +1,181 @@
+"""A Hugging Face T5, BART, Pegasus or Marian checkpoint as a Summarizer."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
+from transformers.modeling_outputs import BaseModelOutput
+
+from headwise.attention.alignment import Alignment, to_words
+from headwise.attention.edits import HeadEdit
+from headwise.attention.heads import Head, transformer_kinds
+from headwise.attention.reading import Reading
+from headwise.config import Decoding
+from headwise.console import say
+from headwise.corpus.words import Text, split_words
+from headwise.errors import HeadwiseError
+from headwise.models.families import FAMILIES
+from headwise.models.interception import Interceptor, StepCounter
+from headwise.models.padding import model_inputs
+from headwise.models.pieces import Pieces, PieceSplitter
+from headwise.models.shared_source import shared_source
+from headwise.models.summarizer import Article, NextTokens, Trainable
+
+_GENERATE_NAMES = {"beams": "num_beams", "block_ngrams": "no_repeat_ngram_size"}
+_BEAM_ONLY = ("length_penalty", "early_stopping")
+# Fixed whatever the checkpoint says: an audit must give the same one summary twice.
+_FIXED = {"do_sample": False, "num_return_sequences": 1, "use_cache": True, "cache_implementation": None}
+
+
+class HubSummarizer(Trainable):
+    def __init__(self, model: Any, tokenizer: Any, name: str) -> None:
+        config = model.config
+        model.set_attn_implementation("eager")  # the fused back ends neither return weights nor call softmax
+        self.model, self.name = model, name
+        self.facts = {"architecture": config.model_type, "parameters": model.num_parameters()}
+        self.own_decoding = dict((config.task_specific_params or {}).get("summarization", {}))
+        self.facts["prefix"] = self.own_decoding.pop("prefix", getattr(config, "prefix", None)) or ""
+        self.splitter = PieceSplitter(tokenizer, self.facts["prefix"])
+        self.limit: int | None = getattr(config, "max_position_embeddings", None)  # T5's positions are relative
+
+        self._modules = {
+            kind: [module for path, module in model.named_modules() if re.fullmatch(pattern, path)]
+            for kind, pattern in FAMILIES[config.model_type].items()
+        }
+        heads = [getattr(config, f"{side}_attention_heads", config.num_attention_heads) for side in ("encoder", "decoder")]
+        self.kinds = transformer_kinds(len(self._modules["encoder"]), heads[0], len(self._modules["cross"]), heads[1])
+        counter = StepCounter(model.get_decoder())
+        self._interceptors = {
+            kind: [Interceptor(module, None if kind == "encoder" else counter) for module in modules]
+            for kind, modules in self._modules.items()
+        }
+
+    @classmethod
+    def load(cls, name: str) -> "HubSummarizer":
+        model, loading = AutoModelForSeq2SeqLM.from_pretrained(
+            name, attn_implementation="eager", trust_remote_code=False, output_loading_info=True
+        )
+        if missing := loading["missing_keys"]:
+            raise HeadwiseError(f"{name} lacks {len(missing)} of a summarizer's weights, such as {sorted(missing)[0]}.")
+        return cls(model, AutoTokenizer.from_pretrained(name, trust_remote_code=False), name)
+
+    def save(self, folder: Path, decoding: Decoding) -> None:
+        config, own = self.model.config, self.own_decoding | _for_generate(decoding) | {"prefix": self.facts["prefix"]}
+        config.task_specific_params = {**(config.task_specific_params or {}), "summarization": own}
+        self.model.save_pretrained(folder)
+        self.splitter.tokenizer.save_pretrained(folder)
+
+    def readable(self, article: Article) -> Text:
+        if not (text := self._fit(super().readable(article), self.splitter.article)):
+            raise HeadwiseError(f"An article's first word alone passes the {self.limit} pieces that {self.name} reads.")
+        return text
+
+    def pieces_per_word(self, article: Text) -> np.ndarray:
+        return Alignment.of(self.splitter.article(article.text).spans, article).pieces_per_word()
+
+    def decoding_settings(self, decoding: Decoding | None = None) -> dict[str, Any]:
+        stored = self.model.generation_config.to_diff_dict()
+        settings = {name: value for name, value in stored.items() if name != "transformers_version" and name[0] != "_"}
+        chosen = _for_generate(decoding or Decoding())
+        settings |= self.own_decoding | chosen
+        if "max_length" in chosen:
+            settings.pop("max_new_tokens", None)
+        if settings.get("num_beams", 1) == 1:
+            settings = {name: value for name, value in settings.items() if name not in _BEAM_ONLY}
+        if not settings.keys() & {"max_length", "max_new_tokens"}:
+            settings["max_length"] = GenerationConfig().max_length
+            say(f"{self.name} sets no summary length, so summaries stop at {settings['max_length']} pieces.", once=True)
+        if self.limit and settings.get("max_length", 0) > self.limit:
+            raise HeadwiseError(f"max_length {settings['max_length']} passes the {self.limit} that {self.name} allows.")
+        return settings | _FIXED
+
+    @torch.inference_mode()
+    def summarize(self, articles: Sequence[Article], decoding: Decoding | None = None) -> list[str]:
+        if not articles:
+            return []
+        sources = [self.splitter.article(self.readable(article).text).ids for article in articles]
+        # One at a time: no arithmetic goes to padding, and one article's attention is all that memory holds.
+        encoder = self.model.eval().get_encoder()
+        states = [encoder(input_ids=self._inputs([ids], None)["input_ids"]).last_hidden_state[0] for ids in sources]
+        with shared_source(self._modules["cross"], len(sources)) as cache:
+            found = self.model.generate(
+                encoder_outputs=BaseModelOutput(torch.nn.utils.rnn.pad_sequence(states, batch_first=True)),
+                attention_mask=self._inputs(sources, None)["attention_mask"],
+                generation_config=GenerationConfig(**self.decoding_settings(decoding)),
+                use_model_defaults=False,
+                past_key_values=cache,
+            )
+        return self.splitter.decode(found)
+
+    def attend(self, articles: Sequence[Article], summaries: Sequence[str]) -> Iterator[Reading]:
+        for article, summary in zip(articles, summaries, strict=True):
+            yield self._read(self.readable(article), self._fit(split_words(summary), self.splitter.summary))
+
+    def log_probs(self, articles: Sequence[Article], summaries: Sequence[str]) -> NextTokens:
+        sources = [self.splitter.article(self.readable(article).text).ids for article in articles]
+        targets = [self.splitter.summary(summary).ids for summary in summaries]
+        if self.limit and max(map(len, targets)) > self.limit:
+            raise HeadwiseError(f"A summary is longer than the {self.limit} pieces that {self.name} can write.")
+        inputs = self._inputs(sources, targets)
+        return NextTokens(self.model.eval()(**inputs).logits.float().log_softmax(-1), inputs["labels"])
+
+    def training_batch(
+        self, articles: Sequence[str], summaries: Sequence[str], max_words: int, max_summary_words: int
+    ) -> dict[str, Tensor]:
+        def ids(texts: Sequence[str], words: int, split: Callable[[str], Pieces]) -> list[list[int]]:
+            return [split(self._fit(split_words(text, words), split).text).ids for text in texts]
+
+        sources = ids(articles, max_words, self.splitter.article)
+        targets = ids(summaries, max_summary_words, self.splitter.summary)
+        return model_inputs(sources, targets, self.model.config.pad_token_id)
+
+    @contextmanager
+    def edited(self, edits: Mapping[Head, HeadEdit] | Mapping[str, HeadEdit]) -> Iterator[None]:
+        try:
+            with super().edited(edits):
+                yield
+        finally:
+            for interceptors in self._interceptors.values():
+                for interceptor in interceptors:
+                    interceptor.close()
+
+    def _edits_of(self, kind: str, layer: int) -> dict[int, HeadEdit]:
+        return self._interceptors[kind][layer].edits
+
+    def _inputs(self, sources: Sequence[list[int]], targets: Sequence[list[int]] | None) -> dict[str, Tensor]:
+        return model_inputs(sources, targets, self.model.config.pad_token_id, self.model.device)
+
+    def _fit(self, text: Text, split: Callable[[str], Pieces]) -> Text:
+        """The most whole words that stay within the model's hard limit."""
+        while self.limit and len((pieces := split(text.text)).ids) > self.limit:
+            links = Alignment.of(pieces.spans, text)
+            beyond = links.word[links.piece >= self.limit - 1]  # the end token takes the last position
+            text = text.first(int(beyond.min()) if len(beyond) else max(0, len(text) - 1))
+        return text
+
+    @torch.inference_mode()
+    def _read(self, article: Text, summary: Text) -> Reading:
+        source, target = self.splitter.article(article.text), self.splitter.summary(summary.text)
+        output = self.model.eval()(**self._inputs([source.ids], [target.ids]), output_attentions=True, use_cache=False)
+        read, emitted = Alignment.of(source.spans, article), Alignment.of(target.spans, summary)
+        fed = Alignment.of([None, *target.spans[:-1]], summary)
+        sides = {
+            "encoder": (output.encoder_attentions, read, read),
+            "cross": (output.cross_attentions, emitted, read),
+            "decoder": (output.decoder_attentions, fed, fed),
+        }
+        attention = {kind: to_words([layer[0] for layer in layers], *both) for kind, (layers, *both) in sides.items()}
+        return Reading(article, summary, attention)
+
+
+def _for_generate(decoding: Decoding) -> dict[str, Any]:
+    if decoding.coverage_penalty:
+        raise HeadwiseError("coverage_penalty applies to the copy transformer only: Hugging Face's search has none.")
+    chosen = decoding.model_dump(exclude_none=True, exclude={"coverage_penalty"})
+    return {_GENERATE_NAMES.get(name, name): value for name, value in chosen.items()}

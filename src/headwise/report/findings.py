@@ -1,0 +1,136 @@
+"""An audit in plain sentences, made from its tables."""
+
+from collections.abc import Callable
+from typing import Any
+
+from headwise.analysis.row_metrics import OFFSETS
+from headwise.attention.heads import Head
+from headwise.report.folder import Audit
+
+Row = dict[str, Any]
+DESCRIBED = 3
+_PLACES = {
+    "self": {-1: "the previous word", 1: "the next word"},
+    "cross": {-1: "the word just written", 0: "the word being written", 1: "the word to be written next"},
+}
+
+
+def head_rows(audit: Audit) -> list[Row]:
+    rows = audit.heads.to_dict("records")
+    return [{**row, "name": str(Head(row["kind"], row["layer"], row["head"]))} for row in rows]
+
+
+def findings(audit: Audit) -> list[dict[str, Any]]:
+    """Each finding has a `claim`, `details` on its strongest heads, and the names of the `others`."""
+    run, heads = audit.run, head_rows(audit)
+    settings = run["settings"]["analysis"]
+    crossing = {kind["name"] for kind in run["kinds"] if kind["queries"] != kind["keys"]}
+
+    def finding(role: str, claim: str, size: str, describe: Callable[[Row], str]) -> dict[str, Any]:
+        holders = sorted((head for head in heads if role in head["role"]), key=lambda head: -head[size])
+        counts = [
+            f"{count} of {kind['layers'] * kind['heads']} {kind['name']}"
+            for kind in run["kinds"]
+            if (count := sum(head["kind"] == kind["name"] for head in holders))
+        ]
+        who = f"{', '.join(counts[:-1])}{' and ' * (len(counts) > 1)}{counts[-1]} heads" if holders else "No heads"
+        return {
+            "claim": f"{who} {claim}.",
+            "details": [(head["name"], describe(head)) for head in holders[:DESCRIBED]],
+            "others": [head["name"] for head in holders[DESCRIBED:]],
+        }
+
+    found = [finding("positional", "are positional", "neighbor_ratio", lambda head: _position(head, crossing))]
+    if run["articles"] < settings["min_articles"]:
+        claim = (
+            f"No head is given a part-of-speech or entity role: with {run['articles']} articles, "
+            f"fewer than {settings['min_articles']}, chance cannot be ruled out."
+        )
+        found.append({"claim": claim, "details": [], "others": []})
+    else:
+        found.append(finding("pos:", "favour a part of speech beyond chance", "pos_kl_excess", _part_of_speech))
+        found.append(finding("entity:", "favour named entities beyond chance", "nep_excess", _entities))
+        scored = [head for head in heads if head["nep_excess"] > 0 and head["role"] != "sink"]
+        if scored and not found[-1]["details"]:
+            nearest = max(scored, key=lambda head: head["nep_excess"])
+            found[-1]["details"] = [(nearest["name"], f"comes nearest, but {_shortfall(nearest, settings)}.")]
+    if any(head["role"] == "sink" for head in heads):
+        found.append(finding("sink", "are sinks, which mostly attend to no word", "special_mass", _sink))
+    return found
+
+
+def _position(head: Row, crossing: set[str]) -> str:
+    places = _PLACES["cross" if head["kind"] in crossing else "self"]
+    column, offset = max(((name, d) for name, d in OFFSETS.items() if d in places), key=lambda pair: head[pair[0]])
+    return (
+        f"looks at a neighbour for {head['neighbor_ratio']:.0%} of words, most often {places[offset]} "
+        f"({head[column]:.0%}), on {head['articles']:,} articles."
+    )
+
+
+def _excess(head: Row, metric: str) -> str:
+    excess, low, high = (head[f"{metric}_excess{end}"] for end in ("", "_low", "_high"))
+    return f"an excess of {excess:.2f} (95% interval {low:.2f} to {high:.2f}) on {head['articles']:,} articles"
+
+
+def _part_of_speech(head: Row) -> str:
+    tag = head["excess_pos"]
+    return (
+        f"gives {tag} {head[f'pos_{tag}']:.0%} of its attention, against {head[f'pos_{tag}_null']:.0%} by chance. "
+        f"Its POS-KL is {head['pos_kl']:.2f} against {head['pos_kl_null']:.2f}: {_excess(head, 'pos_kl')}."
+    )
+
+
+def _entities(head: Row) -> str:
+    return (
+        f"gives entities {head['nep']:.0%} of its attention, against {head['nep_null']:.0%} by chance, "
+        f"with {head['excess_ne']} furthest above: {_excess(head, 'nep')}."
+    )
+
+
+def _shortfall(head: Row, settings: Row) -> str:
+    share = f"its {head['nep']:.0%} on entities"
+    if head["nep"] < settings["nep_ratio"] * head["nep_null"]:
+        return f"{share} is under {settings['nep_ratio']:g} times the {head['nep_null']:.0%} of chance"
+    if not head["nep_q"] <= settings["false_discovery_rate"]:
+        return f"{share} is not significantly above the {head['nep_null']:.0%} of chance"
+    return f"{share} is not significantly above the {head['nep_from_pos']:.0%} that its parts of speech predict"
+
+
+def _sink(head: Row) -> str:
+    return f"gives {head['special_mass']:.0%} of its attention to special tokens and the prefix."
+
+
+def caveats(audit: Audit) -> list[str]:
+    """What a reader must know before quoting the numbers."""
+    run, counts = audit.run, audit.run["counts"]
+    training = run["model"].get("training", {}).get("settings", {}).get("training", {})
+    warmup = training.get("copy_warmup", {}).get("steps", 0)
+    lessons = " and ".join(
+        f"{lesson['steps']:,} steps on the first {lesson['max_words']} words" for lesson in training.get("curriculum", [])
+    )
+    notes = (
+        (run["corpus"].get("generated"), "The articles are generated text. These figures say nothing about real news."),
+        (True, f"Parts of speech: {run['taggers']['pos']}. Entities: {run['taggers']['ner']}."),
+        (warmup, f"Training began with {warmup:,} steps of copy warm-up, which shapes the heads under study."),
+        (lessons, f"Training had a length curriculum: {lessons}."),
+        (run["settings"]["decoding"] is None, "The summaries were given, not decoded by this audit."),
+        (
+            counts["articles_cut_at_max_words"],
+            f"{counts['articles_cut_at_max_words']:,} articles were cut at {run['settings']['max_words']} words.",
+        ),
+        (
+            counts["words_past_model_limit"],
+            f"{counts['words_past_model_limit']:,} words of {counts['articles_cut_at_model_limit']:,} articles "
+            "lay past the model's limit, and are in neither the attention nor the baseline.",
+        ),
+        (
+            counts["summary_words_past_model_limit"],
+            f"{counts['summary_words_past_model_limit']:,} summary words lay past the model's limit, and have no rows.",
+        ),
+        (
+            counts["empty_summaries"],
+            f"{counts['empty_summaries']:,} summaries are empty, and count for encoder heads and ROUGE only.",
+        ),
+    )
+    return [note for applies, note in notes if applies]

@@ -1,0 +1,56 @@
+"""An audit's folder, read back. docs/formats.md describes its files."""
+
+import html
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from headwise.errors import HeadwiseError, check_format
+from headwise.files import read_json, read_json_lines
+
+AUDIT_FORMAT = 1
+AUDIT_FILES = ("run.json", "articles.jsonl", "scores.parquet", "heads.csv", "viewer.json", "report.html", "figures")
+
+
+class Audit:
+    """`heads`, `scores` and `articles` are DataFrames, and `run` is run.json. A notebook shows the report."""
+
+    def __init__(self, folder: Path, scores: pd.DataFrame | None = None) -> None:
+        self.folder, self._scores = Path(folder), scores
+        self.run: dict[str, Any] = read_json(self.folder / "run.json")
+        check_format(self.run.get("format"), AUDIT_FORMAT, self.folder / "run.json")
+
+    @cached_property
+    def heads(self) -> pd.DataFrame:
+        heads = pd.read_csv(self.folder / "heads.csv", dtype={"role": str}, float_precision="round_trip")
+        return heads.fillna({"role": ""}).copy()
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        return pd.read_parquet(self.folder / "scores.parquet") if self._scores is None else self._scores
+
+    @cached_property
+    def articles(self) -> pd.DataFrame:
+        return pd.DataFrame(row for _, row in read_json_lines(self.folder / "articles.jsonl"))
+
+    @property
+    def report(self) -> Path:
+        return self.folder / "report.html"
+
+    def __repr__(self) -> str:
+        return f"<Audit of {self.run['model']['name']} on {self.run['articles']} articles, in {self.folder}>"
+
+    def _repr_html_(self) -> str:
+        page = html.escape(self.report.read_text(encoding="utf-8"))
+        return f'<iframe sandbox="allow-scripts allow-downloads" width="100%" height="800" srcdoc="{page}"></iframe>'
+
+
+def check_audit_target(out: Path) -> None:
+    """An audit replaces an earlier audit, and nothing else."""
+    if out.is_file():
+        raise HeadwiseError(f"{out} is a file. Name a folder.")
+    names = {item.name for item in out.iterdir()} - {".DS_Store"} if out.is_dir() else set()
+    if foreign := sorted(names - set(AUDIT_FILES) if {"run.json", "heads.csv"} <= names else names):
+        raise HeadwiseError(f"{out} holds {foreign[0]}, which is no part of an audit. Name a new or empty folder.")

@@ -1,0 +1,47 @@
+"""What the audit's page and the study's page share: the templates, and an audit as they show it."""
+
+import base64
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from headwise.analysis.rouge import ROUGE
+from headwise.report.figures import FIGURES
+from headwise.report.findings import caveats, findings
+from headwise.report.folder import Audit
+from headwise.report.table import COLUMNS, table_rows
+
+_MEDIA = {".svg": "image/svg+xml", ".pdf": "application/pdf", ".tex": "application/x-tex"}
+
+
+def render(template: str, out: Path, **values: Any) -> None:
+    pages = Environment(loader=PackageLoader("headwise.report"), autoescape=True, undefined=StrictUndefined)
+    pages.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    pages.globals.update(static=_static, embedded=_embedded, ROUGE=ROUGE, COLUMNS=COLUMNS, FIGURES=FIGURES)
+    out.write_text(pages.get_template(template).render(values), encoding="utf-8")
+
+
+def view_of(audit: Audit) -> dict[str, Any]:
+    return {
+        "run": audit.run,
+        "findings": findings(audit),
+        "caveats": caveats(audit),
+        "tables": {kind: table_rows(audit, kind) for kind in tagged_kinds(audit)},
+        "figures": audit.folder / "figures",
+    }
+
+
+def tagged_kinds(audit: Audit) -> list[str]:
+    """The kinds that attend to tagged words, the paper's cross-attention first."""
+    names = [kind["name"] for kind in audit.run["kinds"] if kind["keys"] == "article"]
+    return sorted(names, key=lambda name: name != "cross")
+
+
+def _static(name: str) -> Markup:
+    return Markup((Path(__file__).parent / "static" / name).read_text(encoding="utf-8"))
+
+
+def _embedded(file: Path) -> str:
+    return f"data:{_MEDIA[file.suffix]};base64,{base64.b64encode(file.read_bytes()).decode()}"

@@ -1,0 +1,69 @@
+// The chosen head: its tags against the baseline and the null, its offsets, and its spread over articles.
+const MARKS = { observed: "this head", null: "its null", baseline: "words in the articles", summaries: "words in the summaries" };
+
+function bars(title, rows) {
+  const values = rows.flatMap(([, marks]) => Object.values(marks)).filter((value) => value != null);
+  const scale = 1.04 * Math.max(0.05, ...values);
+  const grid = element("div", { class: "bars" });
+  for (const [label, marks] of rows) {
+    const present = Object.entries(marks).filter(([, value]) => value != null);
+    const words = present.map(([mark, value]) => `${MARKS[mark]} ${percent(value)}`).join(", ");
+    const shapes = present.map(([mark, value]) =>
+      element("i", { class: mark, style: `${mark === "observed" ? "width" : "left"}: ${(100 * value) / scale}%` }));
+    const track = element("span", { class: "track", role: "img", title: words, "aria-label": words }, ...shapes);
+    grid.append(element("span", {}, label), track, element("span", {}, marks.observed == null ? "–" : percent(marks.observed)));
+  }
+  return element("div", {}, element("h4", {}, title), grid);
+}
+
+function tagBars(title, head, family) {
+  const crossing = kindOf(head).queries === "summary";
+  return bars(title, data.tags[family].map((tag) => {
+    const key = `${family}_${tag}`;
+    const summaries = crossing ? data.shares.summary[key] : null;
+    return [tag, { observed: head[key], null: head[`${key}_null`], baseline: data.shares.article[key], summaries }];
+  }));
+}
+
+function histogram(head) {
+  const metric = data.spread[state.metric][head.name] ? state.metric : "neighbor_ratio";
+  if (!data.spread[metric][head.name]) return element("p", { class: "note" }, "This head has no rows on any article.");
+  const [low, high, counts] = data.spread[metric][head.name];
+  const edge = (bin) => fixed(low + ((high - low) * bin) / counts.length);
+  const columns = counts.map((count, bin) => element("i", {
+    class: "observed",
+    style: `height: ${(100 * count) / Math.max(...counts)}%`,
+    title: `${edge(bin)} to ${edge(bin + 1)}: ${count} articles`,
+  }));
+  const label = data.metrics.find(([key]) => key === metric)[1];
+  const total = counts.reduce((sum, count) => sum + count);
+  return element("div", {},
+    element("h4", {}, `${label}, over ${total} articles`),
+    element("div", { class: "histogram", role: "img", "aria-label": `From ${edge(0)} to ${fixed(high)}` }, ...columns),
+    element("div", { class: "axis note" }, ...[edge(0), `mean ${fixed(head[metric])}`, fixed(high)].map((text) => element("span", {}, text))));
+}
+
+function figuresOf(head) {
+  const tested = [["pos_kl", "POS-KL"], ["nep", "NEP"]].filter(([key]) => head[key] != null).map(([key, label]) =>
+    `${label} ${fixed(head[key])}, null ${fixed(head[`${key}_null`])}, excess ${fixed(head[`${key}_excess`])} ` +
+    `(${fixed(head[`${key}_excess_low`])} to ${fixed(head[`${key}_excess_high`])}).`);
+  const lifts = ["pos", "ne"].filter((family) => head[`lift_${family}`]).map((family) =>
+    `${head[`lift_${family}`]} × ${fixed(head[`lift_${family}_ratio`], 1)}`);
+  return [...tested, lifts.length ? `Largest lift: ${lifts.join(", ")}.` : "", `Special mass ${fixed(head.special_mass)}.`].join(" ");
+}
+
+renderers.push(() => {
+  const head = data.heads[state.head];
+  const kind = kindOf(head);
+  const tagged = kind.keys === "article";
+  const title = kind.queries === kind.keys ? "Most attended word, by offset" : "Most attended word is summary word t + d";
+  const offsets = bars(title, data.offsets.map(([key, d]) => [d > 0 ? `+${d}` : String(d), { observed: head[key] }]));
+  const key = Object.entries(MARKS).filter(([mark]) => mark !== "summaries" || kind.queries === "summary");
+  $("detail").replaceChildren(
+    element("h3", {}, `${head.name}${head.copy_head ? " (the copy head)" : ""}: ${head.role || "no role"}`),
+    element("p", { class: "note" }, figuresOf(head)),
+    element("div", { class: "charts" },
+      ...(tagged ? [tagBars("Parts of speech", head, "pos"), element("div", {}, tagBars("Entities", head, "ne"), offsets)] : [offsets]),
+      histogram(head)),
+    element("p", { class: "note key" }, ...(tagged ? key.flatMap(([mark, label]) => [element("i", { class: mark }), label]) : [])));
+});
