@@ -1,0 +1,107 @@
+# The study. Its settings are in params.yaml, and every output goes under out/<profile>/.
+stages:
+  fingerprint:
+    desc: Check the settings, and list the modules and named files that each stage depends on.
+    cmd: python pipeline/fingerprint.py
+    always_changed: true
+    deps: [data]
+    outs:
+      - out/${profile}/fingerprints: {cache: false}
+
+  prepare:
+    cmd: python pipeline/prepare.py
+    deps:
+      - data
+      - out/${profile}/fingerprints/prepare.txt
+    outs:
+      - out/${profile}/splits
+
+  train-tagger:
+    cmd: python pipeline/train_taggers.py
+    deps:
+      - out/${profile}/fingerprints/train_taggers.txt
+      - out/${profile}/splits/splits.json
+    params: [tagging]
+    outs:
+      - out/${profile}/taggers
+
+  tag:
+    cmd: python pipeline/tag.py
+    deps:
+      - out/${profile}/fingerprints/tag.txt
+      - out/${profile}/splits
+      - out/${profile}/taggers
+    params: [corpus, tagging]
+    outs:
+      - out/${profile}/tags
+
+  train:
+    matrix:
+      model: ${models}
+      seed: ${seeds}
+    cmd: python pipeline/train.py ${item.model}-${item.seed}
+    deps:
+      - out/${profile}/fingerprints/train.txt
+      - out/${profile}/splits
+      - out/${profile}/fingerprints/models/${item.model}.txt
+    params: [corpus.max_words, "models.${item.model}.training"]
+    outs:
+      - out/${profile}/models/${item.model}-${item.seed}
+
+  audit:
+    matrix:
+      model: ${models}
+      seed: ${seeds}
+    cmd: python pipeline/audit.py ${item.model}-${item.seed}
+    deps:
+      - out/${profile}/fingerprints/audit.txt
+      - out/${profile}/splits
+      - out/${profile}/tags
+      - out/${profile}/models/${item.model}-${item.seed}
+    params: [corpus, analysis, "models.${item.model}.decoding"]
+    outs:
+      - out/${profile}/audits/${item.model}-${item.seed}
+
+  audit-pretrained:
+    foreach: ${pretrained}
+    do:
+      cmd: python pipeline/audit.py ${key}
+      deps:
+        - out/${profile}/fingerprints/audit.txt
+        - out/${profile}/fingerprints/pretrained/${key}.txt
+        - out/${profile}/splits
+        - out/${profile}/tags
+      params: [corpus, analysis, "pretrained.${key}"]
+      outs:
+        - out/${profile}/audits/${key}
+
+  report:
+    cmd: python pipeline/report.py
+    deps:
+      - out/${profile}/fingerprints/report.txt
+      - out/${profile}/audits
+    params: [seeds, models, pretrained]
+    outs:
+      - out/${profile}/report.html
+      - out/${profile}/plots
+    metrics:
+      - out/${profile}/metrics
+
+  track:
+    desc: Mirror the runs in MLflow. It leaves at once when the store is current.
+    cmd: python pipeline/track.py
+    always_changed: true
+    deps:
+      - out/${profile}/metrics
+
+plots:
+  - out/${profile}/plots/loss.csv:
+      template: pipeline/plots/lines.json
+      title: Loss per token
+      x: step
+      y: loss
+  - out/${profile}/plots/heads.csv:
+      template: pipeline/plots/points.json
+      title: Each head's excess over its null
+      x: pos_kl_excess
+      y: nep_excess

@@ -13,7 +13,7 @@ from headwise.attention.alignment import WordAttention
 from headwise.attention.heads import Head, Kind
 
 NULLS = tuple(f"{name}_null" for name in TAG_METRICS)
-SCORE_COLUMNS = (*TAG_METRICS, *NULLS, "nep_from_pos", *ROW_METRICS, "total_mass")
+SCORE_COLUMNS = (*TAG_METRICS, *NULLS, "nep_from_pos", *ROW_METRICS, "total_mass", "rows")
 
 
 class ScoreTable:
@@ -27,7 +27,8 @@ class ScoreTable:
         self.values = np.full((len(SCORE_COLUMNS), len(layouts), len(self.heads)), np.nan, dtype=np.float32)
 
     def add(self, article: str, kind: Kind, attention: WordAttention, cross: WordPair | None) -> None:
-        found = row_metrics(attention, cross)
+        heads, rows = attention.special.shape
+        found = row_metrics(attention, cross) | {"rows": np.full(heads, rows)}
         if kind.keys == "article":
             layout, mass = self.layouts[article], overall_attention(attention.weights)
             partners = [self.layouts[name] for name in self.partners[article]]
@@ -36,7 +37,7 @@ class ScoreTable:
             found["nep_from_pos"] = nep_from_pos(mass, layout)
         first = self.heads.index(Head(kind.name, 0, 0))
         for name, values in found.items():
-            self.values[SCORE_COLUMNS.index(name), self.rows[article], first : first + len(values)] = values
+            self.values[SCORE_COLUMNS.index(name), self.rows[article], first : first + heads] = values
 
     def frame(self) -> pd.DataFrame:
         frame = pd.DataFrame(self.values.reshape(len(SCORE_COLUMNS), -1).T, columns=list(SCORE_COLUMNS), copy=False)

@@ -29,9 +29,11 @@ def is_untouched_demo(folder: Path) -> bool:
     if not (folder / MANIFEST).is_file():
         return False
     manifest = read_json(folder / MANIFEST)
+    if not isinstance(manifest, dict) or "generated" not in manifest:  # a user's own file of that name
+        return False
     check_format(manifest.get("format"), CORPUS_FORMAT, folder / MANIFEST)
     return bool(manifest["generated"]) and manifest["files"] == {
-        file.name: digest_path(file) for file in folder.iterdir() if file.name != MANIFEST
+        file.name: digest_path(file) for file in folder.iterdir() if file.name not in (MANIFEST, ".DS_Store")
     }
 
 

@@ -1,0 +1,22 @@
+"""Train the Flair taggers that params.yaml asks for, if any."""
+
+from headwise.console import say
+from headwise.files import staged_folder, write_json
+from headwise.ops.stage import run_stage
+from headwise.ops.study import Study
+from headwise.ops.study_tags import taggers_to_train
+
+
+def main(study: Study) -> None:
+    scores = {}
+    with staged_folder(study.taggers) as folder:
+        for task, settings in taggers_to_train(study).items():
+            from headwise.tagging.flair_training import train_tagger  # Flair takes ten seconds to import
+
+            scores[task] = train_tagger(task, settings, folder / task)["validation"]
+            say(f"The {task} tagger, on its validation files: {scores[task]}")
+        write_json(folder / "scores.json", scores)
+
+
+if __name__ == "__main__":
+    run_stage(main)

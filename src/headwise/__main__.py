@@ -1,0 +1,3 @@
+from headwise.cli.app import main
+
+main()

@@ -1,0 +1,103 @@
+"""The Python functions: `headwise.load`, `headwise.audit` and `headwise.score_heads`."""
+
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from headwise.config import Analysis, Decoding, validated
+from headwise.console import say
+from headwise.corpus.readers import UNSPLIT, checked_articles, read_articles, read_records
+from headwise.corpus.records import Record
+from headwise.corpus.store import is_untouched_demo
+from headwise.corpus.summaries import read_summaries, summaries_for
+from headwise.errors import HeadwiseError
+from headwise.models.loading import load_model, read_config
+from headwise.models.summarizer import Summarizer
+from headwise.report.folder import Audit, check_audit_target
+from headwise.tagging.taggers import Taggers
+from headwise.workflows.audit import AuditSettings, run_audit
+from headwise.workflows.score_heads import score_heads
+
+__all__ = ["HeadwiseError", "audit", "load", "score_heads"]
+
+
+def load(model: str | Path) -> Summarizer:
+    """A summarizer from a hub name or a checkpoint folder."""
+    return load_model(model)
+
+
+def audit(
+    model: str | Path | Summarizer,
+    corpus: str | Path | Iterable[str | Mapping[str, Any]],
+    out: str | Path | None = None,
+    *,
+    limit: int | None = None,
+    split: str | None = None,
+    beams: int | None = None,
+    batch_size: int = 16,
+    taggers: str = "auto",
+    pos_tagger: str | None = None,
+    ner_tagger: str | None = None,
+    summaries: str | Path | Sequence[str] | Mapping[str, str] | None = None,
+    max_words: int | None = None,
+    decoding: Mapping[str, Any] | None = None,
+    analysis: Mapping[str, Any] | None = None,
+) -> Audit:
+    """Audit a model's heads on a corpus, as `headwise audit` does.
+
+    corpus: whatever the command reads, or articles, or rows with an `article` (a DataFrame, a data set, a list).
+    out: the audit's folder. By default a new temporary one.
+    summaries: a file, a list or a mapping from id, to audit without decoding.
+    decoding, analysis: keys of those sections of params.yaml.
+    """
+    from headwise.ops.validation import check_scores
+
+    search = validated(Decoding, {"beams": beams, **(decoding or {})}, "The audit")
+    thresholds = validated(Analysis, {"batch_size": batch_size, **(analysis or {})}, "The audit")
+    if any(number is not None and number < 1 for number in (limit, max_words)):
+        raise HeadwiseError(f"limit and max_words must be at least 1; found {limit} and {max_words}.")
+    if summaries is not None and search != Decoding():
+        raise HeadwiseError("Summaries are given, so nothing is decoded. Leave out the beams and other decoding settings.")
+    if not isinstance(model, Summarizer):
+        read_config(model)
+    folder = Path(out or tempfile.mkdtemp(prefix="headwise-"))
+    check_audit_target(folder)
+    records, origin = _records(corpus, split, limit)
+    given = None if summaries is None else _given(summaries, records, limited=limit is not None)
+
+    pair = Taggers.choose(taggers, pos_tagger, ner_tagger)
+    if pair.pos.generated_text or pair.ner.generated_text:
+        say("Warning: a tagger was trained on the demo's generated text, and tags real text badly.")
+    summarizer = model if isinstance(model, Summarizer) else load_model(model)
+    settings = AuditSettings(max_words=max_words or summarizer.max_words, decoding=search, analysis=thresholds)
+    return run_audit(summarizer, records, pair, folder, settings, check=check_scores, corpus=origin, summaries=given)
+
+
+def _records(corpus: Any, split: str | None, limit: int | None) -> tuple[list[Record], dict[str, Any]]:
+    if isinstance(corpus, str | Path):
+        path = Path(corpus)
+        generated = is_untouched_demo(path if path.is_dir() else path.parent)
+        source = path.resolve().name if path.exists() else str(corpus)
+        return read_articles(corpus, split, limit), {"source": source, "split": split, "generated": generated}
+    if split is not None:
+        raise HeadwiseError("split chooses among a corpus's files. These rows have no splits, so leave it out.")
+    rows = corpus.to_dict("records") if hasattr(corpus, "columns") and hasattr(corpus, "to_dict") else corpus
+    if isinstance(rows, Mapping):
+        raise HeadwiseError(f"corpus is a mapping with the keys {list(rows)[:5]}. Pass one split, or a list of rows.")
+    numbered = ((f"Row {n}", row if isinstance(row, Mapping) else {"article": row}) for n, row in enumerate(rows, 1))
+    records = checked_articles(islice(read_records(lambda: numbered, UNSPLIT), limit), "The corpus")
+    return records, {"source": "Python", "split": None, "generated": False}
+
+
+def _given(summaries: Any, records: Sequence[Record], limited: bool) -> list[str]:
+    ids = [record.id for record in records]
+    if isinstance(summaries, str | Path):
+        return summaries_for(ids, read_summaries(Path(summaries)), summaries, limited)
+    by_id = isinstance(summaries, Mapping)
+    found = {str(name): text for name, text in summaries.items()} if by_id else list(summaries)
+    texts = summaries_for(ids, found, "summaries", limited)
+    if wrong := [name for name, text in zip(ids, texts, strict=True) if not isinstance(text, str)]:
+        raise HeadwiseError(f"The summary of article {wrong[0]} is not text.")
+    return texts

@@ -1,0 +1,95 @@
+"""The commands that need no study: audit, summarize and rouge."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from headwise.console import say
+
+Model = Annotated[str, Argument(help="A hub name or a checkpoint folder.")]
+Corpus = Annotated[str, Argument(help="A JSON Lines file, a folder of them, or hf:NAME[:CONFIG].")]
+Limit = Annotated[int | None, Option(min=1, help="Take only the first articles.")]
+Split = Annotated[str | None, Option(help="The split of a corpus that has splits. By default test.")]
+Beams = Annotated[int | None, Option(min=1, help="The beam size. By default the checkpoint's own.")]
+BatchSize = Annotated[int, Option(min=1, help="Articles decoded together.")]
+MaxWords = Annotated[int | None, Option(min=1, help="Cut articles here. By default 400, or as a copy model was trained.")]
+MaxLength = Annotated[int | None, Option(min=1, help="The longest summary, in tokens. By default the checkpoint's own.")]
+Tagger = Annotated[
+    str | None, Option(help="A tagger by hub name or folder. Flair models are pickles: name only those you trust.")
+]
+
+
+def audit(
+    model: Model,
+    corpus: Corpus,
+    out: Annotated[Path, Option(help="The folder for the tables and the report.")],
+    limit: Limit = None,
+    split: Split = None,
+    beams: Beams = None,
+    batch_size: BatchSize = 16,
+    taggers: Annotated[Literal["auto", "flair", "light"], Option(help="auto: flair if it loads, else light.")] = "auto",
+    pos_tagger: Tagger = None,
+    ner_tagger: Tagger = None,
+    summaries: Annotated[Path | None, Option(help="Audit these summaries, and decode nothing.")] = None,
+    max_words: MaxWords = None,
+    max_length: MaxLength = None,
+) -> None:
+    """Audit a model's attention heads on a corpus."""
+    from headwise import api
+    from headwise.report.findings import caveats, findings
+
+    result = api.audit(
+        model,
+        corpus,
+        out,
+        limit=limit,
+        split=split,
+        beams=beams,
+        batch_size=batch_size,
+        taggers=taggers,
+        pos_tagger=pos_tagger,
+        ner_tagger=ner_tagger,
+        summaries=summaries,
+        max_words=max_words,
+        decoding={"max_length": max_length},
+    )
+    print(*(finding["claim"] for finding in findings(result)), *caveats(result), f"Report: {result.report}", sep="\n")
+
+
+def summarize(
+    model: Model,
+    corpus: Corpus,
+    limit: Limit = None,
+    split: Split = None,
+    beams: Beams = None,
+    batch_size: BatchSize = 16,
+    max_words: MaxWords = None,
+    max_length: MaxLength = None,
+) -> None:
+    """Write summaries to standard output, as JSON Lines."""
+    from headwise.config import Decoding
+    from headwise.corpus.readers import read_articles
+    from headwise.corpus.words import list_words, split_words
+    from headwise.models.loading import load_model
+    from headwise.workflows.summarize import summarize_all
+
+    records, summarizer = read_articles(corpus, split, limit), load_model(model)
+    texts = [summarizer.readable(split_words(item.article, max_words or summarizer.max_words)) for item in records]
+    if cut := sum(len(text) < len(list_words(item.article)) for text, item in zip(texts, records, strict=True)):
+        say(f"{cut} of {len(records)} articles are cut, at {max_words or summarizer.max_words} words or the model's limit.")
+    summaries = summarize_all(summarizer, texts, Decoding(beams=beams, max_length=max_length), batch_size)
+    for record, summary in zip(records, summaries, strict=True):
+        print(json.dumps({"id": record.id, "summary": summary}))
+
+
+def rouge(
+    predictions: Annotated[Path, Argument(help="One summary a line, or JSON Lines with id and text or summary.")],
+    references: Annotated[Path, Argument(help="As the predictions.")],
+) -> None:
+    """Print ROUGE F1 and its 95% intervals, as JSON."""
+    from headwise.analysis.rouge import score_articles, summarize_scores
+    from headwise.corpus.summaries import read_pairs
+
+    print(json.dumps(summarize_scores(score_articles(*read_pairs(predictions, references))), indent=2))

@@ -1,0 +1,77 @@
+"""The commands that make and tend a study: init, use, import, demo and ui."""
+
+import shlex
+import signal
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from headwise.errors import HeadwiseError
+
+Out = Annotated[Path, Option(help="The corpus folder to write.")]
+Replace = Annotated[bool, Option("--replace", help="Delete what the folder holds, even if it is not the demo corpus.")]
+
+_IMPORT_NOTES = {
+    "split_by_hash": "The source has no splits, so they were made by a hash of each article: 90, 5 and 5 percent.",
+    "other_splits": "These splits were not imported: {}.",
+    "without_summary": "{} articles have no summary. They can be audited, but a study needs summaries.",
+    "leaked": "{} articles also occur in another split, which stops a study. --drop-bad drops them.",
+    "dropped_empty": "Dropped {} rows with an empty article or summary.",
+    "dropped_leaked": "Dropped {} articles that also occur in the test or validation split.",
+}
+
+
+def init(folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")]) -> None:
+    """Make a study: git, DVC, settings and the demo corpus."""
+    from headwise.ops.workspace import init_study
+
+    init_study(folder)
+    print(f"Made a study. Run it with:\n  cd {shlex.quote(str(folder))} && dvc repro")
+
+
+def use(profile: Annotated[str, Argument(help="A file's name in profiles/: demo, small or paper.")]) -> None:
+    """Write a profile to params.yaml."""
+    from headwise.ops.workspace import use_profile
+
+    backup = use_profile(profile)
+    print(f"params.yaml is now the {profile} profile." + (f" Your edits are kept in {backup}." if backup else ""))
+
+
+def import_corpus(
+    source: Annotated[str, Argument(help="A JSON Lines file, a folder of them, or hf:NAME[:CONFIG].")],
+    out: Out = Path("data"),
+    replace: Replace = False,
+    drop_bad: Annotated[bool, Option("--drop-bad", help="Drop and count empty rows and leaks between splits.")] = False,
+) -> None:
+    """Import a corpus as train, validation and test.jsonl."""
+    from headwise.corpus import store
+    from headwise.ops.workspace import version_corpus
+
+    manifest = store.import_corpus(source, out, replace=replace, drop_bad=drop_bad)
+    print(f"Imported into {out}: " + ", ".join(f"{count} {split}" for split, count in manifest["articles"].items()) + ".")
+    for key, note in _IMPORT_NOTES.items():
+        if manifest[key]:
+            print(note.format(manifest[key]))
+    if version_corpus(out):
+        print("Updated data.dvc. For real text, choose a profile other than demo: `headwise use small`.")
+
+
+def demo(out: Out = Path("data"), replace: Replace = False) -> None:
+    """Write the generated demo corpus."""
+    from headwise.corpus.demo.generate import write_demo
+
+    write_demo(out, replace=replace)
+    print(f"Wrote the demo corpus to {out}.")
+
+
+def ui(port: Annotated[int, Option(min=1, max=65535)] = 5000) -> None:
+    """Serve MLflow's UI for this study, on loopback."""
+    from headwise.ops.tracking.ui import serve
+
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # so that the server stops with this command
+        signal.signal(ending, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), serve(port) as (link, server):
+        print(f"Runs: {link}\nPress Ctrl-C to stop.", flush=True)
+        raise HeadwiseError(f"MLflow's server stopped with status {server.wait()}.")

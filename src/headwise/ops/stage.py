@@ -1,0 +1,20 @@
+"""How a script in pipeline/ starts."""
+
+import inspect
+from argparse import ArgumentParser
+from collections.abc import Callable
+
+from headwise.allocator import keep_freed_memory
+from headwise.errors import exit_on_error
+from headwise.ops.study import Study
+
+
+def run_stage(main: Callable[..., None]) -> None:
+    """Call `main` with the study, and with its other parameters from the command line."""
+    parser = ArgumentParser(description=inspect.getdoc(inspect.getmodule(main)))
+    for name in list(inspect.signature(main).parameters)[1:]:
+        parser.add_argument(name)
+    arguments = vars(parser.parse_args())
+    keep_freed_memory()
+    with exit_on_error():
+        main(Study(), **arguments)

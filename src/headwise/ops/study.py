@@ -1,0 +1,54 @@
+"""A study's settings, its runs, and where their outputs lie. Paths are relative to the study's folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from headwise.config import Decoding, Params, load_params
+from headwise.errors import HeadwiseError
+
+CORPUS = Path("data")
+
+
+@dataclass(frozen=True)
+class Run:
+    """One model and seed, or a pretrained model as it is."""
+
+    name: str
+    model: str
+    seed: int | None
+    checkpoint: str
+    decoding: Decoding
+    articles: int
+
+
+class Study:
+    def __init__(self, params: Params | None = None) -> None:
+        self.params = params or load_params()
+        self.out = Path("out") / self.params.profile
+        self.splits, self.taggers, self.tags = self.out / "splits", self.out / "taggers", self.out / "tags"
+
+    def model_folder(self, run: str) -> Path:
+        return self.out / "models" / run
+
+    def audit_folder(self, run: str) -> Path:
+        return self.out / "audits" / run
+
+    @property
+    def runs(self) -> list[Run]:
+        """From the settings, never from the disk, where a removed seed's outputs stay."""
+        tested = self.params.corpus.test_articles
+        trained = [
+            Run(f"{name}-{seed}", name, seed, self.model_folder(f"{name}-{seed}").as_posix(), model.decoding, tested)
+            for name, model in self.params.models.items()
+            for seed in self.params.seeds
+        ]
+        return trained + [
+            Run(name, name, None, model.checkpoint, model.decoding, min(tested, model.articles or tested))
+            for name, model in self.params.pretrained.items()
+        ]
+
+    def run(self, name: str) -> Run:
+        for run in self.runs:
+            if run.name == name:
+                return run
+        raise HeadwiseError(f"params.yaml has no run {name}. Its runs: {', '.join(run.name for run in self.runs)}.")
