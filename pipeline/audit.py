@@ -20,7 +20,11 @@ def main(study: Study, name: str) -> None:
         study.audit_folder(name),
         AuditSettings(max_words=params.corpus.max_words, decoding=run.decoding, analysis=params.analysis),
         check=check_scores,
-        corpus={"source": "the test split", "split": "test", **{key: splits[key] for key in ("generated", "data_hash")}},
+        corpus={
+            "source": "the test split",
+            "split": "test",
+            **{key: splits[key] for key in ("generated", "data_hash")},
+        },
         tags=[tags[record.id] for record in records],
     )
 

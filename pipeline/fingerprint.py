@@ -7,7 +7,9 @@ try:
     from headwise.ops.stage import run_stage
     from headwise.ops.study import Study
 except ModuleNotFoundError as error:
-    raise SystemExit(f"error: {error}. Activate the environment that has Headwise, so that `python` is its own.") from None
+    raise SystemExit(
+        f"error: {error}. Activate the environment that has Headwise, so that `python` is its own."
+    ) from None
 
 
 def main(study: Study) -> None:

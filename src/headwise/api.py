@@ -59,7 +59,9 @@ def audit(
     if any(number is not None and number < 1 for number in (limit, max_words)):
         raise HeadwiseError(f"limit and max_words must be at least 1; found {limit} and {max_words}.")
     if summaries is not None and search != Decoding():
-        raise HeadwiseError("Summaries are given, so nothing is decoded. Leave out the beams and other decoding settings.")
+        raise HeadwiseError(
+            "Summaries are given, so nothing is decoded. Leave out the beams and other decoding settings."
+        )
     if not isinstance(model, Summarizer):
         read_config(model)
     folder = Path(out or tempfile.mkdtemp(prefix="headwise-"))

@@ -4,7 +4,7 @@ import difflib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from headwise.errors import HeadwiseError, check_format
@@ -49,11 +49,18 @@ class TaggerTraining(Settings):
     seed: Seed = 1
 
 
+# Told apart by type, so that an error speaks of the one that was meant. `_describe` leaves bracketed tags out.
+TaggerChoice = Annotated[
+    Annotated[str, Tag("[name]")] | Annotated[TaggerTraining, Tag("[training]")],
+    Discriminator(lambda value: "[training]" if isinstance(value, dict | TaggerTraining) else "[name]"),
+]
+
+
 class Tagging(Settings):
     """Each half is `lexicon`, a hub name or a folder, or the settings of a Flair tagger to train."""
 
-    pos: str | TaggerTraining
-    ner: str | TaggerTraining
+    pos: TaggerChoice
+    ner: TaggerChoice
     allow_demo_tagger: bool = False
 
 
@@ -202,7 +209,7 @@ def validated(kind: type[S], values: object, where: object) -> S:
 
 
 def _describe(problem: ErrorDetails) -> str:
-    key = ".".join(str(part) for part in problem["loc"] if "[" not in str(part) and part != "str")
+    key = ".".join(str(part) for part in problem["loc"] if "[" not in str(part))
     found = "" if isinstance(problem["input"], dict) else f" (found {problem['input']!r})"
     return f"{key or 'top level'}: {problem['msg'].removeprefix('Value error, ')}{found}"
 

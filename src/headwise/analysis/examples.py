@@ -28,8 +28,12 @@ def choose_examples(scores: pd.DataFrame, heads: pd.DataFrame) -> tuple[list[str
         for role in roles.split():
             ranked = _ranked(scores.iloc[rows[tuple(key)]], role_metric(role))
             size = math.ceil(len(ranked) * BAND)
-            for band, start in {"typical": (len(ranked) - size) // 2, "strong": len(ranked) - size, "failing": 0}.items():
-                bands[str(Head(*key)), role, band] = ranked.iloc[start : start + size]
+            for name, start in {
+                "typical": (len(ranked) - size) // 2,
+                "strong": len(ranked) - size,
+                "failing": 0,
+            }.items():
+                bands[str(Head(*key)), role, name] = ranked.iloc[start : start + size]
 
     shown = sorted(scores["id"].unique(), key=digest)[:ALWAYS_SHOWN]
     waiting = [set(band.index) for band in bands.values()]

@@ -24,4 +24,6 @@ def roles_of(head: Mapping[str, Any], settings: Analysis) -> list[str]:
 
 def role_metric(role: str) -> str:
     """The score that says how well an article shows a role."""
-    return {"positional": "neighbor_ratio", "pos": "pos_kl", "entity": "nep", "sink": "special_mass"}[role.split(":")[0]]
+    return {"positional": "neighbor_ratio", "pos": "pos_kl", "entity": "nep", "sink": "special_mass"}[
+        role.split(":")[0]
+    ]

@@ -43,7 +43,7 @@ def row_metrics(attention: WordAttention, cross: WordPair | None) -> dict[str, n
 
 
 def _row_sums(head: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Each row's sum, largest weight, first word with that weight, and sum of w log w. One head fits the CPU's cache."""
+    """Each row's sum, largest weight, first word with that weight, and sum of w log w. A head fits the CPU's cache."""
     top, weights = head.argmax(-1), torch.from_numpy(head)
     plogp = weights.clamp_min(1e-30).log_().mul_(weights).sum(-1)
     return weights.sum(-1).double().numpy(), head[np.arange(len(head)), top], top, plogp.double().numpy()

@@ -14,8 +14,12 @@ Limit = Annotated[int | None, Option(min=1, help="Take only the first articles."
 Split = Annotated[str | None, Option(help="The split of a corpus that has splits. By default test.")]
 Beams = Annotated[int | None, Option(min=1, help="The beam size. By default the checkpoint's own.")]
 BatchSize = Annotated[int, Option(min=1, help="Articles decoded together.")]
-MaxWords = Annotated[int | None, Option(min=1, help="Cut articles here. By default 400, or as a copy model was trained.")]
-MaxLength = Annotated[int | None, Option(min=1, help="The longest summary, in tokens. By default the checkpoint's own.")]
+MaxWords = Annotated[
+    int | None, Option(min=1, help="Cut articles here. By default 400, or as a copy model was trained.")
+]
+MaxLength = Annotated[
+    int | None, Option(min=1, help="The longest summary, in tokens. By default the checkpoint's own.")
+]
 Tagger = Annotated[
     str | None, Option(help="A tagger by hub name or folder. Flair models are pickles: name only those you trust.")
 ]
@@ -76,9 +80,10 @@ def summarize(
     from headwise.workflows.summarize import summarize_all
 
     records, summarizer = read_articles(corpus, split, limit), load_model(model)
-    texts = [summarizer.readable(split_words(item.article, max_words or summarizer.max_words)) for item in records]
+    max_words = max_words or summarizer.max_words
+    texts = [summarizer.readable(split_words(item.article, max_words)) for item in records]
     if cut := sum(len(text) < len(list_words(item.article)) for text, item in zip(texts, records, strict=True)):
-        say(f"{cut} of {len(records)} articles are cut, at {max_words or summarizer.max_words} words or the model's limit.")
+        say(f"{cut} of {len(records)} articles are cut, at {max_words} words or at the model's limit.")
     summaries = summarize_all(summarizer, texts, Decoding(beams=beams, max_length=max_length), batch_size)
     for record, summary in zip(records, summaries, strict=True):
         print(json.dumps({"id": record.id, "summary": summary}))

@@ -50,7 +50,9 @@ def import_corpus(
     from headwise.ops.workspace import version_corpus
 
     manifest = store.import_corpus(source, out, replace=replace, drop_bad=drop_bad)
-    print(f"Imported into {out}: " + ", ".join(f"{count} {split}" for split, count in manifest["articles"].items()) + ".")
+    print(
+        f"Imported into {out}: " + ", ".join(f"{count} {split}" for split, count in manifest["articles"].items()) + "."
+    )
     for key, note in _IMPORT_NOTES.items():
         if manifest[key]:
             print(note.format(manifest[key]))

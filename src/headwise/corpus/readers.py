@@ -109,4 +109,6 @@ def checked_articles(rows: Iterable[tuple[str, Record]], source: object) -> list
         raise HeadwiseError(f"{source} holds no articles.")
     if 0 < len(without_reference) < len(records):
         raise HeadwiseError(f"{without_reference[0]}: no summary, though other rows have one. Give all or none.")
-    return [Record(record.id, record.article, None, record.query) for record in records] if without_reference else records
+    return (
+        [Record(record.id, record.article, None, record.query) for record in records] if without_reference else records
+    )

@@ -13,7 +13,12 @@ def sentence_ranges(text: Text) -> list[Span]:
     """The words of each sentence, as `[first, past the last)`. A line break always ends one."""
     words, starts, stopped, cased = text.words, [0], False, not text.text.islower()
     for index, word in enumerate(words[:-1]):
-        initial = index > 0 and word == "." and _is_initial(words[index - 1]) and text.offsets[index - 1][1] == text.offsets[index][0]
+        initial = (
+            index > 0
+            and word == "."
+            and _is_initial(words[index - 1])
+            and text.offsets[index - 1][1] == text.offsets[index][0]
+        )
         stopped = (word in _STOPS and not initial) or (stopped and word in _CLOSERS)
         gap = text.text[text.offsets[index][1] : text.offsets[index + 1][0]]
         quoted_speech_goes_on = word in _CLOSERS and words[index + 1].islower() and cased

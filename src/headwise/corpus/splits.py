@@ -1,5 +1,6 @@
 """A corpus folder as Arrow data sets, which training and auditing read without holding them in memory."""
 
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,6 +25,8 @@ _FEATURES = datasets.Features(
 
 def prepare_splits(corpus: Path, out: Path) -> dict[str, datasets.Dataset]:
     """Write each split that has rows. Nothing is dropped here: validation decides what is bad."""
+    if not sys.stderr.isatty():
+        datasets.disable_progress_bars()
     sources = open_source(corpus)
     data_hash, generated = digest_path(corpus), is_untouched_demo(corpus)
     for split in SPLITS:

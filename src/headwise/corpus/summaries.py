@@ -48,7 +48,9 @@ def summaries_for(ids: Sequence[str], summaries: Summaries, origin: object, limi
             raise HeadwiseError(f"{origin} has no summary for {len(missing)} of the ids, such as {missing[0]!r}.")
         return [summaries[name] for name in ids]
     if len(summaries) < len(ids) or (len(summaries) > len(ids) and not limited):
-        raise HeadwiseError(f"{origin} has {len(summaries)} summaries where {len(ids)} are needed, and no ids to match.")
+        raise HeadwiseError(
+            f"{origin} has {len(summaries)} summaries where {len(ids)} are needed, and no ids to match."
+        )
     return summaries[: len(ids)]
 
 

@@ -124,8 +124,10 @@ class CopyTransformer(PreTrainedModel):
         super().__init__(config)
         last = config.decoder_layers - 1
         self.embedding, self.dropout = nn.Embedding(config.vocab_size, config.width), nn.Dropout(config.dropout)
-        self.encoder = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
-        self.decoder = nn.ModuleList(DecoderLayer(config, COPY_HEAD if n == last else None) for n in range(last + 1))
+        self.encoder: Any = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
+        self.decoder: Any = nn.ModuleList(
+            DecoderLayer(config, COPY_HEAD if n == last else None) for n in range(last + 1)
+        )
         self.encoder_norm, self.decoder_norm = nn.LayerNorm(config.width), nn.LayerNorm(config.width)
         self.generator, self.gate = nn.Linear(config.width, config.vocab_size), nn.Linear(config.width, 1)
         self.post_init()

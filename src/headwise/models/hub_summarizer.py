@@ -48,7 +48,9 @@ class HubSummarizer(Trainable):
             kind: [module for path, module in model.named_modules() if re.fullmatch(pattern, path)]
             for kind, pattern in FAMILIES[config.model_type].items()
         }
-        heads = [getattr(config, f"{side}_attention_heads", config.num_attention_heads) for side in ("encoder", "decoder")]
+        heads = [
+            getattr(config, f"{side}_attention_heads", config.num_attention_heads) for side in ("encoder", "decoder")
+        ]
         self.kinds = transformer_kinds(len(self._modules["encoder"]), heads[0], len(self._modules["cross"]), heads[1])
         counter = StepCounter(model.get_decoder())
         self._interceptors = {

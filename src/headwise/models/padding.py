@@ -20,7 +20,10 @@ def model_inputs(
     sources: Sequence[Sequence[int]], targets: Sequence[Sequence[int]] | None, pad: int, device: object = "cpu"
 ) -> dict[str, Tensor]:
     lengths = torch.tensor([len(source) for source in sources])
-    inputs = {"input_ids": padded(sources, pad), "attention_mask": (torch.arange(int(lengths.max())) < lengths[:, None]).long()}
+    inputs = {
+        "input_ids": padded(sources, pad),
+        "attention_mask": (torch.arange(int(lengths.max())) < lengths[:, None]).long(),
+    }
     if targets is not None:
         inputs["labels"] = padded(targets, IGNORED)
     return {name: tensor.to(str(device)) for name, tensor in inputs.items()}

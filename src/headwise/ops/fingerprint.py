@@ -28,7 +28,10 @@ def fingerprint_file(study: Study, stage: str) -> Path:
 
 def write_fingerprints(study: Study, scripts: Path) -> None:
     params = study.params
-    files = {"train_taggers": _labelled_files(params), "tag": [params.tagging.pos, params.tagging.ner]}
+    files: dict[str, list[object]] = {
+        "train_taggers": _labelled_files(params),
+        "tag": [params.tagging.pos, params.tagging.ner],
+    }
     lists = {stage: _imported(scripts / f"{stage}.py") | _on_disk(*files.get(stage, ())) for stage in STAGES}
     # A model has `architecture` or `checkpoint`, and dvc.yaml cannot name a key that may be missing.
     for name, model in params.models.items():

@@ -35,7 +35,9 @@ def _positions(audit: Audit) -> Figure:
     figure = Figure((10, 1.3 + min(0.4, 2.8 / heads) * layers), layout="constrained")
     panels = figure.subplots(1, len(kinds), squeeze=False)[0]
     for axes, kind in zip(panels, kinds, strict=True):
-        grid = audit.heads[audit.heads["kind"] == kind["name"]].pivot(index="layer", columns="head", values="neighbor_ratio")
+        grid = audit.heads[audit.heads["kind"] == kind["name"]].pivot(
+            index="layer", columns="head", values="neighbor_ratio"
+        )
         image = axes.imshow(grid, vmin=0, vmax=1, cmap="viridis", aspect="auto")
         axes.set(title=kind["name"], xlabel="head", ylabel="layer", xticks=grid.columns, yticks=grid.index)
         axes.tick_params(labelsize=8 if heads <= 8 else 6)

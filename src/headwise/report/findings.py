@@ -107,7 +107,8 @@ def caveats(audit: Audit) -> list[str]:
     training = run["model"].get("training", {}).get("settings", {}).get("training", {})
     warmup = training.get("copy_warmup", {}).get("steps", 0)
     lessons = " and ".join(
-        f"{lesson['steps']:,} steps on the first {lesson['max_words']} words" for lesson in training.get("curriculum", [])
+        f"{lesson['steps']:,} steps on the first {lesson['max_words']} words"
+        for lesson in training.get("curriculum", [])
     )
     notes = (
         (run["corpus"].get("generated"), "The articles are generated text. These figures say nothing about real news."),

@@ -26,7 +26,9 @@ STEPS = ((128, 32), (64, 16), (48, 8), (32, 5), (24, 4), (16, 3), (12, 2))
 
 def pack_article(name: str, reading: Reading, tags: Tags, kinds: Sequence[Kind]) -> dict[str, Any]:
     for step in STEPS:
-        kept = {kind: min(step[kind.queries == kind.keys], reading.attention[kind.name].weights.shape[2]) for kind in kinds}
+        kept = {
+            kind: min(step[kind.queries == kind.keys], reading.attention[kind.name].weights.shape[2]) for kind in kinds
+        }
         weights = sum(reading.attention[kind.name].special.size * count for kind, count in kept.items())
         if weights > BUDGET and step != STEPS[-1]:  # hopeless: a weight and its place take over a character
             continue

@@ -40,4 +40,6 @@ def write_plot_tables(audits: Mapping[str, Audit], curves: Mapping[str, Path], f
     folder.mkdir(parents=True, exist_ok=True)
     loss[["step", "loss", "series"]].to_csv(folder / "loss.csv", index=False)
     heads = pd.concat(audit.heads.assign(series=name) for name, audit in audits.items()).dropna(subset="pos_kl_excess")
-    heads[["series", "kind", "layer", "head", "role", "pos_kl_excess", "nep_excess"]].to_csv(folder / "heads.csv", index=False)
+    heads[["series", "kind", "layer", "head", "role", "pos_kl_excess", "nep_excess"]].to_csv(
+        folder / "heads.csv", index=False
+    )

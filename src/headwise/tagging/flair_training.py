@@ -1,6 +1,7 @@
 """Train a Flair tagger from CoNLL files."""
 
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,8 @@ from headwise.tagging.tagset import Task
 
 BATCH_SIZE = 32
 LEARNING_RATE = 1e-2
+
+warnings.filterwarnings("ignore", ".*GradScaler", FutureWarning, "flair")
 
 
 def train_tagger(task: Task, settings: TaggerTraining, out: Path) -> dict[str, Any]:

@@ -55,7 +55,7 @@ def find_tagger(name: str, task: Task) -> TaggerSource:
     if name == "lexicon":
         if task == "ner":
             raise HeadwiseError(f"The lexicon tagger knows no entities. Name another, such as {PRESETS['light'][1]}.")
-        return TaggerSource(name, task, "textblob", name, version("textblob"))
+        return TaggerSource(name, task, "textblob", name, f"textblob {version('textblob')}")
     return _find_on_disk(Path(name), task) if Path(name).exists() else _find_on_hub(name, task)
 
 

@@ -16,14 +16,14 @@ def _aliases(**targets: str) -> dict[str, str]:
     return {alias: target for target, aliases in targets.items() for alias in (target, *aliases.split())}
 
 
-# Universal Dependencies, then the Penn Treebank.
+# Universal Dependencies, then the Penn Treebank, each tag where UD would put most of its words.
 _POS = _aliases(
     NOUN="PROPN NN NNS NNP NNPS",
     VERB="AUX MD VB VBD VBG VBN VBP VBZ",
     ADJ="JJ JJR JJS AFX",
     ADV="RB RBR RBS WRB",
-    PRON="PRP PRP$ WP WP$",
-    DET="DT EX PDT WDT",
+    PRON="EX PRP PRP$ WDT WP WP$",
+    DET="DT PDT",
     ADP="SCONJ IN",
     NUM="CD",
     CONJ="CCONJ CC",

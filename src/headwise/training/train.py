@@ -55,7 +55,12 @@ def train_model(
 
     work = work or Path(tempfile.mkdtemp())
     trainer = build_trainer(
-        summarizer.model, course, SummaryBatches(held_out, max_words, training.batch_tokens, [0]), training, data_seed, work
+        summarizer.model,
+        course,
+        SummaryBatches(held_out, max_words, training.batch_tokens, [0]),
+        training,
+        data_seed,
+        work,
     )
     resumed = _last_whole_checkpoint(work)
     with progress(f"training {out.name}", training.total_steps) as advance:

@@ -96,7 +96,10 @@ def run_audit(
         "articles": len(items),
         "taggers": taggers.describe(),
         "settings": {"max_words": settings.max_words, "decoding": decoding, "analysis": analysis.model_dump()},
-        **{name: None if table is None else summarize_scores(table, analysis.resamples) for name, table in rouge.items()},
+        **{
+            name: None if table is None else summarize_scores(table, analysis.resamples)
+            for name, table in rouge.items()
+        },
         "article_shares": word_shares(layouts.values()),
         "summary_shares": word_shares(Layout.of(found.pos, found.ner) for found in summary_tags),
         "counts": {

@@ -8,7 +8,16 @@ from typing import Any
 from headwise.console import say
 from headwise.files import digest, digest_path, read_json
 from headwise.ops.study import Run, Study
-from headwise.ops.tracking.store import CURRENT, RESULT, RUN, TRAINING, current_results, find_runs, log_metrics, open_experiment
+from headwise.ops.tracking.store import (
+    CURRENT,
+    RESULT,
+    RUN,
+    TRAINING,
+    current_results,
+    find_runs,
+    log_metrics,
+    open_experiment,
+)
 
 HEAD_METRICS = ("pos_kl", "nep", "ne_kl", "neighbor_ratio", "special_mass", "entropy", "confidence")
 WITH_NULL = ("pos_kl", "nep", "ne_kl")
@@ -36,7 +45,7 @@ def track(study: Study) -> None:
     for found in find_runs(client, experiment, CURRENT, "true"):
         if found.data.tags.get(RESULT) not in results:
             client.set_tag(found.info.run_id, CURRENT, "false")
-    say(f"MLflow has {len(results)} current runs. See them with `headwise ui`.")
+    say(f"MLflow now has {', '.join(run.name for run in study.runs)}. Open it with `headwise ui`.")
 
 
 def _result_key(study: Study, run: Run) -> str:
@@ -56,8 +65,12 @@ def _mirror(client: Any, experiment: str, study: Study, run: Run, unfinished: li
 
     audit = Audit(study.audit_folder(run.name))
     training = audit.run["model"].get("training", {}) if run.seed is not None else {}
-    live = (found for found in unfinished if found.data.tags.get(TRAINING) == training.get("key") and not found.data.params)
-    run_id: str = (next(live, None) or client.create_run(experiment, run_name=run.name, tags={RUN: run.name})).info.run_id
+    live = (
+        found for found in unfinished if found.data.tags.get(TRAINING) == training.get("key") and not found.data.params
+    )
+    run_id: str = (
+        next(live, None) or client.create_run(experiment, run_name=run.name, tags={RUN: run.name})
+    ).info.run_id
 
     params = {
         "model": run.model,
@@ -68,7 +81,10 @@ def _mirror(client: Any, experiment: str, study: Study, run: Run, unfinished: li
         **audit.run["settings"],
         **training.get("settings", {}),
     }
-    tags = {"mlflow.source.git.commit": _git("rev-parse", "HEAD"), "headwise.version": audit.run["versions"]["headwise"]}
+    tags = {
+        "mlflow.source.git.commit": _git("rev-parse", "HEAD"),
+        "headwise.version": audit.run["versions"]["headwise"],
+    }
     tags["headwise.uncommitted_changes"] = str(bool(_git("status", "--porcelain", "--", ".", ":!dvc.lock"))).lower()
     client.log_batch(
         run_id,
@@ -87,7 +103,9 @@ def _mirror(client: Any, experiment: str, study: Study, run: Run, unfinished: li
 
 def _head_metrics(heads: Any) -> Iterator[tuple[str, float]]:
     columns = [*HEAD_METRICS, *(f"{name}_{part}" for name in WITH_NULL for part in ("null", "excess"))]
-    for (kind, layer, head, name), value in heads.set_index(["kind", "layer", "head"])[columns].stack().dropna().items():
+    for (kind, layer, head, name), value in (
+        heads.set_index(["kind", "layer", "head"])[columns].stack().dropna().items()
+    ):
         yield f"{kind}.{layer}.{head}/{name}", float(value)
 
 

@@ -34,7 +34,9 @@ def open_experiment(profile: str) -> tuple[Any, str]:
         experiment = client.get_experiment_by_name(profile)
         if experiment and experiment.lifecycle_stage != "active":
             client.restore_experiment(experiment.experiment_id)
-        found = experiment.experiment_id if experiment else client.create_experiment(profile, ARTIFACTS.resolve().as_uri())
+        found = (
+            experiment.experiment_id if experiment else client.create_experiment(profile, ARTIFACTS.resolve().as_uri())
+        )
     if not os.path.lexists(DATABASE.name):  # where a bare `mlflow ui` looks
         with suppress(OSError):
             Path(DATABASE.name).symlink_to(DATABASE)

@@ -22,7 +22,9 @@ SECONDS_TO_START = 120
 def serve(port: int) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
     """Yield the link to the runs table, and the server, once it answers. It stops with the block."""
     if not DATABASE.is_file():
-        raise HeadwiseError(f"{DATABASE} not found. Run `dvc repro` in a study first, and start the UI from its folder.")
+        raise HeadwiseError(
+            f"{DATABASE} not found. Run `dvc repro` in a study first, and start the UI from its folder."
+        )
     with socket.socket() as probe:
         if probe.connect_ex((HOST, port)) == 0:
             raise HeadwiseError(f"Port {port} is in use. Choose another with --port.")

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+INSTALLED := .venv/.installed
+
+.PHONY: run test test-all lint install
+
+run: $(INSTALLED)
+	@test -e data || .venv/bin/headwise demo
+	@# Weights differ between processors, so git ignores changes to dvc.lock. DVC refuses one that is in .gitignore.
+	@if test -e .git; then git update-index --skip-worktree dvc.lock; else .venv/bin/dvc config --local core.no_scm true; fi
+	.venv/bin/dvc repro
+	@echo "The report: $$(.venv/bin/python -c 'from headwise.ops.study import Study; print(Study().out)')/report.html"
+
+test: $(INSTALLED)
+	.venv/bin/pytest -m "not hub and not wheel"
+
+test-all: $(INSTALLED)
+	.venv/bin/pytest
+
+lint: $(INSTALLED)
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+install: $(INSTALLED)
+
+# torch comes through pip, which honours a configured CPU-only index. uv installs the rest much faster.
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x .venv/bin/python || $(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --constraint constraints.txt torch uv
+	.venv/bin/uv pip install --quiet --python .venv/bin/python --compile-bytecode --constraint constraints.txt --editable ".[dev]"
+	touch $@

@@ -1,0 +1,44 @@
+"""Peak memory and time of `headwise audit` at two corpus sizes.
+
+    python benchmarks/audit_memory.py google-t5/t5-small CORPUS --sizes 100 1000
+
+Any further options go to `headwise audit`.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+
+
+def measure(arguments: list[str]) -> tuple[float, float]:
+    """The command's peak resident memory in GB, and its seconds."""
+    started = time.monotonic()
+    process = subprocess.Popen([sys.executable, "-m", "headwise", "audit", *arguments], stdout=sys.stderr)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit("The audit failed.")
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9, time.monotonic() - started
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("model")
+    parser.add_argument("corpus")
+    parser.add_argument("--sizes", type=int, nargs=2, default=[100, 1000])
+    parser.add_argument("--keep", help="a folder to keep the audits in")
+    options, rest = parser.parse_known_args()
+    peaks = []
+    with tempfile.TemporaryDirectory() as scratch:
+        for size in options.sizes:
+            out = f"{options.keep or scratch}/{size}"
+            peak, seconds = measure([options.model, options.corpus, "--limit", str(size), "--out", out, *rest])
+            print(f"{size} articles: {peak:.2f} GB, {seconds:.0f} s", flush=True)
+            peaks.append(peak)
+    print(f"ratio of the peaks: {peaks[1] / peaks[0]:.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,178 @@
+"""A tiny study through the real `headwise init`, DVC and MLflow. Each test leaves it up to date."""
+
+import csv
+import json
+import re
+import shutil
+import socket
+import subprocess
+
+import pytest
+from mlflow import MlflowClient
+from ruamel.yaml import YAML
+
+from headwise.ops.fingerprint import PACKAGE
+
+
+def run(study, *command, fails=False):
+    done = subprocess.run(command, cwd=study, capture_output=True, text=True)
+    assert bool(done.returncode) == fails, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def repro(study):
+    """The stages that ran, other than the two that always do."""
+    return set(re.findall(r"Running stage '(.*)'", run(study, "dvc", "repro"))) - {"fingerprint", "track"}
+
+
+def edit(study, change):
+    params = YAML().load(study / "params.yaml")
+    change(params)
+    YAML().dump(params, study / "params.yaml")
+
+
+def store(study):
+    client = MlflowClient(f"sqlite:///{study}/mlruns/mlflow.db")
+    runs = client.search_runs([client.get_experiment_by_name("demo").experiment_id])
+    return client, sorted(runs, key=lambda found: found.info.run_name)
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory, demo, checkpoints):
+    study = tmp_path_factory.mktemp("studies") / "my study"
+    run(study.parent, "headwise", "init", study.name)
+    shutil.copytree(demo, study / "data", dirs_exist_ok=True)
+
+    def shrink(params):
+        params["corpus"].update(test_articles=32, validation_articles=4)
+        params["models"]["copy"]["training"].update(steps=8, validate_every=4, validation_articles=8)
+        params["pretrained"] = {"t5": {"checkpoint": str(checkpoints["t5"]), "articles": 3}}
+        params["tagging"]["pos"] = "lexicon"
+
+    edit(study, shrink)
+    run(study, "git", "-c", "user.name=Test", "-c", "user.email=test@example.org", "commit", "-qam", "Start")
+    per_seed = {f"{stage}@copy-{seed}" for stage in ("train", "audit") for seed in (1, 2)}
+    assert repro(study) == {"prepare", "train-tagger", "tag", *per_seed, "audit-pretrained@t5", "report"}
+    return study
+
+
+def test_mlflow_mirrors_each_run(study):
+    client, runs = store(study)
+    assert [(found.info.run_name, found.info.status) for found in runs] == [
+        (n, "FINISHED") for n in ("copy-1", "copy-2", "t5")
+    ]
+    second, folder = runs[1], study / "out/demo/audits/copy-2"
+    assert (second.data.params["seed"], second.data.params["training.steps"]) == ("2", "8")
+    assert (
+        second.data.params["data_hash"] == json.loads((study / "out/demo/splits/splits.json").read_text())["data_hash"]
+    )
+    assert second.data.tags["mlflow.source.git.commit"] == run(study, "git", "rev-parse", "HEAD").strip()
+    assert second.data.metrics["rouge1"] == json.loads((folder / "run.json").read_text())["rouge"]["rouge1"]
+    with (folder / "heads.csv").open() as file:
+        assert second.data.metrics["encoder.0.0/nep"] == float(next(csv.DictReader(file))["nep"])
+    for curve, steps in (("train_loss", list(range(1, 9))), ("validation_loss", [4, 8])):
+        assert [point.step for point in client.get_metric_history(second.info.run_id, curve)] == steps
+    assert {item.path for item in client.list_artifacts(second.info.run_id)} == {path.name for path in folder.iterdir()}
+
+
+def test_a_second_repro_does_nothing(study):
+    assert repro(study) == set()
+    assert "MLflow is up to date" in run(study, "python", "pipeline/track.py")
+    assert len(store(study)[1]) == 3
+    assert run(study, "git", "status", "--porcelain").split() == ["M", "data.dvc", "??", "dvc.lock"]
+
+
+def test_dvc_shows_metrics_and_plots(study):
+    assert re.search(r"copy-2\.json +32 ", run(study, "dvc", "metrics", "show"))
+    run(study, "dvc", "plots", "show")
+    assert "copy-2 validation_loss" in (study / "dvc_plots/index.html").read_text()
+
+
+def test_the_studys_report_has_each_runs_figures_and_table(study, browser):
+    page = browser.new_page()
+    page.goto((study / "out/demo/report.html").as_uri())
+    assert page.locator("#rouge tbody tr").count() == 5
+    for name in ("copy-1", "copy-2"):
+        assert (
+            page.eval_on_selector_all(f"#{name} img", "all => all.map(image => image.naturalWidth > 0)") == [True] * 2
+        )
+        assert page.locator(f"#{name} table[data-kind=cross] tbody tr").count() == 8
+    page.click("#copy-2 table a[data-head='cross.1.3']")
+    page.wait_for_selector("#viewer[data-showing^='cross.1.3']")
+
+
+def test_mlflows_ui_compares_the_seeds_and_shows_the_report(study, browser):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    server = subprocess.Popen(["headwise", "ui", "--port", str(port)], cwd=study, stdout=subprocess.PIPE, text=True)
+    try:
+        link, page = server.stdout.readline().split()[1], browser.new_page(viewport={"width": 1500, "height": 1000})
+        page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
+        page.set_default_timeout(90_000)
+        page.goto(link)
+        for name in ("copy-1", "copy-2"):
+            page.get_by_role("row").filter(has_text=name).get_by_role("checkbox").check(force=True)
+        page.get_by_role("button", name="Compare").click()
+        page.get_by_text("Comparing 2 Runs").wait_for()
+        page.goto(f"{link}/{store(study)[1][0].info.run_id}/artifacts/report.html")
+        report = page.frame_locator("iframe")
+        report.locator("[data-name='cross.1.2']").click()
+        report.locator("#viewer[data-showing^='cross.1.2']").wait_for()
+        assert report.locator("#article-text .word").count() > 40
+        page.close()
+    finally:
+        server.terminate()
+        server.wait()
+
+
+def test_a_third_seed_trains_only_that_seed_and_leaves_when_removed(study):
+    edit(study, lambda params: params["seeds"].append(3))
+    assert repro(study) == {"train@copy-3", "audit@copy-3", "report"}
+    assert len(store(study)[1]) == 4
+    edit(study, lambda params: params["seeds"].remove(3))
+    repro(study)
+    assert "copy-3" not in (study / "out/demo/report.html").read_text() + run(study, "dvc", "metrics", "show")
+    assert [found.data.tags["headwise.current"] for found in store(study)[1]] == ["true", "true", "false", "true"]
+
+
+def test_a_lost_store_is_filled_again_without_recomputing(study, tmp_path):
+    copy = shutil.copytree(study, tmp_path / "copy", ignore=shutil.ignore_patterns("mlruns", "mlflow.db", "audits"))
+    assert repro(copy) == set()
+    client, runs = store(copy)
+    assert len(runs) == 3
+    assert len(client.get_metric_history(runs[0].info.run_id, "train_loss")) == 8
+
+
+def test_a_demo_tagger_never_tags_another_corpus_unasked(study, tmp_path):
+    copy = shutil.copytree(study, tmp_path / "copy", ignore=shutil.ignore_patterns("mlruns", "mlflow.db"))
+    (copy / "data/test.jsonl").write_text('{"article": "Real news.", "summary": "News."}\n')
+    assert "allow_demo_tagger" in run(copy, "dvc", "repro", "tag", fails=True)
+    assert "allow_demo_tagger" in run(copy, "python", "pipeline/tag.py", fails=True)
+    edit(copy, lambda params: params["tagging"].update(allow_demo_tagger=True))
+    run(copy, "python", "pipeline/tag.py")
+    assert json.loads((copy / "out/demo/tags/test.jsonl").read_text())["words"] == 3
+
+
+def test_import_versions_the_corpus_and_a_leak_stops_the_pipeline(study, tmp_path):
+    copy = shutil.copytree(study, tmp_path / "copy", ignore=shutil.ignore_patterns("mlruns", "mlflow.db", "out"))
+    source = shutil.copytree(study / "data", tmp_path / "source")
+    shutil.copyfile(source / "test.jsonl", source / "validation.jsonl")
+    assert "40 articles also occur in another split" in run(copy, "headwise", "import", source)
+    assert (copy / "data.dvc").read_text() != (study / "data.dvc").read_text()
+    assert "headwise use small" in run(copy, "dvc", "repro", fails=True)
+    assert "params.1.bak.yaml" in run(copy, "headwise", "use", "small")
+    assert (copy / "params.1.bak.yaml").read_text() == (study / "params.yaml").read_text()
+    assert re.search("no article is in two splits.*80 rows.*test-1", run(copy, "dvc", "repro", "prepare", fails=True))
+    assert not (copy / "out/small/splits").exists()
+
+
+def test_a_stage_depends_on_the_modules_that_it_imports_and_no_others(study, tmp_path, monkeypatch):
+    copy = shutil.copytree(study, tmp_path / "copy", ignore=shutil.ignore_patterns("mlruns", "mlflow.db"))
+    package = shutil.copytree(PACKAGE, tmp_path / "edited/headwise")
+    monkeypatch.setenv("PYTHONPATH", str(package.parent))
+    for module, addition in (("analysis/null.py", "EDITED = 1"), ("training/train.py", "# a comment")):
+        (package / module).write_text(f"{(package / module).read_text()}\n{addition}\n")
+    run(copy, "dvc", "repro", "fingerprint")
+    stale = set(json.loads(run(copy, "dvc", "status", "--json"))) - {"fingerprint", "track"}
+    assert stale == {"audit@copy-1", "audit@copy-2", "audit-pretrained@t5"}

@@ -1,0 +1,45 @@
+"""Published figures and real checkpoints, on the data in HEADWISE_TEST_DATA."""
+
+import json
+
+import obvious
+import pytest
+
+import headwise
+from headwise.analysis.rouge import score_articles, summarize_scores
+from headwise.corpus.readers import read_articles
+from headwise.corpus.sentences import lead
+from headwise.corpus.summaries import read_pairs
+from headwise.corpus.words import split_words
+from headwise.tagging.accuracy import score_tagger
+from headwise.tagging.conll import read_conll
+from headwise.tagging.loading import find_tagger
+
+
+def test_rouge_matches_the_perl_script_on_see_et_als_outputs(real_data):
+    pairs = read_pairs(real_data / "rouge/pointer-gen-cov.jsonl.gz", real_data / "rouge/reference.jsonl.gz")
+    found = summarize_scores(score_articles(*pairs))
+    assert [found[name] for name in ("rouge1", "rouge2", "rougeLsum")] == pytest.approx([39.24, 17.22, 36.15], abs=0.1)
+
+
+def test_the_lead_baseline_on_cnn(real_data):
+    records = read_articles(real_data / "cnn")
+    found = score_articles([lead(record.article) for record in records], [record.summary for record in records])
+    assert found.mean(0)[[0, 1, 3]] == pytest.approx([29.4, 11.1, 26.1], abs=0.2)
+
+
+def test_the_lexicon_tagger_on_the_english_web_treebank(real_data):
+    sentences = read_conll(real_data / "tagged/en_ewt-ud-test.conllu.gz", "pos")
+    assert score_tagger(find_tagger("lexicon", "pos").load(), sentences, "pos")["accuracy"] > 0.915
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize(("name", "articles"), [("google-t5/t5-small", 3), ("facebook/bart-large-cnn", 1)])
+def test_real_checkpoints_equal_an_obvious_recomputation(real_data, tmp_path, name, articles):
+    audit = headwise.audit(name, real_data / "cnn", tmp_path, limit=articles, taggers="light")
+    assert obvious.largest_difference(name, audit, split_words) < 1e-4
+    if "t5" in name:
+        loaded = obvious.load(name)
+        assert audit.articles["summary"].tolist() == [obvious.generate(loaded, text) for text in audit.articles["text"]]
+        shown = json.loads((tmp_path / "viewer.json").read_text())["articles"]
+        assert max(len(json.dumps(article, separators=(",", ":"))) for article in shown) <= 500_000

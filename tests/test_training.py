@@ -1,0 +1,168 @@
+import csv
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tiny
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.torch import load_file
+from transformers import TrainerCallback
+
+from headwise.config import Architecture, Decoding, TrainedModel, Training, load_params
+from headwise.errors import HeadwiseError
+from headwise.models.loading import load_model
+from headwise.training.batches import Course, Material, TokenBatches
+from headwise.training.census import take_census
+from headwise.training.schedule import learning_rate
+from headwise.training.train import train_model
+from headwise.training.trainer import build_trainer
+
+SMALL = Architecture(
+    vocabulary=200, encoder_layers=1, decoder_layers=1, heads=2, width=32, feed_forward=32, dropout=0.1
+)
+QUICK = {"steps": 6, "batch_tokens": 400, "schedule": "linear", "learning_rate": 0.01, "warmup_steps": 2}
+
+
+def train(demo, out, seed=1, origin=None, rows=None, options=None, **training):
+    origin = origin or {"architecture": SMALL}
+    settings = TrainedModel(**origin, training=Training(**QUICK | training), decoding=Decoding(beams=2))
+    rows = rows or (tiny.rows(demo, "train"), tiny.rows(demo, "validation"))
+    return train_model(settings, *rows, out, seed=seed, **options or {})
+
+
+def same_weights(first, second):
+    first, second = (load_file(folder / "model.safetensors") for folder in (first, second))
+    return all(torch.equal(first[name], second[name]) for name in first)
+
+
+def test_the_papers_schedule():
+    rates = [learning_rate(step, Training(), 512) for step in (4000, 8000, 32000)]
+    assert rates == pytest.approx([4.9411e-4, 9.8821e-4, 4.9411e-4], rel=1e-4)
+
+
+@given(st.lists(st.integers(1, 50), min_size=1, max_size=80), st.integers(1, 200), st.integers(0, 2))
+def test_an_epoch_has_every_example_once_within_the_token_count(lengths, tokens, epoch):
+    batches = TokenBatches(np.array(lengths), tokens, [1])
+    found = [batches[epoch * batches.per_epoch + index] for index in range(batches.per_epoch)]
+    assert sorted(example for batch in found for example in batch) == list(range(len(lengths)))
+    assert all(len(batch) == 1 or len(batch) * max(lengths[example] for example in batch) <= tokens for batch in found)
+
+
+def test_the_course_copies_spans_then_reads_short_then_whole_articles(demo):
+    rows, summarizer = tiny.rows(demo, "train"), tiny.copy_summarizer(["the", "."])
+    warmup, curriculum = {"steps": 1, "batch_size": 3, "window": 12, "span": 5}, [{"steps": 2, "max_words": 20}]
+    settings = Training(**QUICK | {"steps": 1, "accumulate": 2, "copy_warmup": warmup, "curriculum": curriculum})
+    course = Course(Material(rows, take_census(rows, 50, 100, ""), summarizer.training_batch, 50, 100), settings, 1)
+    assert [course[index]["input_ids"].shape[1] for index in range(len(course))] == [12, 12, 20, 20, 20, 20, 50, 50]
+    for window, span in zip(course[0]["input_ids"].tolist(), course[0]["labels"][:, :-1].tolist(), strict=True):
+        assert span in [window[start : start + 5] for start in range(8)]
+
+
+@pytest.mark.parametrize("name", ["copy", "t5"])
+def test_two_accumulated_batches_give_the_gradient_of_one(demo, checkpoints, tmp_path, name):
+    rows = tiny.rows(demo, "train")[:8]
+    articles, summaries = [row["article"] for row in rows], [row["summary"][: 8 * n + 4] for n, row in enumerate(rows)]
+    gradients = []
+
+    class Grab(TrainerCallback):
+        def on_pre_optimizer_step(self, *_, model, **__):
+            gradients.append(torch.cat([weight.grad.flatten().cpu() for weight in model.parameters()]))
+
+    for parts in ([slice(0, 4), slice(4, 8)], [slice(0, 8)]):
+        summarizer = load_model(checkpoints[name])
+        summarizer.model.train = lambda *_: None  # stay out of dropout
+        summarizer.model.eval = lambda: None
+        batches = [summarizer.training_batch(articles[part], summaries[part], 400, 100) for part in parts]
+        trainer = build_trainer(
+            summarizer.model, batches, batches, Training(steps=1, accumulate=len(parts)), 1, tmp_path
+        )
+        trainer.add_callback(Grab())
+        trainer.train()
+    assert gradients[0].norm() > 0.1
+    assert (gradients[0] - gradients[1]).norm() < (0.05 if trainer.args.bf16 else 1e-5) * gradients[0].norm()
+
+
+def test_a_seed_fixes_the_weights_and_the_data_seed_follows_it(demo, tmp_path):
+    runs = {
+        "a": {},
+        "again": {"data_seed": 1},
+        "other start": {"seed": 2, "data_seed": 1},
+        "other order": {"data_seed": 2},
+    }
+    for name, changes in runs.items():
+        train(demo, tmp_path / name, **changes)
+    assert [same_weights(tmp_path / "a", tmp_path / name) for name in runs] == [True, True, False, False]
+
+
+def test_the_best_checkpoint_is_kept_and_its_loss_is_per_token(demo, tmp_path):
+    """Four articles are soon learned by heart, so the last checkpoint is not the best."""
+    validation = tiny.rows(demo, "validation")
+    record = train(demo, tmp_path / "m", rows=(tiny.rows(demo, "train")[:4], validation), steps=65, validate_every=10)
+    with (tmp_path / "m/curves.csv").open() as file:
+        curve = {int(r["step"]): float(r["value"]) for r in csv.DictReader(file) if r["curve"] == "validation_loss"}
+    assert list(curve) == [10, 20, 30, 40, 50, 60, 65]
+    assert record["best_step"] == min(curve, key=curve.get) < 65
+    forced = load_model(tmp_path / "m").log_probs(*([row[key] for row in validation] for key in ("article", "summary")))
+    loss = torch.nn.functional.nll_loss(forced.log_probs.transpose(1, 2), forced.targets)
+    assert loss.item() == pytest.approx(min(curve.values()), abs=0.05 if record["bf16"] else 1e-4)
+
+
+def test_a_stopped_training_resumes_to_the_same_weights(demo, tmp_path):
+    class Stop(TrainerCallback):
+        def on_step_end(self, args, state, *_, **__):
+            if state.global_step == 5:
+                raise KeyboardInterrupt
+
+    train(demo, tmp_path / "whole", validate_every=2)
+    work = {"work": tmp_path / "work"}
+    with pytest.raises(KeyboardInterrupt):
+        train(demo, tmp_path / "resumed", validate_every=2, options=work | {"callbacks": [Stop()]})
+    assert not (tmp_path / "resumed").exists()
+    (tmp_path / "work/checkpoint-6").mkdir()  # as if cut off while it was written
+    assert train(demo, tmp_path / "resumed", validate_every=2, options=work)["resumed"]
+    assert same_weights(tmp_path / "whole", tmp_path / "resumed")
+
+
+def test_a_diverged_loss_stops_training(demo, tmp_path):
+    with pytest.raises(HeadwiseError, match="not finite"):
+        train(demo, tmp_path / "m", learning_rate=1e30)
+    assert not (tmp_path / "m").exists()
+
+
+@pytest.mark.parametrize("name", tiny.FAMILIES)
+def test_a_checkpoint_is_fine_tuned_and_keeps_its_prefix(demo, checkpoints, tmp_path, name):
+    train(demo, tmp_path / "m", origin={"checkpoint": str(checkpoints[name])}, steps=10)
+    row, losses = tiny.rows(demo, "test")[0], []
+    for model in (before := load_model(checkpoints[name]), after := load_model(tmp_path / "m")):
+        forced = model.log_probs([row["article"]], [row["summary"]])
+        losses.append(torch.nn.functional.nll_loss(forced.log_probs[0], forced.targets[0]))
+    assert losses[1] < losses[0] - 0.1
+    assert after.facts["prefix"] == before.facts["prefix"]
+    assert [after.decoding_settings()[key] for key in ("num_beams", "max_length")] == [2, 14]
+
+
+def test_the_paper_profile_builds_the_full_model_and_trains(tmp_path):
+    paper = load_params(Path(__file__).parents[1] / "profiles/paper.yaml").models["copy"]
+    assert (paper.training.copy_warmup.steps, paper.training.curriculum) == (0, [])
+    short = paper.model_copy(
+        update={"training": paper.training.model_copy(update={"steps": 2, "accumulate": 1, "batch_tokens": 400})}
+    )
+    rows = [
+        {"article": " ".join(f"w{400 * n + k}" for k in range(400)), "summary": f"w{400 * n} ."} for n in range(130)
+    ]
+    assert train_model(short, rows, rows[:1], tmp_path / "m", seed=1)["best_step"] == 2
+    attention, feed_forward, norm = 4 * (512 * 512 + 512), 2 * 512 * 2048 + 2048 + 512, 2 * 512
+    layers = 4 * (attention + feed_forward + 2 * norm) + 4 * (2 * attention + feed_forward + 3 * norm) + 2 * norm
+    model = load_model(tmp_path / "m")
+    assert model.facts["parameters"] == layers + 50_005 * (2 * 512 + 1) + 513
+    assert len(model.heads()) == 96
+
+
+def test_training_imports_none_of_the_platform():
+    absent = "mlflow dvc optuna great_expectations flair datasets".split()
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import headwise.training.train; print('fine')"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "fine\n"

@@ -1,0 +1,46 @@
+"""The built wheel, in an environment of its own, outside the checkout."""
+
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.wheel
+def test_the_wheel_runs_a_study_and_an_audit(tmp_path, checkpoints):
+    def run(*command, cwd=tmp_path):
+        environment = os.environ | {"PATH": f"{tmp_path / 'env/bin'}{os.pathsep}{os.environ['PATH']}"}
+        done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    uv, python = (sys.executable, "-m", "uv"), tmp_path / "env/bin/python"
+    run(*uv, "build", "--out-dir", tmp_path, ROOT)  # the source distribution, and the wheel from that
+    venv.create(tmp_path / "env")
+    # torch is borrowed from this environment, to save gigabytes. All else must follow from the wheel's metadata.
+    packages = Path(run(python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))").strip())
+    for pattern in ("torch", "torchgen", "functorch", "torch-*.dist-info", "nvidia", "triton"):
+        for found in Path(sysconfig.get_path("purelib")).glob(pattern):
+            (packages / found.name).symlink_to(found)
+    wheel = next(tmp_path.glob("*.whl"))
+    run(*uv, "pip", "install", "--python", python, "--constraint", ROOT / "constraints.txt", wheel)
+    assert run(python, "-c", "import headwise; print(headwise.__file__)").startswith(str(packages))
+
+    study = tmp_path / "study"
+    run("headwise", "init", study)
+    params = (study / "params.yaml").read_text()
+    assert params == (ROOT / "params.yaml").read_text()
+    short = re.sub(r"(?m)^( +steps|  test_articles): \d+", r"\1: 10", params).replace("seeds: [1, 2]", "seeds: [1]")
+    (study / "params.yaml").write_text(short)
+    run("dvc", "repro", cwd=study)
+    assert "Table 1" in (study / "out/demo/report.html").read_text()
+    options = ("--limit", "2", "--pos-tagger", "lexicon", "--ner-tagger", study / "out/demo/taggers/ner")
+    run("headwise", "audit", checkpoints["marian"], study / "data", "--out", "audit", *options)
+    assert "function unpack" in (tmp_path / "audit/report.html").read_text()
