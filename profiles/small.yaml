@@ -1,48 +1,54 @@
-# Two tiny copy transformers on generated news: any machine, no download, a few minutes.
+# Two small copy transformers and t5-small on whatever is in data/: a laptop, about an hour.
 format: 1
 profile: small
 seeds: [1, 2]
 
 corpus:
   max_words: 400
-  test_articles: 300
-  validation_articles: 50
+  test_articles: 1000
+  validation_articles: 100
 
-tagging:  # Flair taggers, trained on the demo corpus's own labelled sentences
-  pos: {train: [data/labelled-train.conllu], validation: [data/labelled-test.conllu], epochs: 3, width: 32}
-  ner: {train: [data/labelled-train.conllu], validation: [data/labelled-test.conllu], epochs: 4, width: 32}
+tagging:  # the light taggers
+  pos: lexicon
+  ner: dslim/bert-base-NER
 
 models:
   copy:
     architecture:
-      vocabulary: 600
+      vocabulary: 6000
       encoder_layers: 2
       decoder_layers: 2
       heads: 4
-      width: 64
-      feed_forward: 128
+      width: 128
+      feed_forward: 256
       dropout: 0.0
     training:
-      steps: 1600
-      batch_tokens: 1600
+      # So short a run learns to copy only if it is taught to. That shapes its heads, and the report says so.
+      copy_warmup: {steps: 700, batch_size: 32, window: 48, span: 16}
+      curriculum:
+        - {steps: 3000, max_words: 100, batch_tokens: 1600}
+      steps: 400
+      batch_tokens: 6400
       schedule: linear
-      learning_rate: 0.004
-      warmup_steps: 100
+      learning_rate: 0.002
+      warmup_steps: 150
       adam_beta2: 0.98
+      weight_decay: 0.01
       max_grad_norm: 1.0
-      validate_every: 200
-      validation_articles: 200
-      copy_warmup: {steps: 0}
-      curriculum: []
+      validate_every: 500
+      validation_articles: 100
     decoding:
-      beams: 4
-      min_length: 5
-      max_length: 40
+      beams: 10
+      min_length: 35
+      max_length: 100
       length_penalty: 0.9
-      coverage_penalty: 0.0
+      coverage_penalty: 5.0
       block_ngrams: 3
 
-pretrained: {}
+pretrained:
+  t5-small:
+    checkpoint: google-t5/t5-small
+    articles: 200  # the first of the test articles; leave this out for all of them
 
 analysis:
   positional_ratio: 0.6
