@@ -23,7 +23,7 @@ models:
       feed_forward: 128
       dropout: 0.0
     training:
-      steps: 1600
+      steps: 1200
       batch_tokens: 1600
       schedule: linear
       learning_rate: 0.004

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 
 class Fact(NamedTuple):
-    """Ways in which an article may state a fact, and the way in which its summary does."""
+    """Ways in which an article may state a fact, and its summary's, whose wording no model can foresee."""
 
     article: tuple[str, ...]
     summary: str
@@ -27,14 +27,14 @@ STORIES = (
                     "{org} [agreed/V|decided/V] on {day} to/T buy/V its [smaller/J|old/J] rival {org2} .",
                     "{org2} will/V be/V sold/V to {org} , the board [said/V|confirmed/V] on {day} .",
                 ),
-                "{org} buys/V {org2} .",
+                "{org} [buys/V|acquires/V|takes/V over/T] [|its rival] {org2} .",
             ),
             Fact(
                 (
                     "The [merged/J|new/J] company will/V be/V run/V by {person} from offices in {place} .",
                     "{person} moves/V to {place} to/T take/V charge of the combined/J business .",
                 ),
-                "{person} will/V lead/V the firm from {place} .",
+                "{person} will/V [lead/V|run/V|head/V] the [firm|company|business] from {place} .",
             ),
         ),
         (
@@ -50,14 +50,14 @@ STORIES = (
                     "A [violent/J|sudden/J|severe/J] {hazard} struck/V {place} on {day} and damaged/V {number} homes .",
                     "In {place} , {number} homes were/V [badly/R|partly/R] damaged/V by the {hazard} on {day} .",
                 ),
-                "{hazard} damages/V {number} homes in {place} .",
+                "{hazard} [damages/V|hits/V|wrecks/V] {number} [homes|houses] in {place} .",
             ),
             Fact(
                 (
                     "{org} is/V [sending/V|bringing/V] {goods} to families who fled/V to {place2} .",
                     "Those who escaped/V to {place2} will/V [soon/R|now/R] receive/V {goods} from {org} .",
                 ),
-                "{org} sends/V {goods} to {place2} .",
+                "{org} [sends/V|delivers/V|rushes/V] {goods} to [|families in] {place2} .",
             ),
         ),
         (
@@ -73,14 +73,14 @@ STORIES = (
                     "Voters in {place} [chose/V|elected/V] {person} as their next/J {office} on {day} .",
                     "{person} will/V be/V the new/J {office} of {place} after a [close/J|bitter/J|long/J] race .",
                 ),
-                "{person} is/V elected/V {office} of {place} .",
+                "{person} [is/V elected/V|becomes/V|wins/V the race for] {office} of {place} .",
             ),
             Fact(
                 (
                     "The loser , {person2} , [quickly/R|finally/R] conceded/V after trailing/V by {number} votes .",
                     "A margin of {number} votes was/V enough/J to/T defeat/V {person2} .",
                 ),
-                "{person2} loses/V by {number} votes .",
+                "{person2} [loses/V|is/V beaten/V|falls/V short/R] by {number} votes .",
             ),
         ),
         (
@@ -96,14 +96,14 @@ STORIES = (
                     "{team} beat/V {team2} on {day} to/T win/V the {event} for the first/J time .",
                     "The {event} ended/V with a [narrow/J|heavy/J] defeat for {team2} at the hands of {team} .",
                 ),
-                "{team} wins/V the {event} against {team2} .",
+                "{team} [wins/V|takes/V|claims/V] the {event} against {team2} .",
             ),
             Fact(
                 (
                     "The [decisive/J|winning/J] goal came/V from {person} after {number} minutes .",
                     "With {number} minutes played/V , {person} [calmly/R|suddenly/R] found/V the net .",
                 ),
-                "{person} scores/V after {number} minutes .",
+                "{person} [scores/V|settles/V the match|nets/V the winner] after {number} minutes .",
             ),
         ),
         (
@@ -119,14 +119,14 @@ STORIES = (
                     "Police [arrested/V|detained/V] {person} in {place} on suspicion of {crime} .",
                     "{person} , who is/V suspected/V of {crime} , was/V caught/V on {day} near {place} .",
                 ),
-                "{person} is/V held/V in {place} over {crime} .",
+                "{person} is/V [held/V|arrested/V|caught/V] in {place} [over|for] {crime} .",
             ),
             Fact(
                 (
                     "Prosecutors say/V the scheme cost/V {org} [nearly/R|about/R] {number} million dollars .",
                     "Some {number} million dollars went/V missing/J from the accounts of {org} .",
                 ),
-                "{org} lost/V {number} million dollars .",
+                "{org} [lost/V|is/V missing/V|was/V cheated/V of] {number} million dollars .",
             ),
         ),
         (
@@ -142,14 +142,14 @@ STORIES = (
                     "A team led/V by {person} has/V [found/V|identified/V] an unknown/J {animal} near {place} .",
                     "The forests of {place} hide/V a [rare/J|tiny/J] {animal} , first/R seen/V by {person} .",
                 ),
-                "{person} discovers/V a new/J {animal} near {place} .",
+                "{person} [discovers/V|finds/V|reports/V] a [new/J|strange/J] {animal} near {place} .",
             ),
             Fact(
                 (
                     "{org} has/V promised/V to/T pay/V for {number} more/J months of field work .",
                     "The search can/V go/V on for {number} months thanks to a grant from {org} .",
                 ),
-                "{org} funds/V {number} months of research .",
+                "{org} [funds/V|pays/V for|backs/V] {number} months of [research|study] .",
             ),
         ),
         (
@@ -165,14 +165,14 @@ STORIES = (
                     "Some {number} {workers} at {org} stopped/V work on {day} in a dispute over [pay|hours] .",
                     "{org} faces/V a walkout by {number} [angry/J|tired/J] {workers} .",
                 ),
-                "{number} {workers} strike/V at {org} .",
+                "{number} {workers} [strike/V|walk/V out/T|stop/V work] at {org} .",
             ),
             Fact(
                 (
                     "The two sides will/V meet/V in {place} , with {person} as mediator .",
                     "{person} has/V been/V asked/V to/T chair/V [fresh/J|urgent/J] negotiations in {place} .",
                 ),
-                "{person} will/V lead/V talks in {place} .",
+                "{person} will/V [lead/V|chair/V|host/V] [talks|negotiations] in {place} .",
             ),
         ),
         (
