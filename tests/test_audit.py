@@ -76,7 +76,7 @@ def test_undefined_values_are_missing_and_stay_out_of_means(audit, model):
 
 
 def test_a_single_article_with_an_empty_summary_gets_a_report(audit):
-    assert "1 summaries are empty" in audit("t5", ["Word"], summaries=[""]).report.read_text()
+    assert "Empty summaries: 1." in audit("t5", ["Word"], summaries=[""]).report.read_text()
 
 
 def test_what_is_cut_is_counted_and_leaves_the_baseline(audit):

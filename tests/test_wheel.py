@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-import sysconfig
 import venv
 from pathlib import Path
 
@@ -23,15 +22,11 @@ def test_the_wheel_runs_a_study_and_an_audit(tmp_path, checkpoints):
 
     uv, python = (sys.executable, "-m", "uv"), tmp_path / "env/bin/python"
     run(*uv, "build", "--out-dir", tmp_path, ROOT)  # the source distribution, and the wheel from that
-    venv.create(tmp_path / "env")
-    # torch is borrowed from this environment, to save gigabytes. All else must follow from the wheel's metadata.
-    packages = Path(run(python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))").strip())
-    for pattern in ("torch", "torchgen", "functorch", "torch-*.dist-info", "nvidia", "triton"):
-        for found in Path(sysconfig.get_path("purelib")).glob(pattern):
-            (packages / found.name).symlink_to(found)
+    venv.create(tmp_path / "env", with_pip=True)
+    run(python, "-m", "pip", "install", "--no-compile", "--constraint", ROOT / "constraints.txt", "torch")
     wheel = next(tmp_path.glob("*.whl"))
     run(*uv, "pip", "install", "--python", python, "--constraint", ROOT / "constraints.txt", wheel)
-    assert run(python, "-c", "import headwise; print(headwise.__file__)").startswith(str(packages))
+    assert run(python, "-c", "import headwise; print(headwise.__file__)").startswith(str(tmp_path / "env"))
 
     study = tmp_path / "study"
     run("headwise", "init", study)

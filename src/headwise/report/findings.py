@@ -9,6 +9,11 @@ from headwise.report.folder import Audit
 
 Row = dict[str, Any]
 DESCRIBED = 3
+# What is claimed of one head, and of several.
+_POSITIONAL = ("is positional", "are positional")
+_POS = ("favours a part of speech beyond chance", "favour a part of speech beyond chance")
+_ENTITY = ("favours named entities beyond chance", "favour named entities beyond chance")
+_SINK = ("is a sink, which mostly attends to no word", "are sinks, which mostly attend to no word")
 _PLACES = {
     "self": {-1: "the previous word", 1: "the next word"},
     "cross": {-1: "the word just written", 0: "the word being written", 1: "the word to be written next"},
@@ -26,7 +31,12 @@ def findings(audit: Audit) -> list[dict[str, Any]]:
     settings = run["settings"]["analysis"]
     crossing = {kind["name"] for kind in run["kinds"] if kind["queries"] != kind["keys"]}
 
-    def finding(role: str, claim: str, size: str, describe: Callable[[Row], str]) -> dict[str, Any]:
+    def written(head: Row, column: str) -> str:
+        """A head that only follows the word being written inherits the summary's tags."""
+        share = run["summary_shares"][column]
+        return f" and {share:.0%} of the summaries' words" if head["kind"] in crossing and share is not None else ""
+
+    def finding(role: str, claim: tuple[str, str], size: str, describe: Callable[[Row], str]) -> dict[str, Any]:
         holders = sorted((head for head in heads if role in head["role"]), key=lambda head: -head[size])
         counts = [
             f"{count} of {kind['layers'] * kind['heads']} {kind['name']}"
@@ -35,12 +45,12 @@ def findings(audit: Audit) -> list[dict[str, Any]]:
         ]
         who = f"{', '.join(counts[:-1])}{' and ' * (len(counts) > 1)}{counts[-1]} heads" if holders else "No heads"
         return {
-            "claim": f"{who} {claim}.",
-            "details": [(head["name"], describe(head)) for head in holders[:DESCRIBED]],
+            "claim": f"{who} {claim[len(holders) != 1]}.",
+            "details": [(head["name"], "(the copy head) " * head["copy_head"] + describe(head)) for head in holders[:DESCRIBED]],
             "others": [head["name"] for head in holders[DESCRIBED:]],
         }
 
-    found = [finding("positional", "are positional", "neighbor_ratio", lambda head: _position(head, crossing))]
+    found = [finding("positional", _POSITIONAL, "neighbor_ratio", lambda head: _position(head, crossing))]
     if run["articles"] < settings["min_articles"]:
         claim = (
             f"No head is given a part-of-speech or entity role: with {run['articles']} articles, "
@@ -48,14 +58,14 @@ def findings(audit: Audit) -> list[dict[str, Any]]:
         )
         found.append({"claim": claim, "details": [], "others": []})
     else:
-        found.append(finding("pos:", "favour a part of speech beyond chance", "pos_kl_excess", _part_of_speech))
-        found.append(finding("entity:", "favour named entities beyond chance", "nep_excess", _entities))
+        found.append(finding("pos:", _POS, "pos_kl_excess", lambda head: _part_of_speech(head, written)))
+        found.append(finding("entity:", _ENTITY, "nep_excess", lambda head: _entities(head, written)))
         scored = [head for head in heads if head["nep_excess"] > 0 and head["role"] != "sink"]
         if scored and not found[-1]["details"]:
             nearest = max(scored, key=lambda head: head["nep_excess"])
             found[-1]["details"] = [(nearest["name"], f"comes nearest, but {_shortfall(nearest, settings)}.")]
     if any(head["role"] == "sink" for head in heads):
-        found.append(finding("sink", "are sinks, which mostly attend to no word", "special_mass", _sink))
+        found.append(finding("sink", _SINK, "special_mass", _sink))
     return found
 
 
@@ -73,17 +83,19 @@ def _excess(head: Row, metric: str) -> str:
     return f"an excess of {excess:.2f} (95% interval {low:.2f} to {high:.2f}) on {head['articles']:,} articles"
 
 
-def _part_of_speech(head: Row) -> str:
+def _part_of_speech(head: Row, written: Callable[[Row, str], str]) -> str:
     tag = head["excess_pos"]
     return (
-        f"gives {tag} {head[f'pos_{tag}']:.0%} of its attention, against {head[f'pos_{tag}_null']:.0%} by chance. "
+        f"gives {tag} {head[f'pos_{tag}']:.0%} of its attention, "
+        f"against {head[f'pos_{tag}_null']:.0%} by chance{written(head, f'pos_{tag}')}. "
         f"Its POS-KL is {head['pos_kl']:.2f} against {head['pos_kl_null']:.2f}: {_excess(head, 'pos_kl')}."
     )
 
 
-def _entities(head: Row) -> str:
+def _entities(head: Row, written: Callable[[Row, str], str]) -> str:
     return (
-        f"gives entities {head['nep']:.0%} of its attention, against {head['nep_null']:.0%} by chance, "
+        f"gives entities {head['nep']:.0%} of its attention, "
+        f"against {head['nep_null']:.0%} by chance{written(head, 'nep')}, "
         f"with {head['excess_ne']} furthest above: {_excess(head, 'nep')}."
     )
 
@@ -131,7 +143,7 @@ def caveats(audit: Audit) -> list[str]:
         ),
         (
             counts["empty_summaries"],
-            f"{counts['empty_summaries']:,} summaries are empty, and count for encoder heads and ROUGE only.",
+            f"Empty summaries: {counts['empty_summaries']:,}. Their articles count for encoder heads and ROUGE only.",
         ),
     )
     return [note for applies, note in notes if applies]

@@ -1,9 +1,9 @@
 // The chosen head: its tags against the baseline and the null, its offsets, and its spread over articles.
 const MARKS = { observed: "this head", null: "its null", baseline: "words in the articles", summaries: "words in the summaries" };
 
-function bars(title, rows) {
+function bars(title, rows, least = 0.05) {
   const values = rows.flatMap(([, marks]) => Object.values(marks)).filter((value) => value != null);
-  const scale = 1.04 * Math.max(0.05, ...values);
+  const scale = 1.04 * Math.max(least, ...values);
   const grid = element("div", { class: "bars" });
   for (const [label, marks] of rows) {
     const present = Object.entries(marks).filter(([, value]) => value != null);
@@ -57,7 +57,7 @@ renderers.push(() => {
   const kind = kindOf(head);
   const tagged = kind.keys === "article";
   const title = kind.queries === kind.keys ? "Most attended word, by offset" : "Most attended word is summary word t + d";
-  const offsets = bars(title, data.offsets.map(([key, d]) => [d > 0 ? `+${d}` : String(d), { observed: head[key] }]));
+  const offsets = bars(title, data.offsets.map(([key, d]) => [d > 0 ? `+${d}` : String(d), { observed: head[key] }]), 1);
   const key = Object.entries(MARKS).filter(([mark]) => mark !== "summaries" || kind.queries === "summary");
   $("detail").replaceChildren(
     element("h3", {}, `${head.name}${head.copy_head ? " (the copy head)" : ""}: ${head.role || "no role"}`),

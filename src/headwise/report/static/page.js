@@ -6,7 +6,7 @@ const renderers = [];
 
 const kindOf = (head) => data.kinds.find((kind) => kind.name === head.kind);
 const fixed = (value, digits = 2) => (value == null ? "–" : value.toFixed(digits).replace(/^-(0\.0+)$/, "$1"));
-const percent = (value) => `${(100 * value).toFixed(value < 0.1 ? 1 : 0)}%`;
+const percent = (value) => `${(100 * value).toFixed(value < 0.0995 ? 1 : 0)}%`;
 
 // Children that are strings become text nodes, so users' text stays text.
 function element(tag, attributes = {}, ...children) {
