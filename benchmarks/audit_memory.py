@@ -6,21 +6,10 @@ Any further options go to `headwise audit`.
 """
 
 import argparse
-import os
-import subprocess
 import sys
 import tempfile
-import time
 
-
-def measure(arguments: list[str]) -> tuple[float, float]:
-    """The command's peak resident memory in GB, and its seconds."""
-    started = time.monotonic()
-    process = subprocess.Popen([sys.executable, "-m", "headwise", "audit", *arguments], stdout=sys.stderr)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit("The audit failed.")
-    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9, time.monotonic() - started
+from measure import measure
 
 
 def main() -> None:
@@ -34,7 +23,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for size in options.sizes:
             out = f"{options.keep or scratch}/{size}"
-            peak, seconds = measure([options.model, options.corpus, "--limit", str(size), "--out", out, *rest])
+            audit = ["audit", options.model, options.corpus, "--limit", size, "--out", out, *rest]
+            _, seconds, peak = measure([sys.executable, "-m", "headwise", *audit])
             print(f"{size} articles: {peak:.2f} GB, {seconds:.0f} s", flush=True)
             peaks.append(peak)
     print(f"ratio of the peaks: {peaks[1] / peaks[0]:.2f}")

@@ -25,6 +25,7 @@ SMALL = Architecture(
     vocabulary=200, encoder_layers=1, decoder_layers=1, heads=2, width=32, feed_forward=32, dropout=0.1
 )
 QUICK = {"steps": 6, "batch_tokens": 400, "schedule": "linear", "learning_rate": 0.01, "warmup_steps": 2}
+ON_THE_CPU = pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU does not repeat its sums exactly")
 
 
 def train(demo, out, seed=1, origin=None, rows=None, options=None, **training):
@@ -62,8 +63,8 @@ def test_the_course_copies_spans_then_reads_short_then_whole_articles(demo):
         assert span in [window[start : start + 5] for start in range(8)]
 
 
-@pytest.mark.parametrize("name", ["copy", "t5"])
-def test_two_accumulated_batches_give_the_gradient_of_one(demo, checkpoints, tmp_path, name):
+@pytest.mark.parametrize("name", ["copy", pytest.param("t5", marks=pytest.mark.fine_tuning)])
+def test_two_accumulated_batches_give_the_gradient_of_one(demo, request, tmp_path, name):
     rows = tiny.rows(demo, "train")[:8]
     articles, summaries = [row["article"] for row in rows], [row["summary"][: 8 * n + 4] for n, row in enumerate(rows)]
     gradients = []
@@ -73,9 +74,11 @@ def test_two_accumulated_batches_give_the_gradient_of_one(demo, checkpoints, tmp
             gradients.append(torch.cat([weight.grad.flatten().cpu() for weight in model.parameters()]))
 
     for parts in ([slice(0, 4), slice(4, 8)], [slice(0, 8)]):
-        summarizer = load_model(checkpoints[name])
+        if name == "copy":
+            summarizer = tiny.copy_summarizer(["the", "in", "."])
+        else:
+            summarizer = load_model(request.getfixturevalue("checkpoints")[name])
         summarizer.model.train = lambda *_: None  # stay out of dropout
-        summarizer.model.eval = lambda: None
         batches = [summarizer.training_batch(articles[part], summaries[part], 400, 100) for part in parts]
         trainer = build_trainer(
             summarizer.model, batches, batches, Training(steps=1, accumulate=len(parts)), 1, tmp_path
@@ -86,6 +89,7 @@ def test_two_accumulated_batches_give_the_gradient_of_one(demo, checkpoints, tmp
     assert (gradients[0] - gradients[1]).norm() < (0.05 if trainer.args.bf16 else 1e-5) * gradients[0].norm()
 
 
+@ON_THE_CPU
 def test_a_seed_fixes_the_weights_and_the_data_seed_follows_it(demo, tmp_path):
     runs = {
         "a": {},
@@ -111,6 +115,7 @@ def test_the_best_checkpoint_is_kept_and_its_loss_is_per_token(demo, tmp_path):
     assert loss.item() == pytest.approx(min(curve.values()), abs=0.05 if record["bf16"] else 1e-4)
 
 
+@ON_THE_CPU
 def test_a_stopped_training_resumes_to_the_same_weights(demo, tmp_path):
     class Stop(TrainerCallback):
         def on_step_end(self, args, state, *_, **__):
@@ -133,6 +138,7 @@ def test_a_diverged_loss_stops_training(demo, tmp_path):
     assert not (tmp_path / "m").exists()
 
 
+@pytest.mark.fine_tuning
 @pytest.mark.parametrize("name", tiny.FAMILIES)
 def test_a_checkpoint_is_fine_tuned_and_keeps_its_prefix(demo, checkpoints, tmp_path, name):
     train(demo, tmp_path / "m", origin={"checkpoint": str(checkpoints[name])}, steps=10)

@@ -116,6 +116,7 @@ class Training(Settings):
     validate_every: Positive = 10_000
     validation_articles: Positive = 1000
     data_seed: Seed | None = None
+    compile: bool = False
     copy_warmup: CopyWarmup = CopyWarmup()
     curriculum: list[Lesson] = []
 

@@ -11,6 +11,7 @@ from headwise.analysis.row_metrics import ROW_METRICS, WordPair, row_metrics
 from headwise.analysis.tag_metrics import TAG_METRICS, nep_from_pos, observed_metrics, overall_attention
 from headwise.attention.alignment import WordAttention
 from headwise.attention.heads import Head, Kind
+from headwise.attention.reading import Reading
 
 NULLS = tuple(f"{name}_null" for name in TAG_METRICS)
 SCORE_COLUMNS = (*TAG_METRICS, *NULLS, "nep_from_pos", *ROW_METRICS, "total_mass", "rows")
@@ -20,11 +21,17 @@ class ScoreTable:
     """The null needs other articles' tags, so every layout is given first. Attention is reduced and let go."""
 
     def __init__(self, kinds: Sequence[Kind], layouts: Mapping[str, Layout], partners: int) -> None:
-        self.layouts = layouts
+        self.kinds, self.layouts = kinds, layouts
         self.partners = choose_partners({name: len(layout) for name, layout in layouts.items()}, partners)
         self.heads = [head for kind in kinds for head in kind.all_heads()]
         self.rows = {name: row for row, name in enumerate(layouts)}
         self.values = np.full((len(SCORE_COLUMNS), len(layouts), len(self.heads)), np.nan, dtype=np.float32)
+
+    def add_reading(self, article: str, reading: Reading) -> None:
+        words = {"article": reading.article.words, "summary": reading.summary.words}
+        for kind in self.kinds:
+            cross = None if kind.queries == kind.keys else (words[kind.queries], words[kind.keys])
+            self.add(article, kind, reading.attention[kind.name], cross)
 
     def add(self, article: str, kind: Kind, attention: WordAttention, cross: WordPair | None) -> None:
         heads, rows = attention.special.shape

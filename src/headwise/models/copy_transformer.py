@@ -150,7 +150,7 @@ class CopyTransformer(PreTrainedModel):
         copied = (copying * (input_ids[:, None, :] == labels[..., None])).sum(-1)
         states, copied, labels = states.flatten(0, 1), copied.flatten(), labels.flatten()
         real = labels != IGNORED
-        if not real.is_cuda:  # skipping padding saves arithmetic, but on a GPU it would wait for the host
+        if real.is_cpu:  # skipping padding saves arithmetic, but on a GPU it would wait for the host
             states, copied, labels, real = states[real], copied[real], labels[real], real[real]
 
         vocabulary = self.generator(states).float().log_softmax(-1)

@@ -46,7 +46,9 @@ def findings(audit: Audit) -> list[dict[str, Any]]:
         who = f"{', '.join(counts[:-1])}{' and ' * (len(counts) > 1)}{counts[-1]} heads" if holders else "No heads"
         return {
             "claim": f"{who} {claim[len(holders) != 1]}.",
-            "details": [(head["name"], "(the copy head) " * head["copy_head"] + describe(head)) for head in holders[:DESCRIBED]],
+            "details": [
+                (head["name"], "(the copy head) " * head["copy_head"] + describe(head)) for head in holders[:DESCRIBED]
+            ],
             "others": [head["name"] for head in holders[DESCRIBED:]],
         }
 

@@ -83,6 +83,8 @@ def build_trainer(
         bf16=gpu and torch.cuda.is_bf16_supported(),
         dataloader_num_workers=4 if gpu else 0,
         dataloader_pin_memory=gpu,
+        accelerator_config={"non_blocking": gpu},
+        torch_compile=settings.compile,
         eval_strategy="steps",
         eval_steps=settings.validate_every,
         save_steps=settings.validate_every,

@@ -130,10 +130,7 @@ def _score(
     readings = summarizer.attend([item.text for item in items.values()], [item.summary for item in items.values()])
     with progress("scoring heads", len(items)) as advance:
         for name, reading in zip(items, readings, strict=True):
-            words = {"article": reading.article.words, "summary": reading.summary.words}
-            for kind in summarizer.kinds:
-                cross = None if kind.queries == kind.keys else (words[kind.queries], words[kind.keys])
-                table.add(name, kind, reading.attention[kind.name], cross)
+            table.add_reading(name, reading)
             summary_words += len(reading.summary)
             advance(1)
     return table.frame(), summary_words

@@ -1,0 +1,96 @@
+"""The model's tests and a training benchmark, on a GPU if there is one, from this source tree.
+
+    python benchmarks/gpu.py [--compile]
+
+It needs torch, transformers 4.57 or 5, accelerate, pydantic, jaxtyping, regex, rich, pytest and hypothesis.
+It needs no MLflow, DVC, Optuna, Flair, Great Expectations or datasets. The benchmark's text is generated.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+ROOT = Path(__file__).resolve().parents[1]
+TESTS = ["tests/test_beam.py", "tests/test_copy_transformer.py", "tests/test_training.py", "tests/test_device.py"]
+SOURCE_WORDS, SUMMARY_WORDS = 400, 59
+
+
+def matrix_rate(gpu: bool) -> float:
+    """The best rate, in operations a second, of a large square product in training's precision."""
+    size, dtype = (8192, torch.bfloat16) if gpu else (2048, torch.float32)
+    matrix, rates = torch.randn(size, size, dtype=dtype, device="cuda" if gpu else "cpu"), []
+    for _ in range(5):
+        started, products = time.perf_counter(), 50 if gpu else 2
+        for _ in range(products):
+            product = matrix @ matrix
+        product[0, 0].item()  # waits for the GPU
+        rates.append(products * 2 * size**3 / (time.perf_counter() - started))
+    return max(rates)
+
+
+def operations_per_article(config: Any) -> float:
+    """Matrix products only, forward and backward."""
+    source, target, width = SOURCE_WORDS, SUMMARY_WORDS + 1, config.width
+    feed_forward = 2 * width * config.feed_forward
+    encoder = source * (4 * width**2 + feed_forward + 2 * source * width)
+    decoder = target * (6 * width**2 + feed_forward + 2 * (source + target) * width) + source * 2 * width**2
+    return 6 * (config.encoder_layers * encoder + config.decoder_layers * decoder + target * width * config.vocab_size)
+
+
+def benchmark(compiled: bool, batch: int | None) -> dict[str, Any]:
+    from timing import articles_per_second
+
+    from headwise.allocator import keep_freed_memory
+    from headwise.models.copy_summarizer import CopySummarizer
+    from headwise.models.copy_transformer import CopyTransformer, CopyTransformerConfig
+    from headwise.models.vocabulary import Vocabulary
+
+    keep_freed_memory()
+    gpu = torch.cuda.is_available()
+    # On a GPU, the paper's 8 accumulated batches as one, which gives the same gradient.
+    batch, untimed, steps = (batch or 80, 20, 120) if gpu else (batch or 4, 2, 4)
+    words = np.random.default_rng(0).zipf(1.2, (10 * batch, SOURCE_WORDS)) % 60_000
+    texts = [[f"w{word}" for word in article] for article in words]
+    rows = [{"article": " ".join(text), "summary": " ".join(text[:SUMMARY_WORDS])} for text in texts]
+    model = CopyTransformer(CopyTransformerConfig())
+    summarizer = CopySummarizer(model, Vocabulary(f"w{word}" for word in range(50_000)))
+    rate, limit = articles_per_second(summarizer, rows, batch, untimed, steps, compile=compiled), matrix_rate(gpu)
+    return {
+        "device": torch.cuda.get_device_name() if gpu else "cpu",
+        "torch": torch.__version__,
+        "transformers": transformers.__version__,
+        "compiled": compiled,
+        "articles_per_batch": batch,
+        "articles_per_second": round(rate, 2),
+        "matrix_tflops": round(limit / 1e12, 3),
+        "share_of_matrix_rate": round(rate * operations_per_article(model.config) / limit, 3),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--compile", action="store_true", help="benchmark under torch.compile")
+    parser.add_argument("--batch", type=int, help="articles a batch")
+    parser.add_argument("--skip-tests", action="store_true")
+    options = parser.parse_args()
+    sys.path.insert(0, str(ROOT / "src"))
+    tests, environment = (
+        [sys.executable, "-m", "pytest", "-q", "-m", "not fine_tuning", *TESTS],
+        os.environ | {"PYTHONPATH": sys.path[0]},
+    )
+    status = 0 if options.skip_tests else subprocess.run(tests, cwd=ROOT, env=environment).returncode
+    print(json.dumps(benchmark(options.compile, options.batch), indent=2))
+    sys.exit(status)
+
+
+if __name__ == "__main__":
+    main()

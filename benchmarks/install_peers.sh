@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Install OpenNMT-py and Inseq into an environment of their own, on the same torch as Headwise.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+peers=${1:-.venv-peers}
+pinned() { grep "^$1==" constraints.txt; }
+
+python3 -m venv "$peers"
+"$peers/bin/pip" install --quiet "$(pinned torch)" uv
+install() { "$peers/bin/uv" pip install --quiet --python "$peers/bin/python" --compile-bytecode "$@"; }
+install --no-deps OpenNMT-py==3.5.1  # its own requirements ask for a much older torch
+install "$(pinned torch)" "$(pinned transformers)" "numpy<2" inseq configargparse ctranslate2 tensorboard pyonmttok \
+  pyyaml sacrebleu rapidfuzz pyahocorasick fasttext-wheel spacy six flask waitress sentencepiece

@@ -1,0 +1,117 @@
+"""OpenNMT-py's side of speed.py. It decodes with the weights of Headwise's model, so the summaries can be compared."""
+
+import os
+import re
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import onmt.inference_engine
+import torch
+from onmt import opts
+from onmt.bin.train import _get_parser
+from onmt.bin.train import train as run_training
+from onmt.utils.optimizers import Optimizer
+from onmt.utils.parse import ArgumentParser
+from safetensors.torch import load_file
+from worker import Task, read, serve, timed_summaries, training_rate
+
+SPECIAL = {"<blank>": "<pad>", "<n>": "\n"}
+# Headwise's names for the weights, and OpenNMT-py's.
+RENAMES = (
+    (r"^encoder\.(\d+)\.norm", r"encoder.transformer.\1.layer_norm"),
+    (r"^encoder\.(\d+)", r"encoder.transformer.\1"),
+    (r"^decoder\.(\d+)", r"decoder.transformer_layers.\1"),
+    (r"^(\w+)_norm", r"\1.layer_norm"),
+    (r"\.(self_)?attention\.", ".self_attn."),
+    *{"cross_attention": "context_attn", "self_norm": "layer_norm_1", "cross_norm": "layer_norm_2"}.items(),
+    *{"query": "linear_query", "key": "linear_keys", "value": "linear_values", "output": "final_linear"}.items(),
+    *{r"forward\.norm": "forward.layer_norm", "expand": "w_1", "contract": "w_2"}.items(),
+    *{"^generator": "generator.linear", "^gate": "generator.linear_copy"}.items(),
+)
+
+
+def _options(settings: dict[str, Any]) -> list[str]:
+    return [part for name, value in settings.items() for part in (f"-{name}", *([] if value is True else [str(value)]))]
+
+
+def _train(task: Task, words: Sequence[str], save: bool) -> None:
+    for side in ("source", "target"):
+        Path(side).write_text("".join(row[side] + "\n" for row in read("train")))
+    Path("words").write_text("".join(f"{word}\t1\n" for word in ["<n>", *words]))
+    Path("data.yaml").write_text("data: {corpus: {path_src: source, path_tgt: target}}\n")
+    settings = {
+        **{"config": "data.yaml", "src_vocab": "words", "src_vocab_size": len(words) + 5, "save_model": "model"},
+        **dict.fromkeys(
+            ("share_vocab", "share_embeddings", "copy_attn", "position_encoding", "param_init_glorot"), True
+        ),
+        **{"add_qkvbias": True, "add_ffnbias": True, "param_init": 0, "norm_eps": 1e-5, "self_attn_type": "scaled-dot"},
+        **{"encoder_type": "transformer", "decoder_type": "transformer", "layers": task["layers"]},
+        **{"hidden_size": task["width"], "word_vec_size": task["width"], "transformer_ff": task["feed_forward"]},
+        **{"heads": task["heads"], "dropout": task["dropout"], "attention_dropout": task["dropout"]},
+        **{"optim": "adam", "adam_beta2": 0.998, "decay_method": "noam", "learning_rate": 2, "max_grad_norm": 0},
+        **{"batch_size": task["batch"], "bucket_size": 480, "num_workers": 0, "normalization": "tokens", "seed": 1},
+        **{"train_steps": task["steps"], "keep_checkpoint": -1 if save else 0},
+    }
+    run_training(_get_parser().parse_args(_options(settings)))
+
+
+def train(task: Task) -> Task:
+    step_ends, step = [], Optimizer.step
+
+    def timed_step(optimizer: Optimizer) -> None:
+        step(optimizer)
+        step_ends.append(time.perf_counter())
+
+    Optimizer.step = timed_step
+    counts = read("counts")
+    _train(task, sorted(counts, key=lambda word: (-counts[word], word))[: task["vocabulary"]], save=False)
+    return training_rate(step_ends, task)
+
+
+def _convert(folder: Path) -> str:
+    """One step of training makes a checkpoint of the right shape, and Headwise's weights then replace its own."""
+    config, words = read(f"{folder}/config"), read(f"{folder}/vocabulary")
+    _train(config | {"layers": config["encoder_layers"], "batch": 2, "steps": 1}, words[5:], save=True)
+    checkpoint, ids = torch.load("model_step_1.pt"), {word: index for index, word in enumerate(words)}
+    order = [ids[SPECIAL.get(word, word)] for word in checkpoint["vocab"]["tgt"]]
+    # As shipped it cannot load a copy generator from where it saves one.
+    weights = checkpoint["model"]
+    weights |= {f"generator.{name}": value for name, value in checkpoint["generator"].items()}
+    for name, value in load_file(folder / "model.safetensors").items():
+        value = value[order] if name.startswith(("embedding", "generator")) else value
+        for pattern, replacement in RENAMES:
+            name = re.sub(pattern, replacement, name)
+        for target in [key for key in weights if "emb_luts" in key] if name == "embedding.weight" else [name]:
+            weights[target].copy_(value)
+    torch.save(checkpoint, "converted.pt")
+    return "converted.pt"
+
+
+def beam(task: Task) -> Task:
+    decoding = read(f"{task['checkpoint']}/config")["decoding"]
+    settings = {
+        **{"model": _convert(Path(task["checkpoint"])), "src": "source", "batch_size": 16, "batch_type": "sents"},
+        **{"beam_size": decoding["beams"], "min_length": decoding["min_length"], "max_length": decoding["max_length"]},
+        **{"length_penalty": "wu", "alpha": decoding["length_penalty"], "stepwise_penalty": True},
+        **{"coverage_penalty": "summary", "beta": decoding["coverage_penalty"], "ban_unk_token": True},
+        **{"block_ngram_repeat": decoding["block_ngrams"], "self_attn_type": "scaled-dot", "max_length_ratio": 0},
+    }
+    parser = ArgumentParser()
+    opts.translate_opts(parser)
+    options = parser.parse_args([*_options(settings), "-ignore_when_blocking", ".", "<n>"])
+    ArgumentParser.validate_translate_opts(options)
+    ArgumentParser._get_all_transform_translate(options)
+    ArgumentParser._validate_transforms_opts(options)
+    ArgumentParser.validate_translate_opts_dynamic(options)
+    module = onmt.inference_engine  # which forgets to ask for the copy vocabulary
+    module.build_dynamic_dataset_iter = partial(module.build_dynamic_dataset_iter, copy=True)
+    engine, sources = module.InferenceEnginePY(options), [row["source"] for row in read("test")[: task["articles"]]]
+    return timed_summaries(lambda: [best[0] for best in engine.infer_list(sources)[1]])
+
+
+if __name__ == "__main__":
+    os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"  # for the checkpoint that this script has just written
+    serve(train, beam)
