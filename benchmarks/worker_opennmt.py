@@ -91,7 +91,7 @@ def _convert(folder: Path) -> str:
 
 
 def beam(task: Task) -> Task:
-    decoding = read(f"{task['checkpoint']}/config")["decoding"]
+    decoding = read(f"{task['checkpoint']}/training")["decoding"]
     settings = {
         **{"model": _convert(Path(task["checkpoint"])), "src": "source", "batch_size": 16, "batch_type": "sents"},
         **{"beam_size": decoding["beams"], "min_length": decoding["min_length"], "max_length": decoding["max_length"]},

@@ -87,7 +87,7 @@ def scores(loaded, article, summary_offsets):
                     "neighbor_ratio": np.mean(near),
                     "special_mass": 1 - rows.sum(1).mean(),
                     "entropy": -(normalised * np.log(normalised + 1e-300)).sum(1).mean(),
-                    "confidence": normalised.max(1).mean(),
+                    "confidence": rows.max(1).mean(),
                 }
                 if kind != "decoder":
                     mass = rows.mean(0) / rows.mean(0).sum()

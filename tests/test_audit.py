@@ -116,6 +116,28 @@ def test_bad_options_are_refused(audit, demo, tmp_path, options, message):
     assert not list(tmp_path.iterdir())
 
 
+def test_given_summaries_lose_their_markers_and_never_pair_with_made_up_ids(audit, demo):
+    assert audit("copy", ["a b"], summaries=["<t> a . </t> <t> b </t>"]).articles["summary"].tolist() == ["a .\nb"]
+    with pytest.raises(headwise.HeadwiseError, match="the corpus has none to match"):
+        audit("copy", ["a", "b", "c"], summaries={0: "a", 1: "b", 2: "c"}, limit=2)
+    references = audit("copy", demo, summaries="references", limit=2).articles
+    assert references["summary"].tolist() == [row["summary"] for row in tiny.rows(demo, "test")[:2]]
+
+
+def test_the_report_says_why_cross_heads_have_no_tag_role(audit):
+    result = audit("copy", ["a", "b", "c"], summaries=["a", "b", ""], analysis={"min_articles": 3})
+    assert "fewer than 3 articles have a summary" in result.report.read_text()
+
+
+def test_a_place_that_cannot_be_written_is_refused_before_any_work(audit, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(headwise.HeadwiseError, match="working directory"):
+        audit("copy", "never opened", out=".")
+    (tmp_path / "file").touch()
+    with pytest.raises(headwise.HeadwiseError, match="file is a file"):
+        audit("copy", "never opened", out="file/audit")
+
+
 def test_examples_come_from_the_bottom_the_middle_and_the_top_tenth():
     scores = pd.DataFrame(
         {"id": f"a{n}", "kind": "cross", "layer": 0, "head": head, "nep": 1.0, "nep_null": -value, "neighbor_ratio": 0}

@@ -95,13 +95,13 @@ def test_unknown_words_are_copied_with_their_case():
     assert summarizer.summarize(["McZed"], Decoding(min_length=2, max_length=2)) == ["McZed McZed"]
 
 
-def test_a_checkpoint_reloads_with_its_weights_and_decoding(tmp_path):
+def test_a_checkpoint_reloads_with_its_weights_and_the_papers_decoding(tmp_path):
     saved = tiny.copy_summarizer(WORDS)
-    saved.save(tmp_path, Decoding(beams=3))
+    saved.save(tmp_path)
     loaded = CopySummarizer.load(tmp_path)
     assert (tmp_path / "model.safetensors").is_file()
     assert loss_of(loaded) == loss_of(saved)
     assert loaded.decoding_settings(Decoding(min_length=1)) == {
-        **{"beams": 3, "min_length": 1, "max_length": 100},
+        **{"beams": 10, "min_length": 1, "max_length": 100},
         **{"length_penalty": 0.9, "coverage_penalty": 5.0, "block_ngrams": 3},
     }

@@ -85,7 +85,7 @@ def test_hf_source_goes_through_datasets(tmp_path, monkeypatch):
     [
         (b"{broken", "line 2: not JSON"),
         (b"[1]", "line 2: expected a JSON object"),
-        (b'{"body": "x"}', r"line 2: no article among the columns \['body'\]"),
+        (b'{"story": "x"}', r"line 2: no article among the columns \['story'\]"),
         (b'{"article": 3}', "line 2: 'article' must be text"),
         (b'{"article": " \\u200b"}', "line 2: the article is empty"),
         (b'{"article": "x", "summary": null}', "line 2: the summary is empty"),
@@ -102,6 +102,22 @@ def test_a_bad_row_is_named_and_nothing_is_lost(tmp_path, line, message):
         import_corpus(tmp_path / "bad.jsonl", tmp_path / "out", replace=True)
     assert contents(tmp_path / "out") == before
     assert sorted(path.name for path in tmp_path.iterdir()) == ["bad.jsonl", "out"]
+
+
+def test_markers_become_line_breaks_and_a_guessed_column_is_named(tmp_path, capsys):
+    rows = [{"source": "wire", "dialogue": "<t> a . </t> <t> b . </t>", "summary": "c .<n>d ."}]
+    (record,) = read_articles(write(tmp_path / "a.jsonl", rows))
+    assert (record.article, record.summary) == ("a .\nb .", "c .\nd .")
+    assert "'dialogue' as the article" in capsys.readouterr().err
+
+
+def test_no_shard_is_passed_over(tmp_path):
+    for name in ("test-0.jsonl", "test-1.json"):
+        write(tmp_path / name, [row(name)])
+    assert len(read_articles(tmp_path)) == 2
+    (tmp_path / "test-2.jsonl.zst").touch()
+    with pytest.raises(HeadwiseError, match="zst looks like a shard"):
+        read_articles(tmp_path)
 
 
 def test_a_cut_off_gzip_file_is_an_error(tmp_path):

@@ -54,7 +54,7 @@ def test_one_article_by_hand():
         "nep": 10 / 14,
         "ne_kl": 0.4 * math.log(0.8) + 0.6 * math.log(1.2),
         "special_mass": 0.3,
-        "confidence": (1 / 2 + 2 / 3) / 2,
+        "confidence": 0.4,
         "entropy": (stats.entropy([4, 2, 1, 1]) + stats.entropy([2, 1])) / 2,
         **{"offset_m1": 0.5, "offset_0": 0, "offset_p1": 0, "neighbor_ratio": 0.5},
         **{"top_pos_share": 10 / 14, "top_ne_share": 0.6, "lift_pos_ratio": 20 / 14},
@@ -171,6 +171,7 @@ def test_tests_and_intervals_agree_with_scipy():
         (np.ones((1, 2, 2)), ["NOUN", "X"], "sum to 1 or less"),
         (np.full((1, 2, 2), np.nan), ["NOUN", "X"], "numbers from 0 up"),
         (np.ones((1, 3, 3)) / 3, ["NOUN", "X"], "pos has 2 entries, and the attention has 3"),
+        (np.ones((1, 2, 2)) / 2, [3, 7], "the label 3 is not"),
         (np.ones((1, 2, 2)) / 2, ["NOUN", "THING"], "'THING' is not"),
     ],
 )

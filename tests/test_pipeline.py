@@ -144,6 +144,25 @@ def test_a_lost_store_is_filled_again_without_recomputing(study, tmp_path):
     assert len(client.get_metric_history(runs[0].info.run_id, "train_loss")) == 8
 
 
+def test_a_moved_study_keeps_its_runs_and_gets_lost_artifacts_back(study, tmp_path):
+    copy = shutil.copytree(study, tmp_path / "moved", symlinks=True)
+    before = [found.info.run_id for found in store(copy)[1]]
+    shutil.rmtree(copy / "mlruns/artifacts" / before[0])
+    run(copy, "python", "pipeline/track.py")
+    client, runs = store(copy)
+    assert [found.info.run_id for found in runs] == before
+    assert all(found.info.artifact_uri.startswith(copy.as_uri()) for found in runs)
+    assert "report.html" in [item.path for item in client.list_artifacts(before[0])]
+
+
+def test_a_removed_decoding_setting_does_not_live_on_in_the_checkpoint(study, tmp_path):
+    copy = shutil.copytree(study, tmp_path / "copy", ignore=shutil.ignore_patterns("mlruns", "mlflow.db"))
+    edit(copy, lambda params: params["models"]["copy"]["decoding"].pop("coverage_penalty"))
+    assert "train@copy-1' didn't change" in run(copy, "dvc", "repro", "audit@copy-1")
+    facts = json.loads((copy / "out/demo/audits/copy-1/run.json").read_text())
+    assert facts["settings"]["decoding"]["coverage_penalty"] == 5
+
+
 def test_a_demo_tagger_never_tags_another_corpus_unasked(study, tmp_path):
     copy = shutil.copytree(study, tmp_path / "copy", ignore=shutil.ignore_patterns("mlruns", "mlflow.db"))
     (copy / "data/test.jsonl").write_text('{"article": "Real news.", "summary": "News."}\n')

@@ -48,3 +48,8 @@ def test_files_pair_by_id_or_by_line_and_never_in_part(tmp_path):
         read_pairs(file("p.txt", "a"), references)
     with pytest.raises(HeadwiseError, match="no summary for 1 of the ids, such as '2'"):
         read_pairs(file("p.jsonl", {"id": 1, "text": "a"}), references)
+    with pytest.raises(HeadwiseError, match="reference 1 is empty"):
+        read_pairs(file("p.txt", "a", "b"), file("r.txt", "", "b"))
+    assert read_pairs(file("p.txt", "a", "", ""), file("r.txt", "a", "b", "")) == (["a", ""], ["a", "b"])
+    both = file("both.jsonl", {"id": 1, "text": "predicted", "reference": "true"})
+    assert read_pairs(both, both) == (["predicted"], ["true"])

@@ -87,6 +87,9 @@ def test_a_text_is_tagged_once(classifier, monkeypatch):
     taggers.tag(texts)
     monkeypatch.setattr(TaggerSource, "load", lambda _: pytest.fail("loaded again"))
     assert taggers.tag(texts)[0].ner == ["PER", "O", "LOC", "O", "O"]
+    monkeypatch.setattr("headwise.tagging.cache.digest_path", lambda file: "as after an edit to the tagger's code")
+    with pytest.raises(pytest.fail.Exception, match="loaded again"):
+        taggers.tag(texts)
 
 
 def test_auto_takes_flair_if_it_loads_and_says_so_if_not(classifier, flair_taggers, tmp_path, monkeypatch, capsys):

@@ -32,12 +32,12 @@ def save_all(corpus, folder):
     import torch
     import transformers as hf
 
-    from headwise.config import Decoding
-
     texts = [row["article"] for row in rows(corpus, "train")] + ['summarize: Rain is a risk, "she said." </ >']
     common = [word for word, _ in Counter(" ".join(texts).lower().split()).most_common(120) if word.isalpha()]
     copy = copy_summarizer([*common, "."], dropout=0.3)
-    copy.save(folder / "copy", Decoding(beams=4, min_length=6, max_length=14))
+    copy.save(folder / "copy")
+    decoding = {"beams": 4, "min_length": 6, "max_length": 14}
+    (folder / "copy/training.json").write_text(json.dumps({"format": 1, "decoding": decoding}))
 
     pieces, ids = str(folder / "pieces.model"), {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
     options = {"vocab_size": 400, "user_defined_symbols": ["<n>"], "character_coverage": 1.0, "minloglevel": 2}

@@ -49,7 +49,7 @@ def audit(
 
     corpus: whatever the command reads, or articles, or rows with an `article` (a DataFrame, a data set, a list).
     out: the audit's folder. By default a new temporary one.
-    summaries: a file, a list or a mapping from id, to audit without decoding.
+    summaries: a file, a list, a mapping from id, or "references", to audit without decoding.
     decoding, analysis: keys of those sections of params.yaml.
     """
     from headwise.ops.validation import check_scores
@@ -94,12 +94,12 @@ def _records(corpus: Any, split: str | None, limit: int | None) -> tuple[list[Re
 
 
 def _given(summaries: Any, records: Sequence[Record], limited: bool) -> list[str]:
-    ids = [record.id for record in records]
-    if isinstance(summaries, str | Path):
-        return summaries_for(ids, read_summaries(Path(summaries)), summaries, limited)
-    by_id = isinstance(summaries, Mapping)
-    found = {str(name): text for name, text in summaries.items()} if by_id else list(summaries)
-    texts = summaries_for(ids, found, "summaries", limited)
-    if wrong := [name for name, text in zip(ids, texts, strict=True) if not isinstance(text, str)]:
-        raise HeadwiseError(f"The summary of article {wrong[0]} is not text.")
-    return texts
+    if isinstance(summaries, Mapping):
+        return summaries_for(records, {str(name): text for name, text in summaries.items()}, "summaries", limited)
+    if not isinstance(summaries, str | Path):
+        return summaries_for(records, list(summaries), "summaries", limited)
+    if str(summaries) != "references" or Path(summaries).is_file():
+        return summaries_for(records, read_summaries(Path(summaries)), summaries, limited)
+    if records[0].summary is None:
+        raise HeadwiseError("The corpus has no reference summaries to audit.")
+    return [str(record.summary) for record in records]

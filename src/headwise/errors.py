@@ -13,7 +13,7 @@ def exit_on_error() -> Iterator[None]:
     """End a command or a stage with the message of an error that the user can mend."""
     try:
         yield
-    except (HeadwiseError, PermissionError) as error:
+    except (HeadwiseError, OSError) as error:
         raise SystemExit(f"error: {error}") from None
 
 

@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import json
+import os
 import shutil
 import uuid
 import zlib
@@ -81,14 +82,23 @@ def write_json(path: Path, value: object) -> None:
     path.write_text(text + "\n", encoding="utf-8", newline="\n")
 
 
+def check_target(folder: Path) -> None:
+    """Refuse a place that `staged_folder` could not fill. Long work calls this before it starts."""
+    folder = folder.resolve()
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    if not nearest.is_dir():
+        raise HeadwiseError(f"{nearest} is a file, where a folder is needed.")
+    if Path.cwd().is_relative_to(folder):
+        raise HeadwiseError(f"{folder} would be replaced, and it holds the working directory. Name a subfolder.")
+    if not os.access(parent := folder.parent if nearest == folder else nearest, os.W_OK):
+        raise HeadwiseError(f"{parent} cannot be written to. Name another place.")
+
+
 @contextmanager
 def staged_folder(folder: Path) -> Iterator[Path]:
     """Yield a scratch folder that takes the place of `folder` only if the block succeeds."""
+    check_target(folder)
     folder = folder.resolve()
-    if folder.is_file():
-        raise HeadwiseError(f"{folder} is a file. Name a folder.")
-    if Path.cwd().is_relative_to(folder):
-        raise HeadwiseError(f"{folder} would be replaced, and it holds the working directory. Name a subfolder.")
     scratch = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.partial")
     scratch.mkdir(parents=True)
     try:

@@ -36,7 +36,7 @@ def row_metrics(attention: WordAttention, cross: WordPair | None) -> dict[str, n
         "neighbor_ratio": over_rows(neighbor),
         **{name: over_rows(hits[offset]) for name, offset in OFFSETS.items()},
         "entropy": over_rows(np.maximum(np.log(np.where(mass > 0, mass, 1)) - ratio(plogp, mass), 0)),
-        "confidence": over_rows(ratio(largest, mass)),
+        "confidence": over_rows(largest),
         "special_mass": mean(attention.special, axis=1),
         "total_mass": (mass + attention.special).mean(1),
     }

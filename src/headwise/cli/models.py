@@ -17,6 +17,7 @@ BatchSize = Annotated[int, Option(min=1, help="Articles decoded together.")]
 MaxWords = Annotated[
     int | None, Option(min=1, help="Cut articles here. By default 400, or as a copy model was trained.")
 ]
+MinLength = Annotated[int | None, Option(min=0, help="The shortest summary. By default the checkpoint's own.")]
 MaxLength = Annotated[
     int | None, Option(min=1, help="The longest summary, in tokens. By default the checkpoint's own.")
 ]
@@ -36,8 +37,9 @@ def audit(
     taggers: Annotated[Literal["auto", "flair", "light"], Option(help="auto: flair if it loads, else light.")] = "auto",
     pos_tagger: Tagger = None,
     ner_tagger: Tagger = None,
-    summaries: Annotated[Path | None, Option(help="Audit these summaries, and decode nothing.")] = None,
+    summaries: Annotated[Path | None, Option(help="A file of summaries, or `references`: decode nothing.")] = None,
     max_words: MaxWords = None,
+    min_length: MinLength = None,
     max_length: MaxLength = None,
 ) -> None:
     """Audit a model's attention heads on a corpus."""
@@ -57,7 +59,7 @@ def audit(
         ner_tagger=ner_tagger,
         summaries=summaries,
         max_words=max_words,
-        decoding={"max_length": max_length},
+        decoding={"min_length": min_length, "max_length": max_length},
     )
     print(*(finding["claim"] for finding in findings(result)), *caveats(result), f"Report: {result.report}", sep="\n")
 
@@ -70,21 +72,23 @@ def summarize(
     beams: Beams = None,
     batch_size: BatchSize = 16,
     max_words: MaxWords = None,
+    min_length: MinLength = None,
     max_length: MaxLength = None,
 ) -> None:
     """Write summaries to standard output, as JSON Lines."""
-    from headwise.config import Decoding
+    from headwise.config import Decoding, validated
     from headwise.corpus.readers import read_articles
     from headwise.corpus.words import list_words, split_words
     from headwise.models.loading import load_model
     from headwise.workflows.summarize import summarize_all
 
+    decoding = validated(Decoding, {"beams": beams, "min_length": min_length, "max_length": max_length}, "The command")
     records, summarizer = read_articles(corpus, split, limit), load_model(model)
     max_words = max_words or summarizer.max_words
     texts = [summarizer.readable(split_words(item.article, max_words)) for item in records]
     if cut := sum(len(text) < len(list_words(item.article)) for text, item in zip(texts, records, strict=True)):
         say(f"{cut} of {len(records)} articles are cut, at {max_words} words or at the model's limit.")
-    summaries = summarize_all(summarizer, texts, Decoding(beams=beams, max_length=max_length), batch_size)
+    summaries = summarize_all(summarizer, texts, decoding, batch_size)
     for record, summary in zip(records, summaries, strict=True):
         print(json.dumps({"id": record.id, "summary": summary}))
 

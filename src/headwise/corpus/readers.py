@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from headwise.corpus.records import SPLITS, Record, to_record
+from headwise.console import say
+from headwise.corpus.records import ARTICLE_COLUMNS, SPLITS, SUMMARY_COLUMNS, Record, find_column, to_record
 from headwise.corpus.words import has_words
 from headwise.errors import HeadwiseError
 from headwise.files import read_json_lines
@@ -30,8 +32,13 @@ def open_source(source: str | Path) -> dict[str, Rows]:
         return {UNSPLIT: partial(read_json_lines, path)}
     files: dict[str, list[Path]] = {}
     for file in sorted(path.iterdir()):
-        if file.name.lower().endswith(_SUFFIXES) and not file.name.startswith("."):
-            files.setdefault(_split_of(file.name), []).append(file)
+        name = file.name.lower()
+        if name.startswith(".") or not re.search(r"\.(nd)?json", name):
+            continue
+        if name.endswith(_SUFFIXES) or (name.endswith((".json", ".json.gz")) and _split_of(name) != UNSPLIT):
+            files.setdefault(_split_of(name), []).append(file)
+        elif not name.endswith(".json"):  # which, with no split in its name, describes the data
+            raise HeadwiseError(f"{file} looks like a shard, but only plain and gzipped JSON Lines can be read.")
     if not files:
         raise HeadwiseError(f"{path} holds no JSON Lines file ({', '.join(_SUFFIXES)}).")
     if UNSPLIT in files and len(files) > 1:
@@ -79,10 +86,20 @@ def read_records(rows: Rows, split: str) -> Iterator[tuple[str, Record]]:
     seen: dict[str, str] = {}
     for number, (place, row) in enumerate(rows(), 1):
         record = to_record(row, place, str(number) if split == UNSPLIT else f"{split}-{number}")
+        if number == 1:
+            _say_columns(row, place)
         if record.id in seen:
             raise HeadwiseError(f"{place}: the id {record.id!r} is also at {seen[record.id]}. Ids must be unique.")
         seen[record.id] = place
         yield place, record
+
+
+def _say_columns(row: Mapping[str, Any], place: str) -> None:
+    """A column such as `source` may hold the article or only its publisher, so a guess is said aloud."""
+    for field, names in (("article", ARTICLE_COLUMNS), ("summary", SUMMARY_COLUMNS)):
+        column = find_column(row, names)
+        if column and column.lower() not in ("article", "summary", "highlights"):
+            say(f"{place}: taking the column {column!r} as the {field}: {str(row[column])[:40]!r}", once=True)
 
 
 def read_articles(source: str | Path, split: str | None = None, limit: int | None = None) -> list[Record]:
@@ -109,6 +126,4 @@ def checked_articles(rows: Iterable[tuple[str, Record]], source: object) -> list
         raise HeadwiseError(f"{source} holds no articles.")
     if 0 < len(without_reference) < len(records):
         raise HeadwiseError(f"{without_reference[0]}: no summary, though other rows have one. Give all or none.")
-    return (
-        [Record(record.id, record.article, None, record.query) for record in records] if without_reference else records
-    )
+    return [replace(record, summary=None) for record in records] if without_reference else records

@@ -1,17 +1,18 @@
 """A corpus row, and how one is found in the columns that people use."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
+from headwise.corpus.sentences import without_markers
 from headwise.errors import HeadwiseError
 from headwise.files import digest
 
 SPLITS = ("train", "validation", "test")
 
 ID_COLUMNS = ("id",)
-ARTICLE_COLUMNS = ("article", "document", "text", "source", "dialogue")
-SUMMARY_COLUMNS = ("summary", "highlights", "abstract", "target", "reference")
+ARTICLE_COLUMNS = ("article", "document", "dialogue", "text", "content", "source")
+SUMMARY_COLUMNS = ("reference", "summary", "highlights", "abstract", "target")
 
 
 @dataclass(frozen=True)
@@ -20,9 +21,10 @@ class Record:
     article: str
     summary: str | None = None
     query: str | None = None
+    numbered: bool = False  # the row had no id, so its position is its id
 
     def as_row(self) -> dict[str, str]:
-        return {name: value for name, value in asdict(self).items() if value is not None}
+        return {name: value for name, value in vars(self).items() if isinstance(value, str)}
 
 
 def article_digest(article: str) -> str:
@@ -71,4 +73,6 @@ def to_record(row: Mapping[str, Any], place: str, default_id: str) -> Record:
             f"{place}: no article among the columns {list(row)}. Name it one of: {', '.join(ARTICLE_COLUMNS)}."
         )
     summary, query = text_field(row, SUMMARY_COLUMNS, place), text_field(row, ("query",), place)
-    return Record(id_field(row, place) or default_id, article, summary, query)
+    name = id_field(row, place)
+    article = without_markers(article) if article.lstrip().startswith("<t>") else article
+    return Record(name or default_id, article, summary and without_markers(summary), query, numbered=name is None)

@@ -6,7 +6,7 @@ from headwise.corpus.words import Span, Text, split_words
 
 _STOPS = frozenset(".!?…。")
 _CLOSERS = frozenset("\"'”’)]»")
-_MARKER = regex.compile(r"\s*(?:</?t>|<n>)\s*")
+_MARKER = regex.compile(r"</?t>|<n>")
 
 
 def sentence_ranges(text: Text) -> list[Span]:
@@ -38,9 +38,14 @@ def split_sentences(text: str) -> list[str]:
     return [text[split.offsets[first][0] : split.offsets[last - 1][1]] for first, last in sentence_ranges(split)]
 
 
+def without_markers(text: str) -> str:
+    """Sentence markers become line breaks. A text without any stays as it is."""
+    return "\n".join(filter(None, map(str.strip, _MARKER.split(text)))) if _MARKER.search(text) else text
+
+
 def one_sentence_per_line(text: str) -> str:
-    """Markers become line breaks. A text's own lines are its sentences; a text of one line is split."""
-    lines = [line.strip() for line in _MARKER.sub("\n", text).split("\n") if line.strip()]
+    """A text's own lines, or its marked sentences, are its sentences. A text of one line is split."""
+    lines = [line.strip() for line in without_markers(text).split("\n") if line.strip()]
     return "\n".join(split_sentences(lines[0]) if len(lines) == 1 else lines)
 
 

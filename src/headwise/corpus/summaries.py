@@ -4,23 +4,28 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from headwise.corpus.records import SUMMARY_COLUMNS, id_field, text_field
+from headwise.corpus.records import SUMMARY_COLUMNS, Record, id_field, text_field
+from headwise.corpus.sentences import without_markers
+from headwise.corpus.words import has_words
 from headwise.errors import HeadwiseError
 from headwise.files import read_json_lines, read_lines
 
 Summaries = list[str] | dict[str, str]
+# A file of predictions often holds the references too, and they must never be taken for the predictions.
+PREDICTION_COLUMNS = ("prediction", "summary", "text")
+REFERENCE_COLUMNS = (*SUMMARY_COLUMNS, "text")
 
 
-def read_summaries(path: Path) -> Summaries:
+def read_summaries(path: Path, columns: Sequence[str] = PREDICTION_COLUMNS) -> Summaries:
     """By id where the file has ids, else in order. In a plain file, an empty line is an empty summary."""
     if not _is_json_lines(path):
         return [line for _, line in read_lines(path)]
     by_id: dict[str, str] = {}
     in_order = []
     for place, row in read_json_lines(path):
-        name, text = id_field(row, place), text_field(row, (*SUMMARY_COLUMNS, "text"), place)
+        name, text = id_field(row, place), text_field(row, columns, place)
         if text is None:
-            raise HeadwiseError(f"{place}: no 'summary' or 'text' among the columns {list(row)}.")
+            raise HeadwiseError(f"{place}: none of {', '.join(columns)} is among the columns {list(row)}.")
         if name in by_id:
             raise HeadwiseError(f"{place}: the id {name!r} is repeated.")
         if name is None:
@@ -41,7 +46,7 @@ def _is_json_lines(path: Path) -> bool:
         return False
 
 
-def summaries_for(ids: Sequence[str], summaries: Summaries, origin: object, limited: bool = False) -> list[str]:
+def _matched(ids: Sequence[str], summaries: Summaries, origin: object, limited: bool = False) -> list[str]:
     """The summary of each id. If `limited`, the ids are the first of a longer list, so spare lines are expected."""
     if isinstance(summaries, dict):
         if missing := [name for name in ids if name not in summaries]:
@@ -54,16 +59,36 @@ def summaries_for(ids: Sequence[str], summaries: Summaries, origin: object, limi
     return summaries[: len(ids)]
 
 
+def summaries_for(records: Sequence[Record], summaries: Summaries, origin: object, limited: bool) -> list[str]:
+    """Each article's given summary, with line breaks for any sentence markers."""
+    ids = [record.id for record in records]
+    if (
+        isinstance(summaries, dict)
+        and any(record.numbered for record in records)
+        and list(summaries)[: len(ids)] != ids
+    ):
+        raise HeadwiseError(
+            f"{origin} has ids, and the corpus has none to match. Give the articles ids, or the summaries none."
+        )
+    texts = _matched(ids, summaries, origin, limited)
+    if wrong := [name for name, text in zip(ids, texts, strict=True) if not isinstance(text, str)]:
+        raise HeadwiseError(f"{origin}: the summary of article {wrong[0]} is not text.")
+    return [without_markers(text) for text in texts]
+
+
 def read_pairs(predictions: Path, references: Path) -> tuple[list[str], list[str]]:
     """Matched by id if both files have ids, else by order. Every summary must find its partner."""
-    predicted, expected = read_summaries(predictions), read_summaries(references)
+    predicted, expected = read_summaries(predictions), read_summaries(references, REFERENCE_COLUMNS)
     if isinstance(predicted, dict) and isinstance(expected, dict):
-        summaries_for(list(predicted), expected, references)
-        return summaries_for(list(expected), predicted, predictions), list(expected.values())
-    if len(predicted) != len(expected) or not expected:
-        raise HeadwiseError(f"{predictions} has {len(predicted)} summaries and {references} has {len(expected)}.")
-    return _in_order(predicted), _in_order(expected)
-
-
-def _in_order(summaries: Summaries) -> list[str]:
-    return list(summaries.values()) if isinstance(summaries, dict) else summaries
+        _matched(list(predicted), expected, references)
+        predicted = _matched(list(expected), predicted, predictions)
+    ours, theirs = (list(found.values()) if isinstance(found, dict) else found for found in (predicted, expected))
+    while theirs and isinstance(expected, list) and not theirs[-1].strip():  # blank lines that only end a file
+        theirs.pop()
+    while len(ours) > len(theirs) and not ours[-1].strip():
+        ours.pop()
+    if len(ours) != len(theirs) or not theirs:
+        raise HeadwiseError(f"{predictions} has {len(ours)} summaries and {references} has {len(theirs)}.")
+    if empty := [number for number, text in enumerate(theirs, 1) if not has_words(text)]:
+        raise HeadwiseError(f"{references}: reference {empty[0]} is empty, and would score 0 whatever was predicted.")
+    return ours, theirs

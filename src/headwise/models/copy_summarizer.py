@@ -50,14 +50,12 @@ class CopySummarizer(Trainable):
             raise HeadwiseError(f"{folder} is damaged: its weights, settings and vocabulary do not fit together.")
         return cls(model, vocabulary, str(folder))
 
-    def save(self, folder: Path, decoding: Decoding) -> None:
-        self.model.config.decoding = decoding.model_dump(exclude_none=True)
+    def save(self, folder: Path) -> None:
         self.model.save_pretrained(folder)
         self.vocabulary.save(folder)
 
     def decoding_settings(self, decoding: Decoding | None = None) -> dict[str, Any]:
-        chosen = (decoding or Decoding()).model_dump(exclude_none=True)
-        settings = PAPER_DECODING.model_dump() | self.model.config.decoding | chosen
+        settings = PAPER_DECODING.model_dump() | self._asked(decoding)
         return validated(Decoding, settings, f"Decoding with {self.name}").model_dump()
 
     @torch.inference_mode()

@@ -39,7 +39,6 @@ class CopyTransformerConfig(PretrainedConfig):
         dropout: float = 0.2,
         label_smoothing: float = 0.0,
         max_words: int = 400,
-        decoding: dict[str, Any] | None = None,
         format: int = CHECKPOINT_FORMAT,
         **kwargs: Any,
     ) -> None:
@@ -47,7 +46,7 @@ class CopyTransformerConfig(PretrainedConfig):
         self.vocab_size, self.encoder_layers, self.decoder_layers = vocab_size, encoder_layers, decoder_layers
         self.heads, self.width, self.feed_forward = heads, width, feed_forward
         self.dropout, self.label_smoothing = dropout, label_smoothing
-        self.max_words, self.decoding, self.format = max_words, decoding or {}, format
+        self.max_words, self.format = max_words, format
 
 
 class FeedForward(nn.Module):

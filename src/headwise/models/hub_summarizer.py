@@ -1,5 +1,6 @@
 """A Hugging Face T5, BART, Pegasus or Marian checkpoint as a Summarizer."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -67,9 +68,7 @@ class HubSummarizer(Trainable):
             raise HeadwiseError(f"{name} lacks {len(missing)} of a summarizer's weights, such as {sorted(missing)[0]}.")
         return cls(model, AutoTokenizer.from_pretrained(name, trust_remote_code=False), name)
 
-    def save(self, folder: Path, decoding: Decoding) -> None:
-        config, own = self.model.config, self.own_decoding | _for_generate(decoding) | {"prefix": self.facts["prefix"]}
-        config.task_specific_params = {**(config.task_specific_params or {}), "summarization": own}
+    def save(self, folder: Path) -> None:
         self.model.save_pretrained(folder)
         self.splitter.tokenizer.save_pretrained(folder)
 
@@ -84,7 +83,7 @@ class HubSummarizer(Trainable):
     def decoding_settings(self, decoding: Decoding | None = None) -> dict[str, Any]:
         stored = self.model.generation_config.to_diff_dict()
         settings = {name: value for name, value in stored.items() if name != "transformers_version" and name[0] != "_"}
-        chosen = _for_generate(decoding or Decoding())
+        chosen = _for_generate(self._asked(decoding))
         settings |= self.own_decoding | chosen
         if "max_length" in chosen:
             settings.pop("max_new_tokens", None)
@@ -93,6 +92,8 @@ class HubSummarizer(Trainable):
         if not settings.keys() & {"max_length", "max_new_tokens"}:
             settings["max_length"] = GenerationConfig().max_length
             say(f"{self.name} sets no summary length, so summaries stop at {settings['max_length']} pieces.", once=True)
+        if settings.get("min_length", 0) > settings.get("max_length", math.inf):
+            raise HeadwiseError(f"min_length ({settings['min_length']}) is above max_length. Set both.")
         if self.limit and settings.get("max_length", 0) > self.limit:
             raise HeadwiseError(f"max_length {settings['max_length']} passes the {self.limit} that {self.name} allows.")
         return settings | _FIXED
@@ -176,8 +177,7 @@ class HubSummarizer(Trainable):
         return Reading(article, summary, attention)
 
 
-def _for_generate(decoding: Decoding) -> dict[str, Any]:
-    if decoding.coverage_penalty:
+def _for_generate(asked: dict[str, Any]) -> dict[str, Any]:
+    if asked.pop("coverage_penalty", 0):
         raise HeadwiseError("coverage_penalty applies to the copy transformer only: Hugging Face's search has none.")
-    chosen = decoding.model_dump(exclude_none=True, exclude={"coverage_penalty"})
-    return {_GENERATE_NAMES.get(name, name): value for name, value in chosen.items()}
+    return {_GENERATE_NAMES.get(name, name): value for name, value in asked.items()}

@@ -5,12 +5,14 @@ from typing import Any
 
 import torch
 
-from headwise.errors import HeadwiseError
+from headwise.config import Decoding, validated
+from headwise.errors import HeadwiseError, check_format
 from headwise.files import read_json
 from headwise.models.families import FAMILIES
 from headwise.models.summarizer import Trainable
 
 TRAINING_FILE = "training.json"
+TRAINING_FORMAT = 1
 COPY_TRANSFORMER = "headwise-copy-transformer"
 
 
@@ -59,5 +61,7 @@ def load_model(name: str | Path) -> Trainable:
     summarizer.model.eval().to("cuda" if torch.cuda.is_available() else "cpu")
     summarizer.facts["revision"] = config["revision"]
     if (record := Path(name) / TRAINING_FILE).is_file():
-        summarizer.facts["training"] = read_json(record)
+        training = summarizer.facts["training"] = read_json(record)
+        check_format(training.get("format"), TRAINING_FORMAT, record)
+        summarizer.saved_decoding = validated(Decoding, training.pop("decoding", {}), record)
     return summarizer

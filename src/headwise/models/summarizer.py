@@ -38,6 +38,7 @@ class Summarizer(ABC):
     kinds: list[Kind]
     max_words: int = 400
     copy_head: Head | None = None
+    saved_decoding = Decoding()  # what its study decoded with
     facts: dict[str, Any]  # for run.json: what the model is, and how it was trained
 
     def heads(self) -> list[Head]:
@@ -52,6 +53,11 @@ class Summarizer(ABC):
 
     def pieces_per_word(self, article: Text) -> Float[np.ndarray, " word"]:
         return np.ones(len(article), dtype=np.float32)
+
+    def _asked(self, decoding: Decoding | None) -> dict[str, Any]:
+        """The settings that replace the architecture's or the checkpoint's defaults."""
+        chosen = (self.saved_decoding, decoding or Decoding())
+        return {name: value for each in chosen for name, value in each.model_dump(exclude_none=True).items()}
 
     @abstractmethod
     def decoding_settings(self, decoding: Decoding | None = None) -> dict[str, Any]:
@@ -102,5 +108,4 @@ class Trainable(Summarizer):
     ) -> dict[str, Tensor]: ...
 
     @abstractmethod
-    def save(self, folder: Path, decoding: Decoding) -> None:
-        """Write a checkpoint whose own decoding settings include these."""
+    def save(self, folder: Path) -> None: ...

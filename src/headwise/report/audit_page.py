@@ -26,7 +26,7 @@ METRICS = {
     "ne_kl": ("NE-KL", "How far the attention per entity class is from the share of entity words, in nats."),
     "neighbor_ratio": ("Neighbour ratio", "The share of words whose most attended word is a neighbour."),
     "entropy": ("Entropy", "The mean entropy of a row over the words, in nats."),
-    "confidence": ("Confidence", "The mean largest weight of a row over the words."),
+    "confidence": ("Confidence", "The mean largest weight that a row gives a word."),
     "special_mass": ("Special mass", "The share of attention on special tokens and the task prefix."),
 }
 

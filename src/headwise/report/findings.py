@@ -119,6 +119,7 @@ def caveats(audit: Audit) -> list[str]:
     """What a reader must know before quoting the numbers."""
     run, counts = audit.run, audit.run["counts"]
     training = run["model"].get("training", {}).get("settings", {}).get("training", {})
+    needed = run["settings"]["analysis"]["min_articles"]
     warmup = training.get("copy_warmup", {}).get("steps", 0)
     lessons = " and ".join(
         f"{lesson['steps']:,} steps on the first {lesson['max_words']} words"
@@ -142,6 +143,10 @@ def caveats(audit: Audit) -> list[str]:
         (
             counts["summary_words_past_model_limit"],
             f"{counts['summary_words_past_model_limit']:,} summary words lay past the model's limit, and have no rows.",
+        ),
+        (
+            run["articles"] >= needed > run["articles"] - counts["empty_summaries"],
+            f"Cross-attention heads are given no tag role: fewer than {needed} articles have a summary.",
         ),
         (
             counts["empty_summaries"],

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from headwise.errors import HeadwiseError, check_format
-from headwise.files import read_json, read_json_lines
+from headwise.files import check_target, read_json, read_json_lines
 
 AUDIT_FORMAT = 1
 AUDIT_FILES = ("run.json", "articles.jsonl", "scores.parquet", "heads.csv", "viewer.json", "report.html", "figures")
@@ -49,8 +49,7 @@ class Audit:
 
 def check_audit_target(out: Path) -> None:
     """An audit replaces an earlier audit, and nothing else."""
-    if out.is_file():
-        raise HeadwiseError(f"{out} is a file. Name a folder.")
+    check_target(out)
     names = {item.name for item in out.iterdir()} - {".DS_Store"} if out.is_dir() else set()
     if foreign := sorted(names - set(AUDIT_FILES) if {"run.json", "heads.csv"} <= names else names):
         raise HeadwiseError(f"{out} holds {foreign[0]}, which is no part of an audit. Name a new or empty folder.")

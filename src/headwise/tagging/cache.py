@@ -9,8 +9,17 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-# Part of the file's name. Raise it whenever the same tagger would label the same words differently.
-CACHE_FORMAT = 1
+from headwise.files import digest, digest_path
+
+CACHE_FORMAT = 1  # part of the file's name
+_MODULES = {"textblob": ["lexicon"], "transformers": ["huggingface"], "flair": ["flair_tagger", "flair_embeddings"]}
+
+
+def code_digest(library: str) -> str:
+    """Part of every key, so that a mended tagger never gets its old labels back."""
+    return digest(
+        [digest_path(Path(__file__).with_name(f"{name}.py")) for name in ("base", "tagset", *_MODULES[library])]
+    )
 
 
 @contextmanager

@@ -58,7 +58,8 @@ class Taggers:
 
 def _label(source: TaggerSource, texts: Sequence[Text], what: str) -> list[list[str]]:
     """Only texts that the cache lacks are tagged, and the tagger is loaded only if there are any."""
-    keys = [digest(source.task, source.revision, text.words, sentence_ranges(text)) for text in texts]
+    code = cache.code_digest(source.library)
+    keys = [digest(source.task, source.revision, code, text.words, sentence_ranges(text)) for text in texts]
     labels = cache.recall(keys)
     missing = list({key: text for key, text in zip(keys, texts, strict=True) if key not in labels}.items())
     if missing:

@@ -55,7 +55,7 @@ class Tags:
 def canonical(label: str, task: Task, origin: object) -> str:
     """Our name for a tagger's or a file's label. A BIOES prefix is dropped."""
     known = _POS if task == "pos" else _ENTITIES
-    name = label.upper()
+    name = str(label).upper()
     name = name[2:] if name[:2] in ("B-", "I-", "E-", "S-", "L-", "U-") else name
     if name not in known:
         wanted = "a UD or Penn part-of-speech tag" if task == "pos" else "a CoNLL or OntoNotes entity label"

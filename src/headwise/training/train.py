@@ -17,14 +17,13 @@ from headwise.errors import HeadwiseError
 from headwise.files import read_json, staged_folder, write_json
 from headwise.models.copy_summarizer import CopySummarizer
 from headwise.models.copy_transformer import CopyTransformer, CopyTransformerConfig
-from headwise.models.loading import TRAINING_FILE, load_model
+from headwise.models.loading import TRAINING_FILE, TRAINING_FORMAT, load_model
 from headwise.models.summarizer import Trainable
 from headwise.models.vocabulary import Vocabulary
 from headwise.training.batches import Course, Material, SummaryBatches
 from headwise.training.census import Census, Examples, take_census
 from headwise.training.trainer import Watch, build_trainer
 
-TRAINING_FORMAT = 1
 CURVES_FILE = "curves.csv"
 CURVES = {"loss": "train_loss", "eval_loss": "validation_loss", "learning_rate": "learning_rate"}
 
@@ -49,6 +48,7 @@ def train_model(
     limits = (max_words, training.max_summary_words)
     census, validation_census = take_census(train, *limits, "training"), take_census(validation, *limits, "validation")
     summarizer = _initialise(settings, census, max_words, seed)
+    summarizer.decoding_settings(settings.decoding)  # a wrong one should not wait for training to end
     data_seed = seed if training.data_seed is None else training.data_seed
     course = Course(Material(train, census, summarizer.training_batch, *limits), training, data_seed)
     held_out = Material(validation, validation_census, summarizer.training_batch, *limits)
@@ -73,6 +73,7 @@ def train_model(
         "seed": seed,
         "data_seed": data_seed,
         "settings": settings.model_dump(exclude={"decoding"}, exclude_none=True),
+        "decoding": settings.decoding.model_dump(exclude_none=True),
         "max_words": max_words,
         "articles": len(train),
         "articles_cut": census.articles_cut,
@@ -86,7 +87,7 @@ def train_model(
         **(provenance or {}),
     }
     with staged_folder(out) as folder:
-        summarizer.save(folder, settings.decoding)
+        summarizer.save(folder)
         write_json(folder / TRAINING_FILE, record)
         _write_curves(folder / CURVES_FILE, trainer.state.log_history)
     shutil.rmtree(work)

@@ -47,8 +47,8 @@ def score_heads(
     settings = validated(Analysis, analysis, "score_heads")
     given: dict[str, Any] = {"attention": attention, "pos": pos, "ner": ner, "pieces": pieces}
     given |= {"words": words, "summary_words": summary_words}
-    single = len(pos) > 0 and isinstance(pos[0], str)
-    given = {name: [value] if single else value for name, value in given.items() if value is not None}
+    single = isinstance(next(iter(pos), None), str | int)
+    given = {name: [value] if single else list(value) for name, value in given.items() if value is not None}
     names = [str(name) for name in (range(len(given["pos"])) if ids is None else ids)]
     if not names or len(set(names)) < len(names) or any(len(values) != len(names) for values in given.values()):
         sizes = ", ".join(f"{name} has {len(values)}" for name, values in given.items())

@@ -1,6 +1,7 @@
 """Mirror each run's outputs in MLflow, once. A run restored from DVC's cache appears like any other."""
 
 import csv
+import filecmp
 import subprocess
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,6 +14,7 @@ from headwise.ops.tracking.store import (
     RESULT,
     RUN,
     TRAINING,
+    artifact_folder,
     current_results,
     find_runs,
     log_metrics,
@@ -27,7 +29,8 @@ def track(study: Study) -> None:
     """A run whose results have changed gets a new MLflow run. The old one stays, with `headwise.current` false."""
     profile = study.params.profile
     results = {_result_key(study, run): run for run in study.runs}
-    if current_results(profile) == set(results):
+    stored = current_results(profile)
+    if stored.keys() == results.keys() and all(_has_report(stored[key], study, run) for key, run in results.items()):
         say("MLflow is up to date.")
         return
     client, experiment = open_experiment(profile)
@@ -38,6 +41,8 @@ def track(study: Study) -> None:
         if run_id is None:
             run_id = _mirror(client, experiment, study, run, unfinished)
             client.set_tag(run_id, RESULT, key)  # last, so that a run with this tag is whole
+        elif not _has_report(run_id, study, run):
+            client.log_artifacts(run_id, str(study.audit_folder(run.name)))
         for found in unfinished:
             if found.info.run_id != run_id:
                 client.delete_run(found.info.run_id)
@@ -46,6 +51,11 @@ def track(study: Study) -> None:
         if found.data.tags.get(RESULT) not in results:
             client.set_tag(found.info.run_id, CURRENT, "false")
     say(f"MLflow now has {', '.join(run.name for run in study.runs)}. Open it with `headwise ui`.")
+
+
+def _has_report(run_id: str, study: Study, run: Run) -> bool:
+    copy = artifact_folder(run_id) / "report.html"
+    return copy.is_file() and filecmp.cmp(copy, study.audit_folder(run.name) / "report.html", shallow=False)
 
 
 def _result_key(study: Study, run: Run) -> str:

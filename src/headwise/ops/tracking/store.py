@@ -32,6 +32,7 @@ def open_experiment(profile: str) -> tuple[Any, str]:
     with FileLock(FOLDER / "create.lock"):  # processes that create the database together crash
         client = MlflowClient(database_uri())
         experiment = client.get_experiment_by_name(profile)
+        _follow_a_move()
         if experiment and experiment.lifecycle_stage != "active":
             client.restore_experiment(experiment.experiment_id)
         found = (
@@ -55,16 +56,30 @@ def log_metrics(client: Any, run_id: str, points: Iterable[tuple[str, float, int
     client.log_batch(run_id, metrics=[Metric(name, value, now, step) for name, value, step in points])
 
 
-def current_results(profile: str) -> set[str]:
-    """The digests of the profile's finished, current runs. Plain SQL, since importing MLflow takes seconds."""
+def artifact_folder(run_id: str) -> Path:
+    return ARTIFACTS.resolve() / run_id / "artifacts"
+
+
+def current_results(profile: str) -> dict[str, str]:
+    """The run ids of the profile's finished, current results. Plain SQL, since importing MLflow takes seconds."""
     query = """
-        SELECT result.value FROM runs JOIN experiments USING (experiment_id)
+        SELECT result.value, runs.run_uuid FROM runs JOIN experiments USING (experiment_id)
         JOIN tags result ON result.run_uuid = runs.run_uuid AND result.key = ?
         JOIN tags latest ON latest.run_uuid = runs.run_uuid AND latest.key = ? AND latest.value = 'true'
-        WHERE experiments.name = ? AND runs.status = 'FINISHED' AND runs.lifecycle_stage = 'active'
+        WHERE experiments.name = ? AND experiments.artifact_location = ?
+        AND runs.status = 'FINISHED' AND runs.lifecycle_stage = 'active'
     """
     try:
         with closing(sqlite3.connect(f"{DATABASE.resolve().as_uri()}?mode=ro", uri=True)) as database:
-            return {row[0] for row in database.execute(query, (RESULT, CURRENT, profile))}
+            return dict(database.execute(query, (RESULT, CURRENT, profile, ARTIFACTS.resolve().as_uri())))
     except sqlite3.Error:  # no store yet, or a schema that has changed: MLflow's own client will find out
-        return set()
+        return {}
+
+
+def _follow_a_move() -> None:
+    """MLflow stores absolute artifact paths and has no call to change them, so a moved study would lose its own."""
+    here, ours = ARTIFACTS.resolve().as_uri(), f"file:%/{ARTIFACTS.as_posix()}"
+    with closing(sqlite3.connect(DATABASE)) as database, database:
+        database.execute("UPDATE experiments SET artifact_location = ? WHERE artifact_location LIKE ?", (here, ours))
+        change = "UPDATE runs SET artifact_uri = ? || '/' || run_uuid || '/artifacts' WHERE artifact_uri LIKE ?"
+        database.execute(change, (here, f"{ours}/%"))
