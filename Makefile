@@ -1,8 +1,10 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 INSTALLED := .venv/.installed
+# Two workers of one thread each: torch slows badly when its threads wait for a core.
+PYTEST := OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: run test test-all lint install
+.PHONY: run test test-downloads lint install
 
 run: $(INSTALLED)
 	@test -e data || .venv/bin/headwise demo
@@ -12,10 +14,10 @@ run: $(INSTALLED)
 	@echo "The report: $$(.venv/bin/python -c 'from headwise.ops.study import Study; print(Study().out)')/report.html"
 
 test: $(INSTALLED)
-	.venv/bin/pytest -m "not hub and not wheel"
+	$(PYTEST) -m "not hub and not wheel"
 
-test-all: $(INSTALLED)
-	.venv/bin/pytest
+test-downloads: $(INSTALLED)
+	$(PYTEST) -m "hub or wheel"
 
 lint: $(INSTALLED)
 	.venv/bin/ruff check .

@@ -53,7 +53,7 @@ def _train(task: Task, words: Sequence[str], save: bool) -> None:
         **{"heads": task["heads"], "dropout": task["dropout"], "attention_dropout": task["dropout"]},
         **{"optim": "adam", "adam_beta2": 0.998, "decay_method": "noam", "learning_rate": 2, "max_grad_norm": 0},
         **{"batch_size": task["batch"], "bucket_size": 480, "num_workers": 0, "normalization": "tokens", "seed": 1},
-        **{"train_steps": task["steps"], "keep_checkpoint": -1 if save else 0},
+        **{"train_steps": task["steps"], "keep_checkpoint": -1 if save else 0, "vocab_size_multiple": 1},
     }
     run_training(_get_parser().parse_args(_options(settings)))
 
@@ -80,6 +80,7 @@ def _convert(folder: Path) -> str:
     # As shipped it cannot load a copy generator from where it saves one.
     weights = checkpoint["model"]
     weights |= {f"generator.{name}": value for name, value in checkpoint["generator"].items()}
+    checkpoint["generator"] = {}
     for name, value in load_file(folder / "model.safetensors").items():
         value = value[order] if name.startswith(("embedding", "generator")) else value
         for pattern, replacement in RENAMES:

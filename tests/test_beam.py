@@ -74,7 +74,7 @@ def obvious_search(summarizer, article, settings):
                 if token in (PAD, UNKNOWN, START) or (too_short if token == END else too_long):
                     continue
                 if gram not in seen or exempt & set(gram):
-                    score = (total + log_p) / ((6 + length) / 6) ** settings.length_penalty - penalty
+                    score = (total + log_p - penalty) / ((6 + length) / 6) ** settings.length_penalty
                     candidates.append((score, [*tokens, token], total + log_p))
         candidates = sorted(candidates, reverse=True)[: settings.beams]
         finished += [(score, tokens[:-1]) for score, tokens, _ in candidates if tokens[-1] == END]

@@ -112,10 +112,10 @@ def test_mlflows_ui_compares_the_seeds_and_shows_the_report(study, browser):
         page.set_default_timeout(90_000)
         page.goto(link)
         for name in ("copy-1", "copy-2"):
-            page.get_by_role("row").filter(has_text=name).get_by_role("checkbox").check(force=True)
-        page.get_by_role("button", name="Compare").click()
-        page.get_by_text("Comparing 2 Runs").wait_for()
-        page.goto(f"{link}/{store(study)[1][0].info.run_id}/artifacts/report.html")
+            page.get_by_role("row").filter(has_text=name).get_by_role("checkbox", name="row selection").click()
+        page.get_by_role("button", name="Compare", exact=True).click()
+        page.get_by_text("Comparing 2 Runs").first.wait_for()
+        page.goto(f"{link.split('?')[0]}/{store(study)[1][0].info.run_id}/artifacts/report.html")
         report = page.frame_locator("iframe")
         report.locator("[data-name='cross.1.2']").click()
         report.locator("#viewer[data-showing^='cross.1.2']").wait_for()
@@ -166,8 +166,9 @@ def test_a_removed_decoding_setting_does_not_live_on_in_the_checkpoint(study, tm
 def test_a_demo_tagger_never_tags_another_corpus_unasked(study, tmp_path):
     copy = shutil.copytree(study, tmp_path / "copy", ignore=shutil.ignore_patterns("mlruns", "mlflow.db"))
     (copy / "data/test.jsonl").write_text('{"article": "Real news.", "summary": "News."}\n')
-    assert "allow_demo_tagger" in run(copy, "dvc", "repro", "tag", fails=True)
-    assert "allow_demo_tagger" in run(copy, "python", "pipeline/tag.py", fails=True)
+    run(copy, "python", "pipeline/prepare.py")
+    for stage in ("train_taggers", "tag"):
+        assert "allow_demo_tagger" in run(copy, "python", f"pipeline/{stage}.py", fails=True)
     edit(copy, lambda params: params["tagging"].update(allow_demo_tagger=True))
     run(copy, "python", "pipeline/tag.py")
     assert json.loads((copy / "out/demo/tags/test.jsonl").read_text())["words"] == 3

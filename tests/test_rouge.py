@@ -26,6 +26,11 @@ def test_scores_are_rouge_scores_own_with_stemming():
     ]
 
 
+def test_text_that_rouge_cannot_read_gets_a_warning(capsys):
+    assert not score_articles(["Рим"], ["Рим"]).any()
+    assert "1 references have none" in capsys.readouterr().err
+
+
 def test_the_interval_is_two_standard_errors_wide_each_way_in_any_order():
     scores = np.random.default_rng(1).normal(30, 10, (400, 4))
     found = summarize_scores(scores)

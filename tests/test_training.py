@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 import tiny
 import torch
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
 from transformers import TrainerCallback
 
-from headwise.config import Architecture, Decoding, TrainedModel, Training, load_params
+from headwise.config import Architecture, Decoding, TrainedModel, Training
 from headwise.errors import HeadwiseError
 from headwise.models.loading import load_model
 from headwise.training.batches import Course, Material, TokenBatches
@@ -21,6 +22,7 @@ from headwise.training.schedule import learning_rate
 from headwise.training.train import train_model
 from headwise.training.trainer import build_trainer
 
+PAPER = Path(__file__).parents[1] / "profiles/paper.yaml"
 SMALL = Architecture(
     vocabulary=200, encoder_layers=1, decoder_layers=1, heads=2, width=32, feed_forward=32, dropout=0.1
 )
@@ -152,7 +154,7 @@ def test_a_checkpoint_is_fine_tuned_and_keeps_its_prefix(demo, checkpoints, tmp_
 
 
 def test_the_paper_profile_builds_the_full_model_and_trains(tmp_path):
-    paper = load_params(Path(__file__).parents[1] / "profiles/paper.yaml").models["copy"]
+    paper = TrainedModel(**yaml.safe_load(PAPER.read_text())["models"]["copy"])
     assert (paper.training.copy_warmup.steps, paper.training.curriculum) == (0, [])
     short = paper.model_copy(
         update={"training": paper.training.model_copy(update={"steps": 2, "accumulate": 1, "batch_tokens": 400})}

@@ -11,7 +11,7 @@ from nltk.stem.porter import PorterStemmer
 from rouge_score import rouge_scorer, tokenize
 
 from headwise.analysis.statistics import bootstrap_interval
-from headwise.console import progress
+from headwise.console import progress, say
 from headwise.corpus.sentences import one_sentence_per_line
 
 ROUGE = ("rouge1", "rouge2", "rougeL", "rougeLsum")
@@ -22,6 +22,8 @@ def score_articles(predictions: Sequence[str], references: Sequence[str]) -> Flo
     stemmer = SimpleNamespace(stem=lru_cache(maxsize=None)(PorterStemmer().stem))
     tokenizer = SimpleNamespace(tokenize=lambda text: tokenize.tokenize(text, stemmer))
     scorer = rouge_scorer.RougeScorer(ROUGE, tokenizer=tokenizer)
+    if blind := sum(not tokenizer.tokenize(reference) for reference in references):
+        say(f"Warning: ROUGE reads only a-z and 0-9. {blind} references have none, and score 0.", once=True)
     scores = np.zeros((len(references), len(ROUGE)))
     with progress("ROUGE", len(references)) as advance:
         for row, (prediction, reference) in enumerate(zip(predictions, references, strict=True)):

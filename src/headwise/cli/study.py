@@ -70,10 +70,10 @@ def demo(out: Out = Path("data"), replace: Replace = False) -> None:
 
 def ui(port: Annotated[int, Option(min=1, max=65535)] = 5000) -> None:
     """Serve MLflow's UI for this study, on loopback."""
-    from headwise.ops.tracking.ui import serve
+    from headwise.ops.tracking.ui import UI_LOG, serve
 
     for ending in (signal.SIGTERM, signal.SIGHUP):  # so that the server stops with this command
         signal.signal(ending, signal.default_int_handler)
     with suppress(KeyboardInterrupt), serve(port) as (link, server):
         print(f"Runs: {link}\nPress Ctrl-C to stop.", flush=True)
-        raise HeadwiseError(f"MLflow's server stopped with status {server.wait()}.")
+        raise HeadwiseError(f"MLflow's server stopped with status {server.wait()}. Its messages are in {UI_LOG}.")

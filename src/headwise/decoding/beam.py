@@ -37,7 +37,7 @@ class Search:
 def beam_search(decoder: CachedDecoder, start: Int[Tensor, " article"], search: Search) -> list[list[int]]:
     """The best finished hypothesis of each article.
 
-    Hypotheses are ranked at every step by log-probability over the length penalty, less the coverage penalty.
+    Hypotheses are ranked at every step as in OpenNMT-py: (log-probability - coverage penalty) / length penalty.
     An article leaves the batch once its top hypothesis has ended.
     """
     results: list[list[int]] = [[] for _ in start]
@@ -86,7 +86,7 @@ def _best_continuations(
     width = min(search.beams, log_probs.shape[-1])
     top, tokens = log_probs.topk(width)
     totals = totals[..., None] + top
-    scores = totals / length_penalty(length, search.length_penalty)
-    scores = (scores - coverage_penalty(coverage, search.coverage_penalty)[..., None]).flatten(1)
+    scores = totals - coverage_penalty(coverage, search.coverage_penalty)[..., None]
+    scores = scores.flatten(1) / length_penalty(length, search.length_penalty)
     scores, picks = scores.topk(min(search.beams, scores.shape[1]))
     return scores, totals.flatten(1).gather(1, picks), tokens.flatten(1).gather(1, picks), picks // width

@@ -85,7 +85,7 @@ def _mirror(client: Any, experiment: str, study: Study, run: Run, unfinished: li
     params = {
         "model": run.model,
         "seed": run.seed,
-        "checkpoint": run.checkpoint,
+        "checkpoint": run.checkpoint if run.seed is None else None,
         "data_hash": audit.run["corpus"]["data_hash"],
         "taggers": audit.run["taggers"],
         **audit.run["settings"],

@@ -17,6 +17,7 @@ ARTIFACTS = FOLDER / "artifacts"
 
 # Tags. A run is found again by the digest of its training, and is current if it has the digest of its results.
 RUN, TRAINING, RESULT, CURRENT = (f"headwise.{name}" for name in ("run", "training", "result", "current"))
+_KIND = {"mlflow.experimentKind": "custom_model_development"}  # or the UI offers its pages for chatbots
 
 
 def database_uri() -> str:
@@ -36,7 +37,9 @@ def open_experiment(profile: str) -> tuple[Any, str]:
         if experiment and experiment.lifecycle_stage != "active":
             client.restore_experiment(experiment.experiment_id)
         found = (
-            experiment.experiment_id if experiment else client.create_experiment(profile, ARTIFACTS.resolve().as_uri())
+            experiment.experiment_id
+            if experiment
+            else client.create_experiment(profile, ARTIFACTS.resolve().as_uri(), _KIND)
         )
     if not os.path.lexists(DATABASE.name):  # where a bare `mlflow ui` looks
         with suppress(OSError):

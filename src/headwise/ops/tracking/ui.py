@@ -15,6 +15,7 @@ from headwise.errors import HeadwiseError
 from headwise.ops.tracking.store import DATABASE, database_uri, open_experiment
 
 HOST = "127.0.0.1"
+UI_LOG = DATABASE.with_name("ui.log")
 SECONDS_TO_START = 120
 
 
@@ -30,12 +31,13 @@ def serve(port: int) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
             raise HeadwiseError(f"Port {port} is in use. Choose another with --port.")
     _, experiment = open_experiment(load_params().profile)
     command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", database_uri(), "--no-serve-artifacts"]
-    command += ["--host", HOST, "--port", str(port), "--workers", "1", "--uvicorn-opts", "--log-level warning"]
+    command += ["--host", HOST, "--port", str(port), "--workers", "1"]
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}  # its job runners take 2 GB
-    server = subprocess.Popen(command, env=environment, stdout=sys.__stderr__, start_new_session=True)
+    with UI_LOG.open("w") as log:
+        server = subprocess.Popen(command, env=environment, stdout=log, stderr=log, start_new_session=True)
     try:
         _wait_until_up(server, f"http://{HOST}:{port}/health")
-        yield f"http://{HOST}:{port}/#/experiments/{experiment}/runs", server
+        yield f"http://{HOST}:{port}/#/experiments/{experiment}/runs?workflowType=machine_learning", server
     finally:
         with suppress(ProcessLookupError):
             os.killpg(server.pid, signal.SIGTERM)  # MLflow's launcher and the server that it starts
@@ -49,4 +51,4 @@ def _wait_until_up(server: subprocess.Popen[bytes], address: str) -> None:
         with suppress(OSError), opener.open(address, timeout=5):
             return
         time.sleep(0.3)
-    raise HeadwiseError("MLflow's server did not start. Its messages are above.")
+    raise HeadwiseError(f"MLflow's server did not start. Its messages are in {UI_LOG}.")
