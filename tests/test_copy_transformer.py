@@ -4,6 +4,7 @@ import pytest
 import tiny
 import torch
 
+from headwise.attention.dropout import Dropout
 from headwise.attention.edits import Uniform
 from headwise.config import Decoding
 from headwise.models.copy_summarizer import CopySummarizer
@@ -80,6 +81,19 @@ def test_a_saturated_gate_and_an_unreachable_word_leave_everything_finite(bias, 
     assert loss.isfinite()
     assert all(weight.grad.isfinite().all() for weight in summarizer.model.parameters())
     assert len(summarizer.summarize(ARTICLES, Decoding(min_length=2, max_length=4))[0]) >= 2
+
+
+def test_dropout_drops_its_share_keeps_the_mean_and_follows_the_seed():
+    dropout, ones = Dropout(0.2), torch.ones(301, 333, requires_grad=True)
+    torch.manual_seed(0)
+    first, second = dropout(ones), dropout(ones)
+    first.sum().backward()
+    assert first.unique().tolist() == pytest.approx([0, 1.25], abs=1e-4)
+    assert [(first == 0).float().mean(), (first + second == 0).float().mean()] == pytest.approx([0.2, 0.04], abs=0.005)
+    assert torch.equal(ones.grad, first)
+    torch.manual_seed(0)
+    assert torch.equal(dropout(ones), first)
+    assert dropout.eval()(ones) is ones
 
 
 def test_label_smoothing_changes_the_training_loss_only():

@@ -5,6 +5,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 from torch.nn import functional
 
+from headwise.attention.dropout import Dropout
 from headwise.attention.edits import HeadEdit, Site, apply_edits
 
 States = Float[Tensor, "batch position width"]
@@ -16,7 +17,7 @@ Memory = tuple[PerHead, PerHead]
 class MultiHeadAttention(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float, copy_head: int | None = None) -> None:
         super().__init__()
-        self.heads, self.dropout, self.copy_head = heads, dropout, copy_head
+        self.heads, self.dropout, self.copy_head = heads, Dropout(dropout), copy_head
         self.query, self.key, self.value, self.output = (nn.Linear(width, width) for _ in range(4))
         self.edits: dict[int, HeadEdit] = {}
         self.recorder: list[Weights] | None = None
@@ -34,9 +35,10 @@ class MultiHeadAttention(nn.Module):
     ) -> tuple[States, Float[Tensor, "batch query key"] | None]:
         """The attention's output, and the copy head's weights if this module has it."""
         queries, (keys, values) = self._split(self.query(states)), memory
-        dropout = self.dropout if self.training else 0.0
+        dropout = self.dropout.p if self.training else 0.0
         copying = None
-        if self.edits or self.recorder is not None:
+        # The CPU's fused kernel has no dropout, and torch's fallback is slower than this.
+        if self.edits or self.recorder is not None or (dropout and states.is_cpu):
             learned = _weights(queries, keys, allowed)
             mask = torch.ones_like(learned[:, :1], dtype=torch.bool) if allowed is None else allowed
             weights = apply_edits(learned, self.edits, Site(mask[:, 0].expand_as(learned[:, 0]), steps))
@@ -45,7 +47,7 @@ class MultiHeadAttention(nn.Module):
             if self.copy_head is not None:
                 edit = self.edits.get(self.copy_head)
                 copying = (weights if edit and edit.reaches_copying else learned)[:, self.copy_head]
-            context = functional.dropout(weights, dropout).to(values.dtype) @ values
+            context = self.dropout(weights).to(values.dtype) @ values
         else:
             context = functional.scaled_dot_product_attention(queries, keys, values, allowed, dropout)
             if self.copy_head is not None:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PretrainedConfig, PreTrainedModel
 
+from headwise.attention.dropout import Dropout
 from headwise.attention.multihead import Memory, MultiHeadAttention, States
 from headwise.models.summarizer import IGNORED
 from headwise.models.vocabulary import PAD, START, UNKNOWN
@@ -52,7 +53,7 @@ class CopyTransformerConfig(PretrainedConfig):
 class FeedForward(nn.Module):
     def __init__(self, config: CopyTransformerConfig) -> None:
         super().__init__()
-        self.norm, self.dropout = nn.LayerNorm(config.width), nn.Dropout(config.dropout)
+        self.norm, self.dropout = nn.LayerNorm(config.width), Dropout(config.dropout)
         self.expand = nn.Linear(config.width, config.feed_forward)
         self.contract = nn.Linear(config.feed_forward, config.width)
 
@@ -64,7 +65,7 @@ class FeedForward(nn.Module):
 class EncoderLayer(nn.Module):
     def __init__(self, config: CopyTransformerConfig) -> None:
         super().__init__()
-        self.norm, self.dropout = nn.LayerNorm(config.width), nn.Dropout(config.dropout)
+        self.norm, self.dropout = nn.LayerNorm(config.width), Dropout(config.dropout)
         self.attention = MultiHeadAttention(config.width, config.heads, config.dropout)
         self.feed_forward = FeedForward(config)
 
@@ -96,7 +97,7 @@ class DecoderLayer(nn.Module):
         self.self_norm, self.cross_norm = nn.LayerNorm(config.width), nn.LayerNorm(config.width)
         self.self_attention = MultiHeadAttention(config.width, config.heads, config.dropout)
         self.cross_attention = MultiHeadAttention(config.width, config.heads, config.dropout, copy_head)
-        self.feed_forward, self.dropout = FeedForward(config), nn.Dropout(config.dropout)
+        self.feed_forward, self.dropout = FeedForward(config), Dropout(config.dropout)
 
     def forward(
         self, states: States, cache: LayerCache, allowed: Tensor | None, steps: Int[Tensor, " query"]
@@ -122,7 +123,7 @@ class CopyTransformer(PreTrainedModel):
     def __init__(self, config: CopyTransformerConfig) -> None:
         super().__init__(config)
         last = config.decoder_layers - 1
-        self.embedding, self.dropout = nn.Embedding(config.vocab_size, config.width), nn.Dropout(config.dropout)
+        self.embedding, self.dropout = nn.Embedding(config.vocab_size, config.width), Dropout(config.dropout)
         self.encoder: Any = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
         self.decoder: Any = nn.ModuleList(
             DecoderLayer(config, COPY_HEAD if n == last else None) for n in range(last + 1)

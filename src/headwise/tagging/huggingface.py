@@ -1,5 +1,7 @@
 """Any Hugging Face token classifier as a tagger. A word takes the label of its first piece."""
 
+import logging
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,6 +13,11 @@ from headwise.tagging.base import Tagger, windows
 from headwise.tagging.tagset import OUTSIDE, Task, canonical
 
 PIECES_PER_BATCH = 1024
+
+# Classifiers are often saved with a pooler that they never use. Weights that are missing are an error below.
+logging.getLogger("transformers.modeling_utils").addFilter(
+    lambda record: not re.search(r"not used when initializing \w+ForTokenClassification", record.getMessage())
+)
 
 
 class HuggingFaceTagger(Tagger):
