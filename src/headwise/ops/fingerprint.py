@@ -37,7 +37,8 @@ def write_fingerprints(study: Study, scripts: Path) -> None:
     for name, model in params.models.items():
         origin = model.model_dump(include={"architecture", "checkpoint"})
         lists[f"models/{name}"] = {"settings": digest(origin)} | _on_disk(model.checkpoint)
-    lists |= {f"pretrained/{name}": _on_disk(model.checkpoint) for name, model in params.pretrained.items()}
+    for name, given in params.pretrained.items():
+        lists[f"pretrained/{name}"] = {"settings": digest(given.checkpoint)} | _on_disk(given.checkpoint)
     for name, entries in lists.items():
         target = fingerprint_file(study, name)
         target.parent.mkdir(parents=True, exist_ok=True)
