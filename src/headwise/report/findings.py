@@ -128,6 +128,11 @@ def caveats(audit: Audit) -> list[str]:
     notes = (
         (run["corpus"].get("generated"), "The articles are generated text. These figures say nothing about real news."),
         (True, f"Parts of speech: {run['taggers']['pos']}. Entities: {run['taggers']['ner']}."),
+        (
+            run["model"]["architecture"] == "t5",
+            "T5 begins “a” and some other words with a piece of white space, which counts for that word. "
+            "A head that attends to such pieces looks like a DET head.",
+        ),
         (warmup, f"Training began with {warmup:,} steps of copy warm-up, which shapes the heads under study."),
         (lessons, f"Training had a length curriculum: {lessons}."),
         (run["settings"]["decoding"] is None, "The summaries were given, not decoded by this audit."),
