@@ -10,7 +10,8 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 def load(name):
     model = AutoModelForSeq2SeqLM.from_pretrained(name, attn_implementation="eager").eval()
     task = dict(model.config.task_specific_params["summarization"])
-    return model, AutoTokenizer.from_pretrained(name), task.pop("prefix", ""), task
+    prefix = task.pop("prefix", model.config.prefix or "")  # as in transformers' pipeline; bart-large-cnn's is a space
+    return model, AutoTokenizer.from_pretrained(name), prefix, task
 
 
 def generate(loaded, text, **changes):
