@@ -23,9 +23,11 @@ def test_the_wheel_runs_a_study_and_an_audit(tmp_path, checkpoints):
     uv, python = (sys.executable, "-m", "uv"), tmp_path / "env/bin/python"
     run(*uv, "build", "--out-dir", tmp_path, ROOT)  # the source distribution, and the wheel from that
     venv.create(tmp_path / "env", with_pip=True)
-    run(python, "-m", "pip", "install", "--no-compile", "--constraint", ROOT / "constraints.txt", "torch")
+    run(python, "-m", "pip", "install", "--constraint", ROOT / "constraints.txt", "torch")
     wheel = next(tmp_path.glob("*.whl"))
-    run(*uv, "pip", "install", "--python", python, "--constraint", ROOT / "constraints.txt", wheel)
+    run(
+        *uv, "pip", "install", "--python", python, "--compile-bytecode", "--constraint", ROOT / "constraints.txt", wheel
+    )
     assert run(python, "-c", "import headwise; print(headwise.__file__)").startswith(str(tmp_path / "env"))
 
     study = tmp_path / "study"
