@@ -1,10 +1,11 @@
 """Train one model from one seed."""
 
-from headwise.corpus.splits import describe_splits, load_split
+from headwise.corpus.splits import describe_splits
 from headwise.files import digest, digest_path
 from headwise.ops.fingerprint import fingerprint_file
 from headwise.ops.stage import run_stage
 from headwise.ops.study import Study
+from headwise.ops.study_examples import training_examples
 from headwise.ops.tracking.live import live_run
 from headwise.training.train import train_model
 
@@ -19,8 +20,7 @@ def main(study: Study, name: str) -> None:
     with live_run(study.params.profile, name, key) as curves:
         train_model(
             settings,
-            load_split(study.splits, "train"),
-            load_split(study.splits, "validation", settings.training.validation_articles),
+            *training_examples(study, settings),
             study.model_folder(name),
             seed=run.seed,
             max_words=max_words,

@@ -1,10 +1,12 @@
 import os
 import shutil
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 import tiny
+import warm
 from hypothesis import settings
 
 from headwise.corpus.demo.generate import write_demo
@@ -19,6 +21,21 @@ def environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HEADWISE_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+        yield
+
+
+@pytest.fixture(scope="session")
+def warm_server():
+    """HEADWISE_TEST_WARM names the folder of a server that is already running."""
+    with nullcontext(running) if (running := os.getenv("HEADWISE_TEST_WARM")) else warm.server() as programs:
+        yield programs
+
+
+@pytest.fixture(scope="module")
+def warm_start(warm_server):
+    """Makes `python SCRIPT`, `headwise` and `dvc` start with their libraries already imported."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", f"{warm_server}{os.pathsep}{os.environ['PATH']}")
         yield
 
 

@@ -8,7 +8,7 @@ LAYERS = [
     "allocator config console errors files",
     "attention corpus",
     "analysis decoding models tagging",
-    "report training",
+    "interventions report training",
     "workflows",
     "ops",
     "api cli __init__ __main__",

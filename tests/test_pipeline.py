@@ -38,7 +38,7 @@ def store(study):
 
 
 @pytest.fixture(scope="module")
-def study(tmp_path_factory, demo, checkpoints):
+def study(tmp_path_factory, demo, checkpoints, warm_start):
     study = tmp_path_factory.mktemp("studies") / "my study"
     run(study.parent, "headwise", "init", study.name)
     shutil.copytree(demo, study / "data", dirs_exist_ok=True)

@@ -22,7 +22,8 @@ class Site:
 class HeadEdit(ABC):
     """An edit that varies by step reads `site.steps`, and so treats every hypothesis at that step alike."""
 
-    # Whether, on a copy head, the edit changes what is copied as well as the head's context vector.
+    # A copy head has two jobs, and these say which of them the edit changes. Other heads have a context only.
+    reaches_context = True
     reaches_copying = True
 
     @abstractmethod
@@ -46,7 +47,8 @@ class Uniform(HeadEdit):
 def apply_edits(
     weights: Float[Tensor, "batch head query key"], edits: Mapping[int, HeadEdit], site: Site
 ) -> Float[Tensor, "batch head query key"]:
-    if not edits:
+    """The weights that make the context vectors."""
+    if not (edits := {head: edit for head, edit in edits.items() if edit.reaches_context}):
         return weights
     heads = enumerate(weights.unbind(1))
     return torch.stack([edits[head](rows, site) if head in edits else rows for head, rows in heads], dim=1)

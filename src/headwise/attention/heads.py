@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from headwise.errors import HeadwiseError
 
-Side = Literal["article", "summary"]
+Side = Literal["article", "summary", "query"]
 
 
 @dataclass(frozen=True)

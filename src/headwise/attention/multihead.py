@@ -41,12 +41,14 @@ class MultiHeadAttention(nn.Module):
         if self.edits or self.recorder is not None or (dropout and states.is_cpu):
             learned = _weights(queries, keys, allowed)
             mask = torch.ones_like(learned[:, :1], dtype=torch.bool) if allowed is None else allowed
-            weights = apply_edits(learned, self.edits, Site(mask[:, 0].expand_as(learned[:, 0]), steps))
+            site = Site(mask[:, 0].expand_as(learned[:, 0]), steps)
+            weights = apply_edits(learned, self.edits, site)
             if self.recorder is not None:
                 self.recorder.append(weights)
             if self.copy_head is not None:
-                edit = self.edits.get(self.copy_head)
-                copying = (weights if edit and edit.reaches_copying else learned)[:, self.copy_head]
+                copying, edit = learned[:, self.copy_head], self.edits.get(self.copy_head)
+                if edit and edit.reaches_copying:
+                    copying = weights[:, self.copy_head] if edit.reaches_context else edit(copying, site)
             context = self.dropout(weights).to(values.dtype) @ values
         else:
             context = functional.scaled_dot_product_attention(queries, keys, values, allowed, dropout)

@@ -78,14 +78,14 @@ def summarize(
     """Write summaries to standard output, as JSON Lines."""
     from headwise.config import Decoding, validated
     from headwise.corpus.readers import read_articles
-    from headwise.corpus.words import list_words, split_words
+    from headwise.corpus.words import list_words
     from headwise.models.loading import load_model
     from headwise.workflows.summarize import summarize_all
 
     decoding = validated(Decoding, {"beams": beams, "min_length": min_length, "max_length": max_length}, "The command")
     records, summarizer = read_articles(corpus, split, limit), load_model(model)
     max_words = max_words or summarizer.max_words
-    texts = [summarizer.readable(split_words(item.article, max_words)) for item in records]
+    texts = [summarizer.readable(item.text(max_words)) for item in records]
     if cut := sum(len(text) < len(list_words(item.article)) for text, item in zip(texts, records, strict=True)):
         say(f"{cut} of {len(records)} articles are cut, at {max_words} words or at the model's limit.")
     summaries = summarize_all(summarizer, texts, decoding, batch_size)

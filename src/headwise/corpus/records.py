@@ -1,10 +1,11 @@
 """A corpus row, and how one is found in the columns that people use."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from headwise.corpus.sentences import without_markers
+from headwise.corpus.words import Text, split_words
 from headwise.errors import HeadwiseError
 from headwise.files import digest
 
@@ -22,6 +23,10 @@ class Record:
     summary: str | None = None
     query: str | None = None
     numbered: bool = False  # the row had no id, so its position is its id
+
+    def text(self, max_words: int) -> Text:
+        """The article as a model is given it."""
+        return replace(split_words(self.article, max_words), query=self.query)
 
     def as_row(self) -> dict[str, str]:
         return {name: value for name, value in vars(self).items() if isinstance(value, str)}

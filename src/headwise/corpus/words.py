@@ -33,6 +33,7 @@ class Text:
 
     text: str
     offsets: tuple[Span, ...]
+    query: str | None = None  # an article's second input, which only co-attention reads
 
     @property
     def words(self) -> list[str]:
@@ -45,7 +46,7 @@ class Text:
     def first(self, count: int) -> "Text":
         """The text up to the end of its first `count` words."""
         offsets = self.offsets[:count]
-        return Text(self.text[: offsets[-1][1]] if offsets else "", offsets)
+        return Text(self.text[: offsets[-1][1]] if offsets else "", offsets, self.query)
 
 
 def split_words(text: str, max_words: int | None = None) -> Text:

@@ -1,26 +1,26 @@
 """The copy transformer as a Summarizer."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from headwise.attention.alignment import Alignment, to_words
+from headwise.attention.alignment import Alignment
 from headwise.attention.edits import HeadEdit
 from headwise.attention.heads import Head, transformer_kinds
 from headwise.attention.multihead import MultiHeadAttention
-from headwise.attention.reading import Reading
+from headwise.attention.reading import PieceReading
 from headwise.config import Decoding, validated
-from headwise.corpus.words import Text, list_words, split_words
+from headwise.corpus.words import list_words, split_words
 from headwise.decoding.beam import Search, beam_search
 from headwise.errors import HeadwiseError, check_format
 from headwise.files import read_json
 from headwise.models.copy_transformer import CHECKPOINT_FORMAT, COPY_HEAD, TINY, CopyTransformer, Encoded, shift_right
 from headwise.models.detokenize import detokenize
 from headwise.models.padding import model_inputs
-from headwise.models.summarizer import Article, NextTokens, Trainable
+from headwise.models.summarizer import Article, AttentionParts, NextTokens, Parts, Trainable
 from headwise.models.vocabulary import BREAK, END, PAD, START, UNKNOWN, Vocabulary, summary_tokens
 
 PAPER_DECODING = Decoding(
@@ -73,14 +73,17 @@ class CopySummarizer(Trainable):
             for ids, extra, text in zip(found, extras, texts, strict=True)
         ]
 
-    def attend(self, articles: Sequence[Article], summaries: Sequence[str]) -> Iterator[Reading]:
-        for article, summary in zip(articles, summaries, strict=True):
-            yield self._read(self.readable(article), split_words(summary))
+    def parts(self) -> Parts:
+        attention = {
+            kind: [AttentionParts(module, module.value, module.output.weight) for module in modules]
+            for kind, modules in self._modules.items()
+        }
+        return Parts(self.model, self.model.embedding, list(self.model.encoder), attention)
 
     def log_probs(self, articles: Sequence[Article], summaries: Sequence[str]) -> NextTokens:
         inputs = self._inputs([self.readable(article).words for article in articles], map(summary_tokens, summaries))
         probabilities = self.model.probabilities(*self._force(inputs), inputs["input_ids"])
-        return NextTokens((probabilities + TINY).log(), inputs["labels"])
+        return NextTokens((probabilities + TINY).log(), inputs["labels"], UNKNOWN)
 
     def training_batch(
         self, articles: Sequence[str], summaries: Sequence[str], max_words: int, max_summary_words: int
@@ -105,8 +108,8 @@ class CopySummarizer(Trainable):
         return self.model.decode(shift_right(inputs["labels"]), encoded)
 
     @torch.inference_mode()
-    def _read(self, article: Text, summary: Text) -> Reading:
-        tokens = summary_tokens(summary.text)
+    def read(self, article: Article, summary: str) -> PieceReading:
+        article, written, tokens = self.readable(article), split_words(summary), summary_tokens(summary)
         recorded: dict[str, list[Tensor]] = {kind: [] for kind in self._modules}
         try:
             for kind, modules in self._modules.items():
@@ -118,14 +121,14 @@ class CopySummarizer(Trainable):
                 for module in modules:
                     module.recorder = None
 
-        offsets = iter(summary.offsets)
+        offsets = iter(written.offsets)
         spans = [None if token == "\n" else next(offsets) for token in tokens]
-        source = Alignment.of(article.offsets, article)
-        emitted, fed = Alignment.of([*spans, None], summary), Alignment.of([None, *spans], summary)
+        source = self.source_links(article)
+        emitted, fed = Alignment.of([*spans, None], written), Alignment.of([None, *spans], written)
         sides = {"encoder": (source, source), "cross": (emitted, source), "decoder": (fed, fed)}
-        attention = {kind: to_words([layer[0] for layer in recorded[kind]], *sides[kind]) for kind in sides}
+        layers = {kind: [layer[0] for layer in recorded[kind]] for kind in sides}
         gate = self.model.gate(states)[0, :, 0].float().sigmoid().cpu()
-        return Reading(article, summary, attention, gate[emitted.piece].numpy())
+        return PieceReading(article, written, layers, sides, gate[emitted.piece].numpy())
 
 
 class _Stepper:

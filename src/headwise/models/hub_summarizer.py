@@ -7,16 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
 from transformers.modeling_outputs import BaseModelOutput
 
-from headwise.attention.alignment import Alignment, to_words
+from headwise.attention.alignment import Alignment
 from headwise.attention.edits import HeadEdit
 from headwise.attention.heads import Head, transformer_kinds
-from headwise.attention.reading import Reading
+from headwise.attention.reading import PieceReading
 from headwise.config import Decoding
 from headwise.console import say
 from headwise.corpus.words import Text, split_words
@@ -26,12 +25,18 @@ from headwise.models.interception import Interceptor, StepCounter
 from headwise.models.padding import model_inputs
 from headwise.models.pieces import Pieces, PieceSplitter
 from headwise.models.shared_source import shared_source
-from headwise.models.summarizer import Article, NextTokens, Trainable
+from headwise.models.summarizer import Article, AttentionParts, NextTokens, Parts, Trainable
 
 _GENERATE_NAMES = {"beams": "num_beams", "block_ngrams": "no_repeat_ngram_size"}
 _BEAM_ONLY = ("length_penalty", "early_stopping")
 # Fixed whatever the checkpoint says: an audit must give the same one summary twice.
 _FIXED = {"do_sample": False, "num_return_sequences": 1, "use_cache": True, "cache_implementation": None}
+
+
+class _Decoded(str):
+    """A summary with the pieces that the search chose. Splitting its text again need not give the same ones."""
+
+    ids: list[int]
 
 
 class HubSummarizer(Trainable):
@@ -77,8 +82,19 @@ class HubSummarizer(Trainable):
             raise HeadwiseError(f"An article's first word alone passes the {self.limit} pieces that {self.name} reads.")
         return text
 
-    def pieces_per_word(self, article: Text) -> np.ndarray:
-        return Alignment.of(self.splitter.article(article.text).spans, article).pieces_per_word()
+    def source_links(self, article: Text) -> Alignment:
+        return Alignment.of(self.splitter.article(article.text).spans, article)
+
+    def parts(self) -> Parts:
+        encoder, t5 = self.model.get_encoder(), self.model.config.model_type == "t5"
+        attention = {
+            kind: [
+                AttentionParts(each, each.v if t5 else each.v_proj, (each.o if t5 else each.out_proj).weight)
+                for each in modules
+            ]
+            for kind, modules in self._modules.items()
+        }
+        return Parts(self.model, encoder.embed_tokens, list(encoder.block if t5 else encoder.layers), attention)
 
     def decoding_settings(self, decoding: Decoding | None = None) -> dict[str, Any]:
         stored = self.model.generation_config.to_diff_dict()
@@ -98,35 +114,39 @@ class HubSummarizer(Trainable):
             raise HeadwiseError(f"max_length {settings['max_length']} passes the {self.limit} that {self.name} allows.")
         return settings | _FIXED
 
-    @torch.inference_mode()
     def summarize(self, articles: Sequence[Article], decoding: Decoding | None = None) -> list[str]:
-        if not articles:
-            return []
+        return self.splitter.decode(self._search(articles, decoding)) if articles else []
+
+    def summarize_exactly(self, article: Article, decoding: Decoding | None = None) -> str:
+        found = self._search([article], decoding)
+        summary = _Decoded(self.splitter.decode(found)[0])
+        summary.ids = found[0, 1:].tolist()
+        return summary
+
+    @torch.inference_mode()
+    def _search(self, articles: Sequence[Article], decoding: Decoding | None) -> Tensor:
         sources = [self.splitter.article(self.readable(article).text).ids for article in articles]
         # One at a time: no arithmetic goes to padding, and one article's attention is all that memory holds.
         encoder = self.model.eval().get_encoder()
         states = [encoder(input_ids=self._inputs([ids], None)["input_ids"]).last_hidden_state[0] for ids in sources]
         with shared_source(self._modules["cross"], len(sources)) as cache:
-            found = self.model.generate(
+            return self.model.generate(
                 encoder_outputs=BaseModelOutput(torch.nn.utils.rnn.pad_sequence(states, batch_first=True)),
                 attention_mask=self._inputs(sources, None)["attention_mask"],
                 generation_config=GenerationConfig(**self.decoding_settings(decoding)),
                 use_model_defaults=False,
                 past_key_values=cache,
             )
-        return self.splitter.decode(found)
-
-    def attend(self, articles: Sequence[Article], summaries: Sequence[str]) -> Iterator[Reading]:
-        for article, summary in zip(articles, summaries, strict=True):
-            yield self._read(self.readable(article), self._fit(split_words(summary), self.splitter.summary))
 
     def log_probs(self, articles: Sequence[Article], summaries: Sequence[str]) -> NextTokens:
         sources = [self.splitter.article(self.readable(article).text).ids for article in articles]
-        targets = [self.splitter.summary(summary).ids for summary in summaries]
+        targets = [text.ids if isinstance(text, _Decoded) else self.splitter.summary(text).ids for text in summaries]
         if self.limit and max(map(len, targets)) > self.limit:
             raise HeadwiseError(f"A summary is longer than the {self.limit} pieces that {self.name} can write.")
         inputs = self._inputs(sources, targets)
-        return NextTokens(self.model.eval()(**inputs).logits.float().log_softmax(-1), inputs["labels"])
+        labels = inputs.pop("labels")  # given them, the model would compute a loss that nothing reads
+        inputs["decoder_input_ids"] = self.model.prepare_decoder_input_ids_from_labels(labels)
+        return NextTokens(self.model.eval()(**inputs, use_cache=False).logits.float().log_softmax(-1), labels)
 
     def training_batch(
         self, articles: Sequence[str], summaries: Sequence[str], max_words: int, max_summary_words: int
@@ -163,18 +183,15 @@ class HubSummarizer(Trainable):
         return text
 
     @torch.inference_mode()
-    def _read(self, article: Text, summary: Text) -> Reading:
-        source, target = self.splitter.article(article.text), self.splitter.summary(summary.text)
+    def read(self, article: Article, summary: str) -> PieceReading:
+        article, written = self.readable(article), self._fit(split_words(summary), self.splitter.summary)
+        source, target = self.splitter.article(article.text), self.splitter.summary(written.text)
         output = self.model.eval()(**self._inputs([source.ids], [target.ids]), output_attentions=True, use_cache=False)
-        read, emitted = Alignment.of(source.spans, article), Alignment.of(target.spans, summary)
-        fed = Alignment.of([None, *target.spans[:-1]], summary)
-        sides = {
-            "encoder": (output.encoder_attentions, read, read),
-            "cross": (output.cross_attentions, emitted, read),
-            "decoder": (output.decoder_attentions, fed, fed),
-        }
-        attention = {kind: to_words([layer[0] for layer in layers], *both) for kind, (layers, *both) in sides.items()}
-        return Reading(article, summary, attention)
+        read, emitted = Alignment.of(source.spans, article), Alignment.of(target.spans, written)
+        fed = Alignment.of([None, *target.spans[:-1]], written)
+        links = {"encoder": (read, read), "cross": (emitted, read), "decoder": (fed, fed)}
+        layers = {kind: [layer[0] for layer in output[f"{kind}_attentions"]] for kind in links}
+        return PieceReading(article, written, layers, links)
 
 
 def _for_generate(asked: dict[str, Any]) -> dict[str, Any]:

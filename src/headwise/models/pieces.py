@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers
@@ -30,8 +31,9 @@ class PieceSplitter:
         frame = tokenizer("a", return_special_tokens_mask=True)
         ids, special = frame["input_ids"], frame["special_tokens_mask"]
         self._opening, self._closing = ids[: special.index(0)], ids[len(ids) - special[::-1].index(0) :]
+        self.article = lru_cache(maxsize=64)(self._article)  # every pass over an article asks again
 
-    def article(self, text: str) -> Pieces:
+    def _article(self, text: str) -> Pieces:
         shift, prefix_end = len(self.prefix), len(self.prefix.rstrip())
         return self._framed(
             [

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
-from torch import Tensor
+from torch import Tensor, nn
 
+from headwise.attention.alignment import Alignment
 from headwise.attention.edits import HeadEdit
 from headwise.attention.heads import Head, Kind
-from headwise.attention.reading import Reading
+from headwise.attention.reading import PieceReading, Reading
 from headwise.config import Decoding
 from headwise.corpus.words import Text, split_words
 from headwise.errors import HeadwiseError
@@ -29,6 +30,26 @@ class NextTokens:
 
     log_probs: Float[Tensor, "article step token"]
     targets: Int[Tensor, "article step"]
+    unknown: int | None = None  # the target that stands for a word that the model cannot write
+
+
+@dataclass(frozen=True)
+class AttentionParts:
+    """One layer of one kind of attention."""
+
+    module: nn.Module  # the innermost module whose output this layer's edits change
+    values: nn.Module  # its first call in a pass gives every key's values: [batch, key, heads * head width]
+    output: Float[Tensor, "width values"] | None  # what mixes the heads' contexts, if anything does
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Where a model keeps what the probes and the interventions listen to."""
+
+    network: nn.Module
+    embedding: nn.Module  # its first call in a pass embeds the article's pieces
+    encoder_layers: Sequence[nn.Module]  # each gives [batch, piece, width], alone or first in a tuple
+    attention: Mapping[str, Sequence[AttentionParts]]  # by kind
 
 
 class Summarizer(ABC):
@@ -40,6 +61,7 @@ class Summarizer(ABC):
     copy_head: Head | None = None
     saved_decoding = Decoding()  # what its study decoded with
     facts: dict[str, Any]  # for run.json: what the model is, and how it was trained
+    pruned: frozenset[Head] = frozenset()  # heads whose learned gates are closed
 
     def heads(self) -> list[Head]:
         return [head for kind in self.kinds for head in kind.all_heads()]
@@ -51,8 +73,20 @@ class Summarizer(ABC):
             raise HeadwiseError("An article is empty: there is nothing to summarize.")
         return text
 
+    def source_links(self, article: Text) -> Alignment:
+        """How the keys of a head that attends to this article map onto its words."""
+        return Alignment.of(article.offsets, article)
+
     def pieces_per_word(self, article: Text) -> Float[np.ndarray, " word"]:
-        return np.ones(len(article), dtype=np.float32)
+        return self.source_links(article).pieces_per_word()
+
+    def parts(self) -> Parts | None:
+        """Without them, nothing is reused between passes, and values, states and gradients cannot be probed."""
+        return None
+
+    def read(self, article: Article, summary: str) -> PieceReading:
+        """What `attend` gives, before pieces become words. A model that has `parts` has this too."""
+        raise NotImplementedError
 
     def _asked(self, decoding: Decoding | None) -> dict[str, Any]:
         """The settings that replace the architecture's or the checkpoint's defaults."""
@@ -66,9 +100,14 @@ class Summarizer(ABC):
     @abstractmethod
     def summarize(self, articles: Sequence[Article], decoding: Decoding | None = None) -> list[str]: ...
 
-    @abstractmethod
+    def summarize_exactly(self, article: Article, decoding: Decoding | None = None) -> str:
+        """A summary that `log_probs` forces in the very steps that the search took."""
+        return self.summarize([article], decoding)[0]
+
     def attend(self, articles: Sequence[Article], summaries: Sequence[str]) -> Iterator[Reading]:
         """Word-level attention from a teacher-forced pass, one article at a time so that memory stays flat."""
+        for article, summary in zip(articles, summaries, strict=True):
+            yield self.read(article, summary).by_words()
 
     @abstractmethod
     def log_probs(self, articles: Sequence[Article], summaries: Sequence[str]) -> NextTokens:

@@ -69,7 +69,8 @@ def _imported(script: Path) -> dict[str, str]:
         found[name], imports = _parse(file)
         found |= {assets: digest_path(PACKAGE / assets) for assets in _ASSETS.get(name, ())}
         for module in imports:
-            source = PACKAGE.parent / f"{module.replace('.', '/')}.py"
+            path = PACKAGE.parent / module.replace(".", "/")
+            source = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
             if module.startswith("headwise.") and not module.startswith(_NO_EFFECT) and source.is_file():
                 waiting |= {} if module in found else {module: source}
     return found

@@ -8,20 +8,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
 from transformers import TrainerCallback
 
 from headwise.config import TrainedModel
 from headwise.console import progress, say
 from headwise.errors import HeadwiseError
 from headwise.files import read_json, staged_folder, write_json
-from headwise.models.copy_summarizer import CopySummarizer
-from headwise.models.copy_transformer import CopyTransformer, CopyTransformerConfig
-from headwise.models.loading import TRAINING_FILE, TRAINING_FORMAT, load_model
-from headwise.models.summarizer import Trainable
-from headwise.models.vocabulary import Vocabulary
-from headwise.training.batches import Course, Material, SummaryBatches
-from headwise.training.census import Census, Examples, take_census
+from headwise.models.loading import TRAINING_FILE, TRAINING_FORMAT
+from headwise.training.census import Examples
+from headwise.training.setup import set_up
 from headwise.training.trainer import Watch, build_trainer
 
 CURVES_FILE = "curves.csv"
@@ -45,23 +40,12 @@ def train_model(
     Training resumes from the checkpoints in `work`, so that folder's name must change with settings, data and code.
     """
     started, training = time.monotonic(), settings.training
-    limits = (max_words, training.max_summary_words)
-    census, validation_census = take_census(train, *limits, "training"), take_census(validation, *limits, "validation")
-    summarizer = _initialise(settings, census, max_words, seed)
-    summarizer.decoding_settings(settings.decoding)  # a wrong one should not wait for training to end
     data_seed = seed if training.data_seed is None else training.data_seed
-    course = Course(Material(train, census, summarizer.training_batch, *limits), training, data_seed)
-    held_out = Material(validation, validation_census, summarizer.training_batch, *limits)
+    setup = set_up(settings, train, validation, seed=seed, data_seed=data_seed, max_words=max_words)
+    summarizer, census = setup.summarizer, setup.census
 
     work = work or Path(tempfile.mkdtemp())
-    trainer = build_trainer(
-        summarizer.model,
-        course,
-        SummaryBatches(held_out, max_words, training.batch_tokens, [0]),
-        training,
-        data_seed,
-        work,
-    )
+    trainer = build_trainer(summarizer.model, setup.course, setup.validation, training, data_seed, work)
     resumed = _last_whole_checkpoint(work)
     with progress(f"training {out.name}", training.total_steps) as advance:
         for callback in (Watch(advance), *callbacks):
@@ -93,22 +77,6 @@ def train_model(
     shutil.rmtree(work)
     say(f"{out.name}: validation loss {record['validation_loss']:.3f} at step {record['best_step']}")
     return record
-
-
-def _initialise(settings: TrainedModel, census: Census, max_words: int, seed: int) -> Trainable:
-    torch.manual_seed(seed)
-    if settings.architecture is None:
-        if settings.training.label_smoothing:
-            raise HeadwiseError("label_smoothing applies to the copy transformer only. Leave it out to fine-tune.")
-        return load_model(str(settings.checkpoint))
-    vocabulary = Vocabulary.most_frequent(census.counts, settings.architecture.vocabulary)
-    config = CopyTransformerConfig(
-        vocab_size=len(vocabulary),
-        label_smoothing=settings.training.label_smoothing,
-        max_words=max_words,
-        **settings.architecture.model_dump(exclude={"vocabulary"}),
-    )
-    return CopySummarizer(CopyTransformer(config), vocabulary)
 
 
 def _last_whole_checkpoint(work: Path) -> str | None:

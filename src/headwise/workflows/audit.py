@@ -68,7 +68,7 @@ def run_audit(
     check_audit_target(out)
     analysis = settings.analysis
     decoding = summarizer.decoding_settings(settings.decoding) if summaries is None else None
-    cut = [split_words(record.article, settings.max_words) for record in records]
+    cut = [record.text(settings.max_words) for record in records]
     texts = [summarizer.readable(text) for text in cut]
     tags = taggers.tag(cut) if tags is None else tags
     if summaries is None:

@@ -1,0 +1,108 @@
+"""The settings of a model: its architecture, its training and its decoding."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from headwise.config.base import Count, Fraction, Positive, Seed, Settings, Weight
+
+
+class Architecture(Settings):
+    vocabulary: Annotated[int, Field(ge=10)] = 50_000
+    encoder_layers: Positive = 4
+    decoder_layers: Positive = 4
+    heads: Positive = 8
+    width: Positive = 512
+    feed_forward: Positive = 2048
+    dropout: Fraction = 0.2
+
+    @model_validator(mode="after")
+    def _check_width(self) -> Self:
+        if self.width % self.heads or self.width % 2:
+            raise ValueError(f"width ({self.width}) must be even and a multiple of heads ({self.heads})")
+        return self
+
+
+class CopyWarmup(Settings):
+    steps: Count = 0
+    batch_size: Positive = 32
+    window: Positive = 48
+    span: Positive = 16
+
+    @model_validator(mode="after")
+    def _check_span(self) -> Self:
+        if self.span > self.window:
+            raise ValueError(f"span ({self.span}) must fit in window ({self.window})")
+        return self
+
+
+class Lesson(Settings):
+    """A part of the length curriculum: some steps on the first words of each article."""
+
+    steps: Positive
+    max_words: Positive
+    batch_tokens: Positive | None = None
+
+
+class Training(Settings):
+    steps: Positive = 200_000
+    batch_tokens: Positive = 4096
+    accumulate: Positive = 1
+    max_summary_words: Positive = 100
+    schedule: Literal["noam", "linear"] = "noam"
+    learning_rate: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 2.0
+    warmup_steps: Count = 8000
+    adam_beta2: Fraction = 0.998
+    weight_decay: Weight = 0.0
+    max_grad_norm: Weight = 0.0
+    label_smoothing: Fraction = 0.0
+    validate_every: Positive = 10_000
+    validation_articles: Positive = 1000
+    data_seed: Seed | None = None
+    compile: bool = False
+    copy_warmup: CopyWarmup = CopyWarmup()
+    curriculum: list[Lesson] = []
+
+    @property
+    def total_steps(self) -> int:
+        return self.copy_warmup.steps + sum(lesson.steps for lesson in self.curriculum) + self.steps
+
+
+class Decoding(Settings):
+    """A setting that is left out keeps the checkpoint's own value."""
+
+    beams: Positive | None = None
+    min_length: Count | None = None
+    max_length: Positive | None = None
+    length_penalty: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    coverage_penalty: Weight | None = None
+    block_ngrams: Count | None = None
+
+    @model_validator(mode="after")
+    def _check_lengths(self) -> Self:
+        if self.min_length and self.max_length and self.min_length > self.max_length:
+            raise ValueError(f"min_length ({self.min_length}) is above max_length ({self.max_length})")
+        return self
+
+
+class TrainedModel(Settings):
+    """Trained once per seed: a copy transformer from scratch, or a checkpoint fine-tuned."""
+
+    architecture: Architecture | None = None
+    checkpoint: str | None = None
+    training: Training
+    decoding: Decoding
+
+    @model_validator(mode="after")
+    def _check_origin(self) -> Self:
+        if (self.architecture is None) == (self.checkpoint is None):
+            raise ValueError("give either architecture (to train from scratch) or checkpoint (to fine-tune)")
+        return self
+
+
+class PretrainedModel(Settings):
+    """Audited as it is."""
+
+    checkpoint: str
+    articles: Positive | None = None
+    decoding: Decoding = Decoding()

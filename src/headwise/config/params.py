@@ -1,0 +1,89 @@
+"""The settings of a study as a whole."""
+
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Discriminator, Field, Tag, model_validator
+
+from headwise.config.base import Name, Positive, Seed, Settings, Share, Weight, validated
+from headwise.config.machines import Machines
+from headwise.config.models import PretrainedModel, TrainedModel
+from headwise.errors import HeadwiseError, check_format
+
+PARAMS_FORMAT = 1
+
+
+class Corpus(Settings):
+    max_words: Positive = 400
+    test_articles: Positive = 1000
+    validation_articles: Positive = 100
+
+
+class TaggerTraining(Settings):
+    train: Annotated[list[str], Field(min_length=1)]
+    validation: list[str] = []
+    epochs: Positive = 8
+    width: Positive = 128
+    seed: Seed = 1
+
+
+# Told apart by type, so that an error speaks of the one that was meant. `_describe` leaves bracketed tags out.
+TaggerChoice = Annotated[
+    Annotated[str, Tag("[name]")] | Annotated[TaggerTraining, Tag("[training]")],
+    Discriminator(lambda value: "[training]" if isinstance(value, dict | TaggerTraining) else "[name]"),
+]
+
+
+class Tagging(Settings):
+    """Each half is `lexicon`, a hub name or a folder, or the settings of a Flair tagger to train."""
+
+    pos: TaggerChoice
+    ner: TaggerChoice
+    allow_demo_tagger: bool = False
+
+
+class Analysis(Settings):
+    batch_size: Positive = 16
+    partners: Positive = 20
+    resamples: Annotated[int, Field(ge=100)] = 1000
+    min_articles: Annotated[int, Field(ge=3)] = 30
+    false_discovery_rate: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    positional_ratio: Share = 0.6
+    pos_kl_excess: Weight = 0.1
+    nep_ratio: Weight = 1.5
+    sink_mass: Share = 0.9
+
+
+class Params(Settings):
+    format: Positive
+    profile: Name
+    seeds: list[Seed]
+    corpus: Corpus
+    tagging: Tagging
+    models: dict[Name, TrainedModel]
+    pretrained: dict[Name, PretrainedModel]
+    analysis: Analysis
+    machines: Machines = Machines()
+
+    @model_validator(mode="after")
+    def _check_runs(self) -> Self:
+        names = [f"{model}-{seed}" for model in self.models for seed in self.seeds] + list(self.pretrained)
+        if not names:
+            raise ValueError("nothing to study: list a model and a seed, or a pretrained model")
+        if repeated := sorted({name for name in names if names.count(name) > 1}):
+            raise ValueError(f"seeds, models and pretrained name the run {repeated[0]} twice")
+        return self
+
+
+def load_params(path: Path = Path("params.yaml")) -> Params:
+    from ruamel.yaml import YAML, YAMLError  # YAML 1.2, as DVC reads it: 1e-3 is a number, a repeated key an error
+
+    try:
+        values = YAML(typ="safe").load(path)
+    except FileNotFoundError:
+        raise HeadwiseError(f"{path} not found. Work inside a study; `headwise init DIR` makes one.") from None
+    except YAMLError as error:
+        raise HeadwiseError(f"{path} is not valid YAML: {error}") from None
+    if isinstance(values, dict) and "format" in values:
+        check_format(values["format"], PARAMS_FORMAT, path)
+    return validated(Params, values, path)
