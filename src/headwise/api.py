@@ -1,16 +1,15 @@
 """The Python functions: `headwise.load`, `headwise.audit` and `headwise.score_heads`."""
 
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from headwise.config import Analysis, Decoding, validated
 from headwise.console import say
-from headwise.corpus.readers import UNSPLIT, checked_articles, read_articles, read_records
+from headwise.corpus.options import ReadOptions
 from headwise.corpus.records import Record
-from headwise.corpus.store import is_untouched_demo
+from headwise.corpus.selection import Corpus, load_corpus
 from headwise.corpus.summaries import read_summaries, summaries_for
 from headwise.errors import HeadwiseError
 from headwise.models.loading import load_model, read_config
@@ -30,7 +29,7 @@ def load(model: str | Path) -> Summarizer:
 
 def audit(
     model: str | Path | Summarizer,
-    corpus: str | Path | Iterable[str | Mapping[str, Any]],
+    corpus: Corpus,
     out: str | Path | None = None,
     *,
     limit: int | None = None,
@@ -44,6 +43,8 @@ def audit(
     max_words: int | None = None,
     decoding: Mapping[str, Any] | None = None,
     analysis: Mapping[str, Any] | None = None,
+    norm_weighted: bool = False,
+    reading: ReadOptions | Mapping[str, Any] | None = None,
 ) -> Audit:
     """Audit a model's heads on a corpus, as `headwise audit` does.
 
@@ -51,11 +52,14 @@ def audit(
     out: the audit's folder. By default a new temporary one.
     summaries: a file, a list, a mapping from id, or "references", to audit without decoding.
     decoding, analysis: keys of those sections of params.yaml.
+    norm_weighted: also audit attention weighted by the size of each value, into norm/.
+    reading: the command's reading options, such as {"article_column": "body"}.
     """
     from headwise.ops.validation import check_scores
 
     search = validated(Decoding, {"beams": beams, **(decoding or {})}, "The audit")
-    thresholds = validated(Analysis, {"batch_size": batch_size, **(analysis or {})}, "The audit")
+    weighting = {"norm_weighted": True} if norm_weighted else {}
+    thresholds = validated(Analysis, {"batch_size": batch_size, **weighting, **(analysis or {})}, "The audit")
     if any(number is not None and number < 1 for number in (limit, max_words)):
         raise HeadwiseError(f"limit and max_words must be at least 1; found {limit} and {max_words}.")
     if summaries is not None and search != Decoding():
@@ -66,7 +70,7 @@ def audit(
         read_config(model)
     folder = Path(out or tempfile.mkdtemp(prefix="headwise-"))
     check_audit_target(folder)
-    records, origin = _records(corpus, split, limit)
+    records, origin = load_corpus(corpus, split, limit, reading)
     given = None if summaries is None else _given(summaries, records, limited=limit is not None)
 
     pair = Taggers.choose(taggers, pos_tagger, ner_tagger)
@@ -75,22 +79,6 @@ def audit(
     summarizer = model if isinstance(model, Summarizer) else load_model(model)
     settings = AuditSettings(max_words=max_words or summarizer.max_words, decoding=search, analysis=thresholds)
     return run_audit(summarizer, records, pair, folder, settings, check=check_scores, corpus=origin, summaries=given)
-
-
-def _records(corpus: Any, split: str | None, limit: int | None) -> tuple[list[Record], dict[str, Any]]:
-    if isinstance(corpus, str | Path):
-        path = Path(corpus)
-        generated = is_untouched_demo(path if path.is_dir() else path.parent)
-        source = path.resolve().name if path.exists() else str(corpus)
-        return read_articles(corpus, split, limit), {"source": source, "split": split, "generated": generated}
-    if split is not None:
-        raise HeadwiseError("split chooses among a corpus's files. These rows have no splits, so leave it out.")
-    rows = corpus.to_dict("records") if hasattr(corpus, "columns") and hasattr(corpus, "to_dict") else corpus
-    if isinstance(rows, Mapping):
-        raise HeadwiseError(f"corpus is a mapping with the keys {list(rows)[:5]}. Pass one split, or a list of rows.")
-    numbered = ((f"Row {n}", row if isinstance(row, Mapping) else {"article": row}) for n, row in enumerate(rows, 1))
-    records = checked_articles(islice(read_records(lambda: numbered, UNSPLIT), limit), "The corpus")
-    return records, {"source": "Python", "split": None, "generated": False}
 
 
 def _given(summaries: Any, records: Sequence[Record], limited: bool) -> list[str]:

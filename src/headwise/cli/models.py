@@ -2,30 +2,29 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option
 
+from headwise.cli.options import (
+    BatchSize,
+    Beams,
+    Corpus,
+    Limit,
+    MaxLength,
+    MaxWords,
+    MinLength,
+    Model,
+    Split,
+    Tagger,
+    TaggerPair,
+    reads_corpus,
+)
 from headwise.console import say
-
-Model = Annotated[str, Argument(help="A hub name or a checkpoint folder.")]
-Corpus = Annotated[str, Argument(help="A JSON Lines file, a folder of them, or hf:NAME[:CONFIG].")]
-Limit = Annotated[int | None, Option(min=1, help="Take only the first articles.")]
-Split = Annotated[str | None, Option(help="The split of a corpus that has splits. By default test.")]
-Beams = Annotated[int | None, Option(min=1, help="The beam size. By default the checkpoint's own.")]
-BatchSize = Annotated[int, Option(min=1, help="Articles decoded together.")]
-MaxWords = Annotated[
-    int | None, Option(min=1, help="Cut articles here. By default 400, or as a copy model was trained.")
-]
-MinLength = Annotated[int | None, Option(min=0, help="The shortest summary. By default the checkpoint's own.")]
-MaxLength = Annotated[
-    int | None, Option(min=1, help="The longest summary, in tokens. By default the checkpoint's own.")
-]
-Tagger = Annotated[
-    str | None, Option(help="A tagger by hub name or folder. Flair models are pickles: name only those you trust.")
-]
+from headwise.corpus.options import ReadOptions
 
 
+@reads_corpus
 def audit(
     model: Model,
     corpus: Corpus,
@@ -34,13 +33,18 @@ def audit(
     split: Split = None,
     beams: Beams = None,
     batch_size: BatchSize = 16,
-    taggers: Annotated[Literal["auto", "flair", "light"], Option(help="auto: flair if it loads, else light.")] = "auto",
+    taggers: TaggerPair = "auto",
     pos_tagger: Tagger = None,
     ner_tagger: Tagger = None,
     summaries: Annotated[Path | None, Option(help="A file of summaries, or `references`: decode nothing.")] = None,
     max_words: MaxWords = None,
     min_length: MinLength = None,
     max_length: MaxLength = None,
+    norm_weighted: Annotated[
+        bool,
+        Option("--norm-weighted", help="Also audit attention weighted by the size of each value, into norm/."),
+    ] = False,
+    reading: ReadOptions | None = None,
 ) -> None:
     """Audit a model's attention heads on a corpus."""
     from headwise import api
@@ -60,10 +64,13 @@ def audit(
         summaries=summaries,
         max_words=max_words,
         decoding={"min_length": min_length, "max_length": max_length},
+        norm_weighted=norm_weighted,
+        reading=reading,
     )
     print(*(finding["claim"] for finding in findings(result)), *caveats(result), f"Report: {result.report}", sep="\n")
 
 
+@reads_corpus
 def summarize(
     model: Model,
     corpus: Corpus,
@@ -74,16 +81,18 @@ def summarize(
     max_words: MaxWords = None,
     min_length: MinLength = None,
     max_length: MaxLength = None,
+    reading: ReadOptions | None = None,
 ) -> None:
     """Write summaries to standard output, as JSON Lines."""
     from headwise.config import Decoding, validated
-    from headwise.corpus.readers import read_articles
+    from headwise.corpus.selection import load_corpus
     from headwise.corpus.words import list_words
     from headwise.models.loading import load_model
     from headwise.workflows.summarize import summarize_all
 
     decoding = validated(Decoding, {"beams": beams, "min_length": min_length, "max_length": max_length}, "The command")
-    records, summarizer = read_articles(corpus, split, limit), load_model(model)
+    records, _ = load_corpus(corpus, split, limit, reading)
+    summarizer = load_model(model)
     max_words = max_words or summarizer.max_words
     texts = [summarizer.readable(item.text(max_words)) for item in records]
     if cut := sum(len(text) < len(list_words(item.article)) for text, item in zip(texts, records, strict=True)):

@@ -1,0 +1,62 @@
+"""The arguments and options that several commands share."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from headwise.corpus.options import ReadOptions
+
+Model = Annotated[str, Argument(help="A hub name or a checkpoint folder.")]
+Corpus = Annotated[str, Argument(help="A file or folder of articles, or hf:NAME[:CONFIG].")]
+Limit = Annotated[int | None, Option(min=1, help="Take only the first articles.")]
+Split = Annotated[str | None, Option(help="The split of a corpus that has splits. By default test.")]
+Beams = Annotated[int | None, Option(min=1, help="The beam size. By default the checkpoint's own.")]
+BatchSize = Annotated[int, Option(min=1, help="Articles decoded together.")]
+MaxWords = Annotated[
+    int | None, Option(min=1, help="Cut articles here. By default 400, or as a copy model was trained.")
+]
+MinLength = Annotated[int | None, Option(min=0, help="The shortest summary. By default the checkpoint's own.")]
+MaxLength = Annotated[
+    int | None, Option(min=1, help="The longest summary, in tokens. By default the checkpoint's own.")
+]
+TaggerPair = Annotated[Literal["auto", "flair", "light"], Option(help="auto: flair if it loads, else light.")]
+Tagger = Annotated[
+    str | None, Option(help="A tagger by hub name or folder. Flair models are pickles: name only those you trust.")
+]
+
+_READING = {
+    "article_column": Annotated[str | None, Option(help="The articles' column, by name or by number from 1.")],
+    "summary_column": Annotated[str | None, Option(help="The summaries' column, or `none`.")],
+    "id_column": Annotated[str | None, Option(help="The ids' column, or `none` to number the rows.")],
+    "encoding": Annotated[str | None, Option(help="The files' encoding, such as cp1250.")],
+    "delimiter": Annotated[str | None, Option(help="A table's delimiter, `tab`, or `none` for one article a line.")],
+    "header_row": Annotated[int | None, Option(min=0, help="The row that names a table's columns, or 0 for none.")],
+    "sheet": Annotated[str | None, Option(help="The sheet of a workbook.")],
+    "references": Annotated[Path | None, Option(help="The summaries, if they are in a file or folder of their own.")],
+    "url_lists": Annotated[Path | None, Option(help="A folder of URL lists that split .story files, or `none`.")],
+    "drop_bad": Annotated[bool, Option("--drop-bad", help="Drop and count empty rows and leaks between splits.")],
+}
+
+
+def reads_corpus(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the reading options. It receives them together, as its parameter `reading`."""
+    signature = inspect.signature(command)
+    own = [parameter for name, parameter in signature.parameters.items() if name != "reading"]
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=getattr(ReadOptions, name), annotation=kind)
+        for name, kind in _READING.items()
+        if name not in signature.parameters
+    ]
+
+    @wraps(command)
+    def run(*arguments: Any, **options: Any) -> None:
+        given = {parameter.name: options.pop(parameter.name) for parameter in added if parameter.name in options}
+        command(*arguments, **{"reading": ReadOptions(**given)} | options)
+
+    run.__signature__ = signature.replace(parameters=[*own, *added])  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
+    return run
