@@ -1,6 +1,10 @@
 import csv
+import json
+import re
+import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -104,15 +108,29 @@ def test_a_seed_fixes_the_weights_and_the_data_seed_follows_it(demo, tmp_path):
     assert [same_weights(tmp_path / "a", tmp_path / name) for name in runs] == [True, True, False, False]
 
 
-def test_the_best_checkpoint_is_kept_and_its_loss_is_per_token(demo, tmp_path):
+@pytest.fixture(scope="module")
+def overfitted(demo, tmp_path_factory):
     """Four articles are soon learned by heart, so the last checkpoint is not the best."""
-    validation = tiny.rows(demo, "validation")
-    record = train(demo, tmp_path / "m", rows=(tiny.rows(demo, "train")[:4], validation), steps=65, validate_every=10)
-    with (tmp_path / "m/curves.csv").open() as file:
+    folder, rows = tmp_path_factory.mktemp("overfitted"), (tiny.rows(demo, "train")[:4], tiny.rows(demo, "validation"))
+
+    class KeepCheckpoints(TrainerCallback):
+        def on_train_end(self, args, *_, **__):
+            shutil.copytree(args.output_dir, folder / "stopped")
+
+    def again(out, **options):
+        return train(demo, out, rows=rows, steps=65, validate_every=10, options=options)
+
+    return folder, again(folder / "m", callbacks=[KeepCheckpoints()])["best_step"], again
+
+
+def test_the_best_checkpoint_is_kept_and_its_loss_is_per_token(demo, overfitted):
+    folder, validation = overfitted[0] / "m", tiny.rows(demo, "validation")
+    record = json.loads((folder / "training.json").read_text())
+    with (folder / "curves.csv").open() as file:
         curve = {int(r["step"]): float(r["value"]) for r in csv.DictReader(file) if r["curve"] == "validation_loss"}
     assert list(curve) == [10, 20, 30, 40, 50, 60, 65]
     assert record["best_step"] == min(curve, key=curve.get) < 65
-    forced = load_model(tmp_path / "m").log_probs(*([row[key] for row in validation] for key in ("article", "summary")))
+    forced = load_model(folder).log_probs(*([row[key] for row in validation] for key in ("article", "summary")))
     loss = torch.nn.functional.nll_loss(forced.log_probs.transpose(1, 2), forced.targets)
     assert loss.item() == pytest.approx(min(curve.values()), abs=0.05 if record["bf16"] else 1e-4)
 
@@ -132,6 +150,43 @@ def test_a_stopped_training_resumes_to_the_same_weights(demo, tmp_path):
     (tmp_path / "work/checkpoint-6").mkdir()  # as if cut off while it was written
     assert train(demo, tmp_path / "resumed", validate_every=2, options=work)["resumed"]
     assert same_weights(tmp_path / "whole", tmp_path / "resumed")
+
+
+@ON_THE_CPU
+@pytest.mark.parametrize(
+    ("step", "name", "resumes_at"),
+    [(65, None, 65), (65, "model.safetensors", "best"), (65, "optimizer.pt", "best"), ("best", "model.safetensors", 0)],
+)
+def test_a_cut_off_checkpoint_is_named_and_never_used(overfitted, tmp_path, capsys, step, name, resumes_at):
+    """The last case: the last checkpoint is whole, but the best one, which is the result, is not."""
+    folder, best, again = overfitted
+    work = shutil.copytree(folder / "stopped", tmp_path / "work")
+    if name:
+        file = work / f"checkpoint-{best if step == 'best' else step}" / name
+        file.write_bytes(file.read_bytes()[:-100])
+    again(tmp_path / "m", work=work)
+    said = capsys.readouterr().err
+    assert not name or f"{file} is missing or cut off" in said
+    assert re.findall(r"Resuming at step (\d+)", said) == {65: ["65"], "best": [str(best)], 0: []}[resumes_at]
+    assert same_weights(folder / "m", tmp_path / "m")
+    assert (folder / "m/curves.csv").read_text() == (tmp_path / "m/curves.csv").read_text()
+
+
+def test_the_pace_leaves_validation_out(demo, tmp_path):
+    class SlowValidation(TrainerCallback):
+        def on_prediction_step(self, *_, **__):
+            until = time.process_time() + 0.5
+            while time.process_time() < until:
+                pass
+
+    record = train(
+        demo,
+        tmp_path / "m",
+        rows=[tiny.rows(demo, "train")[:2]] * 2,
+        validate_every=3,
+        options={"callbacks": [SlowValidation()]},
+    )
+    assert 0 < 6 / record["steps_per_cpu_second"] < record["cpu_seconds"] - 0.9
 
 
 def test_a_diverged_loss_stops_training(demo, tmp_path):

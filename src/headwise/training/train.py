@@ -1,10 +1,12 @@
 """Train one model from one seed, and write its checkpoint folder."""
 
 import csv
+import os
 import shutil
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +15,13 @@ from transformers import TrainerCallback
 from headwise.config import TrainedModel
 from headwise.console import progress, say
 from headwise.errors import HeadwiseError
-from headwise.files import read_json, staged_folder, write_json
+from headwise.files import staged_folder, write_json
 from headwise.models.loading import TRAINING_FILE, TRAINING_FORMAT
 from headwise.training.census import Examples
+from headwise.training.checkpoints import checkpoint_step, last_whole_checkpoint
 from headwise.training.setup import set_up
-from headwise.training.trainer import Watch, build_trainer
+from headwise.training.sharding import from_all
+from headwise.training.trainer import Pace, Watch, build_trainer, writing
 
 CURVES_FILE = "curves.csv"
 CURVES = {"loss": "train_loss", "eval_loss": "validation_loss", "learning_rate": "learning_rate"}
@@ -38,19 +42,24 @@ def train_model(
     """Keep the checkpoint with the lowest validation loss, and return what `training.json` says of it.
 
     Training resumes from the checkpoints in `work`, so that folder's name must change with settings, data and code.
+    Under torchrun every process calls this, all must see `work`, and the first writes `out`.
     """
-    started, training = time.monotonic(), settings.training
+    started, cpu_started, training = time.monotonic(), time.process_time(), settings.training
     data_seed = seed if training.data_seed is None else training.data_seed
     setup = set_up(settings, train, validation, seed=seed, data_seed=data_seed, max_words=max_words)
     summarizer, census = setup.summarizer, setup.census
 
+    if work is None and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        raise HeadwiseError("Under torchrun, give `work`: a folder for checkpoints that every process can see.")
     work = work or Path(tempfile.mkdtemp())
     trainer = build_trainer(summarizer.model, setup.course, setup.validation, training, data_seed, work)
-    resumed = _last_whole_checkpoint(work)
-    with progress(f"training {out.name}", training.total_steps) as advance:
-        for callback in (Watch(advance), *callbacks):
+    first, processes, pace = trainer.is_world_process_zero(), trainer.args.world_size, Pace()
+    resumed = from_all(last_whole_checkpoint(work, processes) if first else None)[0]
+    with progress(f"training {out.name}", training.total_steps) if first else nullcontext(lambda _: None) as advance:
+        for callback in (Watch(advance), *callbacks, pace):
             trainer.add_callback(callback)
         trainer.train(resume_from_checkpoint=resumed)
+    cpu_seconds, step_seconds = map(sum, zip(*from_all((time.process_time() - cpu_started, pace.seconds)), strict=True))
 
     record = {
         "format": TRAINING_FORMAT,
@@ -62,32 +71,26 @@ def train_model(
         "articles": len(train),
         "articles_cut": census.articles_cut,
         "summaries_cut": census.summaries_cut,
-        "best_step": int(Path(trainer.state.best_model_checkpoint).name.removeprefix("checkpoint-")),
+        "best_step": checkpoint_step(trainer.state.best_model_checkpoint),
         "validation_loss": trainer.state.best_metric,
         "device": trainer.args.device.type,
         "bf16": trainer.args.bf16,
         "resumed": resumed is not None,
         "seconds": round(time.monotonic() - started, 1),
+        "cpu_seconds": round(cpu_seconds, 1),
+        "steps_per_cpu_second": float(f"{pace.steps / step_seconds:.4g}") if step_seconds else None,
+        "processes": processes,
         **(provenance or {}),
     }
-    with staged_folder(out) as folder:
-        summarizer.save(folder)
-        write_json(folder / TRAINING_FILE, record)
-        _write_curves(folder / CURVES_FILE, trainer.state.log_history)
-    shutil.rmtree(work)
-    say(f"{out.name}: validation loss {record['validation_loss']:.3f} at step {record['best_step']}")
+    if first:
+        with writing(out), staged_folder(out) as folder:
+            summarizer.save(folder)
+            write_json(folder / TRAINING_FILE, record)
+            _write_curves(folder / CURVES_FILE, trainer.state.log_history)
+        shutil.rmtree(work)
+        say(f"{out.name}: validation loss {record['validation_loss']:.3f} at step {record['best_step']}")
+    from_all(None)  # so that `out` is there for every caller
     return record
-
-
-def _last_whole_checkpoint(work: Path) -> str | None:
-    """Trainer writes a checkpoint's state last, so one whose state can be read is whole."""
-    for folder in sorted(work.glob("checkpoint-*"), key=lambda path: -int(path.name.removeprefix("checkpoint-"))):
-        try:
-            say(f"Resuming at step {read_json(folder / 'trainer_state.json')['global_step']}.")
-            return str(folder)
-        except HeadwiseError:
-            shutil.rmtree(folder)
-    return None
 
 
 def _write_curves(path: Path, history: Sequence[Mapping[str, Any]]) -> None:

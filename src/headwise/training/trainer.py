@@ -1,21 +1,30 @@
 """Hugging Face's Trainer, set up for ready-made batches and for losses that weigh every token alike."""
 
 import math
-from collections.abc import Callable, Sequence
+import shutil
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from torch import Tensor, nn
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
 from headwise.config import Training
 from headwise.errors import HeadwiseError
 from headwise.models.summarizer import IGNORED
-from headwise.training.batches import Batch, Course, SummaryBatches
+from headwise.training.batches import Batch
 from headwise.training.schedule import learning_rate
+from headwise.training.sharding import UNCOUNTED_LABELS, Batches, share_out
 
 LOSS_POINTS = 200
+
+
+class Diverged(HeadwiseError):
+    """The loss is not a number. Other settings may do well, so a sweep goes on."""
 
 
 class BatchTrainer(Trainer):
@@ -30,8 +39,12 @@ class BatchTrainer(Trainer):
         return torch.utils.data.SequentialSampler(self.train_dataset)
 
     def compute_loss(self, model: nn.Module, inputs: Batch, num_items_in_batch: Tensor | None = None, **_: Any) -> Any:
+        """`num_items_in_batch` counts a step's tokens in all processes, whose gradients are then averaged."""
+        tokens = (inputs["labels"] != IGNORED).sum()
+        if UNCOUNTED_LABELS in inputs:
+            inputs["labels"] = inputs.pop(UNCOUNTED_LABELS)
         loss = model(**inputs)["loss"]
-        return loss if num_items_in_batch is None else loss * (inputs["labels"] != IGNORED).sum() / num_items_in_batch
+        return loss if num_items_in_batch is None else loss * (tokens * self.args.world_size) / num_items_in_batch
 
     @torch.no_grad()
     def prediction_step(self, model: nn.Module, inputs: Batch, *_: Any, **__: Any) -> tuple[None, Tensor, Tensor]:
@@ -39,6 +52,28 @@ class BatchTrainer(Trainer):
         inputs = self._prepare_inputs(inputs)
         tokens = (inputs["labels"] != IGNORED).sum()[None]
         return None, self.compute_loss(model, inputs).float() * tokens, tokens
+
+    def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        with writing(Path(self.args.output_dir)):
+            super()._save_checkpoint(*args, **kwargs)
+
+    def _save_rng_state(self, output_dir: str) -> None:
+        super()._save_rng_state(output_dir)
+        self.accelerator.wait_for_everyone()  # so that trainer_state.json is the last file of all the processes
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    """On a full disk, torch and safetensors raise errors of their own that name neither the cause nor the place."""
+    try:
+        yield
+    except (OSError, RuntimeError, SafetensorError) as error:
+        free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+        reason = str(error).strip().split("\n")[0]
+        raise HeadwiseError(
+            f"The model could not be written to {folder}, where {free / 1e6:,.0f} MB are free ({reason}). "
+            "If the disk or a quota is full, make room and run again: training resumes from its last whole checkpoint."
+        ) from None
 
 
 def _only_item(items: Sequence[Batch]) -> Batch:
@@ -61,14 +96,32 @@ class Watch(TrainerCallback):
         self.shown = state.global_step
         if state.global_step == state.max_steps:
             control.should_log = control.should_evaluate = control.should_save = True
+        if control.should_save:  # a checkpoint does not hold the loss since the last point of the curve
+            control.should_log = True
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
         if not all(math.isfinite(logs.get(name, 0)) for name in ("loss", "eval_loss")):
-            raise HeadwiseError(f"The loss is not finite at step {state.global_step}. Lower learning_rate.")
+            raise Diverged(f"The loss is not finite at step {state.global_step}. Lower learning_rate.")
+
+
+class Pace(TrainerCallback):
+    """Counts steps and their CPU time, with the making of batches and without validation, logs and checkpoints."""
+
+    def __init__(self) -> None:
+        self.steps, self.seconds, self.since = 0, 0.0, 0.0
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        self.steps, self.seconds = self.steps + 1, self.seconds + time.process_time() - self.since
+        self._restart()
+
+    def _restart(self, *_: Any, **__: Any) -> None:
+        self.since = time.process_time()
+
+    on_train_begin = on_log = on_evaluate = on_save = _restart
 
 
 def build_trainer(
-    model: Any, course: Course, validation: SummaryBatches, settings: Training, data_seed: int, work: Path
+    model: Any, course: Batches, validation: Batches, settings: Training, data_seed: int, work: Path
 ) -> BatchTrainer:
     gpu = torch.cuda.is_available()
     arguments = TrainingArguments(
@@ -77,7 +130,7 @@ def build_trainer(
         max_steps=settings.total_steps,
         per_device_train_batch_size=1,
         per_device_eval_batch_size=1,
-        gradient_accumulation_steps=settings.accumulate,
+        average_tokens_across_devices=True,
         max_grad_norm=settings.max_grad_norm,
         use_cpu=not gpu,
         bf16=gpu and torch.cuda.is_bf16_supported(),
@@ -99,6 +152,9 @@ def build_trainer(
         disable_tqdm=True,
     )
     arguments._n_gpu = min(arguments.n_gpu, 1)  # DataParallel would merge ready-made batches
+    course, arguments.gradient_accumulation_steps = share_out(course, settings.accumulate, arguments.world_size)
+    if not gpu:  # under torchrun it is cpu:0, onto which torch cannot load a checkpoint
+        arguments.distributed_state.device = arguments.__dict__["_setup_devices"] = torch.device("cpu")
     model.to(arguments.device)
     groups = [
         {"params": [weight for weight in model.parameters() if (weight.ndim > 1) == decays], "weight_decay": decay}
@@ -107,6 +163,9 @@ def build_trainer(
     optimizer = torch.optim.AdamW(groups, lr=1.0, betas=(0.9, settings.adam_beta2), eps=1e-9, fused=True)
     width = model.get_input_embeddings().embedding_dim
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda done: learning_rate(done + 1, settings, width))
-    return BatchTrainer(
+    trainer = BatchTrainer(
         model, arguments, train_dataset=course, eval_dataset=validation, optimizers=(optimizer, schedule)
     )
+    if arguments.process_index:  # Trainer seeds all alike, and each would drop the same units
+        torch.manual_seed(data_seed + arguments.process_index * 0x9E3779B1)
+    return trainer

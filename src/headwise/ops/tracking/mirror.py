@@ -62,7 +62,7 @@ def _result_key(study: Study, run: Run) -> str:
     """How long training took, and which code ran it, do not make a result another."""
     folder = study.audit_folder(run.name)
     facts = read_json(folder / "run.json")
-    for name in ("seconds", "resumed", "key"):
+    for name in ("seconds", "cpu_seconds", "steps_per_cpu_second", "processes", "resumed", "key"):
         facts["model"].get("training", {}).pop(name, None)
     return digest(run.name, facts, digest_path(folder / "heads.csv"))
 
