@@ -27,6 +27,7 @@ def main(study: Study, name: str) -> None:
         corpus={
             "source": "the test split",
             "split": "test",
+            "notes": splits.get("notes", []),
             **{key: splits[key] for key in ("generated", "data_hash")},
         },
         tags=[tags[record.id] for record in records],

@@ -1,6 +1,7 @@
 """params.yaml as typed, validated settings. docs/settings.md describes each key."""
 
 from headwise.config.base import Count, Fraction, Name, Positive, Seed, Settings, Share, Weight, validated
+from headwise.config.interventions import Intervention, Interventions
 from headwise.config.models import Architecture, CopyWarmup, Decoding, Lesson, PretrainedModel, TrainedModel, Training
 from headwise.config.params import (
     PARAMS_FORMAT,
@@ -21,6 +22,8 @@ __all__ = [
     "Count",
     "Decoding",
     "Fraction",
+    "Intervention",
+    "Interventions",
     "Lesson",
     "Name",
     "PARAMS_FORMAT",

@@ -5,7 +5,8 @@ from typing import Annotated, Self
 
 from pydantic import Discriminator, Field, Tag, model_validator
 
-from headwise.config.base import Name, Positive, Seed, Settings, Share, Weight, validated
+from headwise.config.base import Count, Name, Positive, Seed, Settings, Share, Weight, validated
+from headwise.config.interventions import Interventions
 from headwise.config.machines import Machines
 from headwise.config.models import PretrainedModel, TrainedModel
 from headwise.errors import HeadwiseError, check_format
@@ -52,6 +53,8 @@ class Analysis(Settings):
     pos_kl_excess: Weight = 0.1
     nep_ratio: Weight = 1.5
     sink_mass: Share = 0.9
+    norm_weighted: bool = False
+    match_articles: Count = 32
 
 
 class Params(Settings):
@@ -63,7 +66,9 @@ class Params(Settings):
     models: dict[Name, TrainedModel]
     pretrained: dict[Name, PretrainedModel]
     analysis: Analysis
+    interventions: Interventions = Interventions()
     machines: Machines = Machines()
+    publish: Annotated[str, Field(pattern=r"\.csv$")] | None = None
 
     @model_validator(mode="after")
     def _check_runs(self) -> Self:
@@ -72,6 +77,8 @@ class Params(Settings):
             raise ValueError("nothing to study: list a model and a seed, or a pretrained model")
         if repeated := sorted({name for name in names if names.count(name) > 1}):
             raise ValueError(f"seeds, models and pretrained name the run {repeated[0]} twice")
+        if unknown := sorted(self.interventions.per_model.keys() - {*self.models, *self.pretrained}):
+            raise ValueError(f"interventions.per_model names {unknown[0]}, which is not under models or pretrained")
         return self
 
 

@@ -1,7 +1,7 @@
 """The one interface. Everything downstream of a model sees a Summarizer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -117,13 +117,20 @@ class Summarizer(ABC):
     def _edits_of(self, kind: str, layer: int) -> dict[int, HeadEdit]:
         """The live table of edits that one attention module obeys, by head."""
 
+    def edited_heads(self) -> list[Head]:
+        return [head for head in self.heads() if head.head in self._edits_of(head.kind, head.layer)]
+
+    def check_heads(self, heads: Iterable[Head]) -> None:
+        known = set(self.heads())
+        if unknown := [str(head) for head in heads if head not in known]:
+            sizes = ", ".join(f"{kind.name} has {kind.layers} layers of {kind.heads} heads" for kind in self.kinds)
+            raise HeadwiseError(f"{self.name} has no head {unknown[0]}: {sizes or 'it has no heads'}, counted from 0.")
+
     @contextmanager
     def edited(self, edits: Mapping[Head, HeadEdit] | Mapping[str, HeadEdit]) -> Iterator[None]:
         """Run the block under these edits. They are undone however it ends."""
         named = {Head.parse(head) if isinstance(head, str) else Head(*head): edit for head, edit in edits.items()}
-        if unknown := [str(head) for head in named if head not in self.heads()]:
-            sizes = ", ".join(f"{kind.name} has {kind.layers} layers of {kind.heads} heads" for kind in self.kinds)
-            raise HeadwiseError(f"{self.name} has no head {unknown[0]}: {sizes}, counted from 0.")
+        self.check_heads(named)
         tables = {head: self._edits_of(head.kind, head.layer) for head in named}
         before = [(table, dict(table)) for table in tables.values()]
         try:

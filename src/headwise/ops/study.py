@@ -26,12 +26,16 @@ class Study:
         self.params = params or load_params()
         self.out = Path("out") / self.params.profile
         self.splits, self.taggers, self.tags = self.out / "splits", self.out / "taggers", self.out / "tags"
+        self.comparison = self.out / "comparison"
 
     def model_folder(self, run: str) -> Path:
         return self.out / "models" / run
 
     def audit_folder(self, run: str) -> Path:
         return self.out / "audits" / run
+
+    def intervention_folder(self, run: str) -> Path:
+        return self.out / "interventions" / run
 
     @property
     def runs(self) -> list[Run]:

@@ -9,9 +9,19 @@ import pandas as pd
 
 from headwise.errors import HeadwiseError, check_format
 from headwise.files import check_target, read_json, read_json_lines
+from headwise.tables import read_csv
 
 AUDIT_FORMAT = 1
-AUDIT_FILES = ("run.json", "articles.jsonl", "scores.parquet", "heads.csv", "viewer.json", "report.html", "figures")
+AUDIT_FILES: tuple[str, ...] = (
+    "run.json",
+    "articles.jsonl",
+    "scores.parquet",
+    "heads.csv",
+    "viewer.json",
+    "report.html",
+    "figures",
+)
+AUDIT_FILES += ("positions.csv", "rows.npz", "speed.json", "norm")  # which an audit may lack
 
 
 class Audit:
@@ -24,7 +34,7 @@ class Audit:
 
     @cached_property
     def heads(self) -> pd.DataFrame:
-        heads = pd.read_csv(self.folder / "heads.csv", dtype={"role": str}, float_precision="round_trip")
+        heads = read_csv(self.folder / "heads.csv", dtype={"role": str})
         return heads.fillna({"role": ""}).copy()
 
     @cached_property
@@ -34,6 +44,16 @@ class Audit:
     @cached_property
     def articles(self) -> pd.DataFrame:
         return pd.DataFrame(row for _, row in read_json_lines(self.folder / "articles.jsonl"))
+
+    @cached_property
+    def positions(self) -> pd.DataFrame | None:
+        """Per encoder layer, how often a state is nearest to its own word."""
+        return read_csv(file) if (file := self.folder / "positions.csv").is_file() else None
+
+    @cached_property
+    def norm_weighted(self) -> "Audit | None":
+        """The same audit with each weight scaled by the size of its value, if that was asked for."""
+        return Audit(self.folder / "norm") if (self.folder / "norm").is_dir() else None
 
     @property
     def report(self) -> Path:

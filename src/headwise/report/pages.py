@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from headwise.analysis.rouge import ROUGE
 from headwise.report.figures import FIGURES
-from headwise.report.findings import caveats, findings
+from headwise.report.findings import caveats, findings, head_rows
 from headwise.report.folder import Audit
 from headwise.report.table import COLUMNS, table_rows
 
@@ -29,8 +29,18 @@ def view_of(audit: Audit) -> dict[str, Any]:
         "findings": findings(audit),
         "caveats": caveats(audit),
         "tables": {kind: table_rows(audit, kind) for kind in tagged_kinds(audit)},
+        "positions": [] if audit.positions is None else audit.positions.to_dict("records"),
+        "norm_weighted": _role_changes(audit),
         "figures": audit.folder / "figures",
     }
+
+
+def _role_changes(audit: Audit) -> list[tuple[str, str, str]] | None:
+    """The heads whose roles differ in the norm-weighted view, if there is one: the name, and both roles."""
+    if audit.norm_weighted is None:
+        return None
+    pairs = zip(head_rows(audit), audit.norm_weighted.heads["role"], strict=True)
+    return [(head["name"], head["role"], role) for head, role in pairs if head["role"] != role]
 
 
 def tagged_kinds(audit: Audit) -> list[str]:

@@ -11,6 +11,7 @@ from headwise.report.folder import Audit
 from headwise.report.pages import render, view_of
 
 ROLES = ("positional", "pos", "entity", "sink")
+LARGEST = ("pos_kl_excess", "nep_excess", "neighbor_ratio")
 
 
 def headline_metrics(audit: Audit) -> dict[str, float]:
@@ -19,7 +20,9 @@ def headline_metrics(audit: Audit) -> dict[str, float]:
     for key, prefix in (("rouge", ""), ("lead_rouge", "lead_")):
         metrics |= {f"{prefix}{name}": audit.run[key][name] for name in ROUGE if audit.run[key]}
     held = [{role.split(":")[0] for role in roles.split()} for roles in audit.heads["role"]]
-    return metrics | {f"{role}_heads": sum(role in roles for roles in held) for role in ROLES}
+    metrics |= {f"{role}_heads": sum(role in roles for roles in held) for role in ROLES}
+    others = audit.heads[audit.heads["role"] != "sink"]
+    return metrics | {f"max_{name}": float(others[name].max()) for name in LARGEST if others[name].notna().any()}
 
 
 def write_study_report(profile: str, audits: Mapping[str, Audit], out: Path) -> None:

@@ -1,6 +1,7 @@
 """The audit: summarize, record attention, score every head, and write the folder."""
 
 import platform
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
@@ -15,20 +16,22 @@ from headwise.analysis.examples import choose_examples
 from headwise.analysis.heads import head_table, word_shares
 from headwise.analysis.layout import Layout
 from headwise.analysis.rouge import ROUGE, score_articles, summarize_scores
-from headwise.analysis.scores import ScoreTable
 from headwise.attention.heads import Head
 from headwise.config import Analysis, Decoding
-from headwise.console import progress
 from headwise.corpus.records import Record
 from headwise.corpus.sentences import lead
 from headwise.corpus.words import Text, list_words, split_words
-from headwise.files import staged_folder, write_json, write_json_lines
+from headwise.files import digest, staged_folder, write_json, write_json_lines
+from headwise.models.probes import probe
 from headwise.models.summarizer import Summarizer
 from headwise.report.audit_page import write_audit_report
 from headwise.report.folder import AUDIT_FORMAT, Audit, check_audit_target
 from headwise.report.packing import pack_article
+from headwise.tables import write_csv
 from headwise.tagging.taggers import Taggers
 from headwise.tagging.tagset import Tags
+from headwise.workflows.recording import PLAIN, Item, Recorded, record_rows, record_scores, views_of
+from headwise.workflows.sharing import SharedWork, Team
 from headwise.workflows.summarize import summarize_all
 
 # Given the scores, the articles' ids and the model's heads, raises if the scores are not sound.
@@ -40,16 +43,6 @@ class AuditSettings:
     max_words: int = 400
     decoding: Decoding = field(default_factory=Decoding)
     analysis: Analysis = field(default_factory=Analysis)
-
-
-@dataclass(frozen=True)
-class _Item:
-    """An article as the model read it, with its tags and its summary."""
-
-    record: Record
-    text: Text
-    tags: Tags
-    summary: str
 
 
 def run_audit(
@@ -64,76 +57,112 @@ def run_audit(
     tags: Sequence[Tags] | None = None,
     summaries: Sequence[str] | None = None,
 ) -> Audit:
-    """`tags` cover each article's first `max_words` words. With `summaries`, nothing is decoded."""
+    """`tags` cover each article's first `max_words` words. With `summaries`, nothing is decoded.
+
+    A stopped audit resumes. Under torchrun the processes share the articles, and the first writes the folder.
+    """
     check_audit_target(out)
-    analysis = settings.analysis
+    analysis, team = settings.analysis, Team(summarizer)
     decoding = summarizer.decoding_settings(settings.decoding) if summaries is None else None
     cut = [record.text(settings.max_words) for record in records]
     texts = [summarizer.readable(text) for text in cut]
-    tags = taggers.tag(cut) if tags is None else tags
+    if tags is None:
+        taggers.tag(cut[team.rank :: team.size] if team.size > 1 else [])  # the cache passes them on to the others
+        team.wait()
+        tags = taggers.tag(cut)
+    stated = {"max_words": settings.max_words, "decoding": decoding, "analysis": analysis.model_dump()}
+    inputs = [
+        digest(record.id, text.text, text.query, found.pos, found.ner)
+        for record, text, found in zip(records, texts, tags, strict=True)
+    ]
+    work = SharedWork(out, team, summarizer, [stated, inputs, summaries and list(summaries)])
+    started, resumed = time.process_time(), any(work.folder.iterdir())
     if summaries is None:
-        summaries = summarize_all(summarizer, texts, settings.decoding, analysis.batch_size)
+        summaries = summarize_all(summarizer, texts, settings.decoding, analysis.batch_size, work)
+    timed = decoding is not None and not resumed and team.size == 1
+    speed = round(len(records) / (time.process_time() - started), 2) if timed else None
     items = {
-        record.id: _Item(record, text, found.first(len(text)), summary)
+        record.id: Item(record, text, found.first(len(text)), summary)
         for record, text, found, summary in zip(records, texts, tags, summaries, strict=True)
     }
     layouts = {
         name: Layout.of(item.tags.pos, item.tags.ner, summarizer.pieces_per_word(item.text))
         for name, item in items.items()
     }
-    scores, summary_words_read = _score(summarizer, items, layouts, analysis.partners)
-    check(scores, list(items), summarizer.heads())
-    heads = head_table(scores, list(layouts.values()), analysis, summarizer.copy_head)
-    summary_texts = [split_words(summary) for summary in summaries]
-    summary_tags = taggers.tag(summary_texts, "summaries")
-    rouge = _rouge(records, summaries)
+    recorded = record_scores(summarizer, items, layouts, analysis, work)
+    if team.rank == 0:
+        for scores in recorded.scores.values():
+            check(scores, list(items), summarizer.heads())
+        rouge = _rouge(records, summaries)
+        run = {
+            "format": AUDIT_FORMAT,
+            "model": {"name": summarizer.name, **summarizer.facts},
+            "kinds": [asdict(kind) for kind in summarizer.kinds],
+            "pruned_heads": [str(head) for head in summarizer.heads() if head in summarizer.pruned],
+            "corpus": dict(corpus),
+            "articles": len(items),
+            "taggers": taggers.describe(),
+            "settings": stated,
+            **{key: None if got is None else summarize_scores(got, analysis.resamples) for key, got in rouge.items()},
+            **_texts_facts(items, cut, layouts, taggers, recorded.summary_words),
+            "versions": versions(),
+        }
+        with staged_folder(out) as folder:
+            _write(folder, summarizer, items, layouts, recorded, run, rouge, analysis)
+            write_json(folder / "speed.json", {"summaries_per_cpu_second": speed})
+    work.finish()
+    return Audit(out, recorded.scores[PLAIN])
 
-    run = {
-        "format": AUDIT_FORMAT,
-        "model": {"name": summarizer.name, **summarizer.facts},
-        "kinds": [asdict(kind) for kind in summarizer.kinds],
-        "corpus": dict(corpus),
-        "articles": len(items),
-        "taggers": taggers.describe(),
-        "settings": {"max_words": settings.max_words, "decoding": decoding, "analysis": analysis.model_dump()},
-        **{
-            name: None if table is None else summarize_scores(table, analysis.resamples)
-            for name, table in rouge.items()
-        },
+
+def versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("torch", "transformers", "rouge-score")}
+    return {"headwise": __version__, "python": platform.python_version(), **libraries}
+
+
+def _texts_facts(
+    items: Mapping[str, Item], cut: Sequence[Text], layouts: Mapping[str, Layout], taggers: Taggers, words_read: int
+) -> dict[str, Any]:
+    """The tags' shares of the articles and the summaries, and counts of what was cut or is empty."""
+    summaries = [split_words(item.summary) for item in items.values()]
+    whole = [len(list_words(item.record.article)) for item in items.values()]
+    return {
         "article_shares": word_shares(layouts.values()),
-        "summary_shares": word_shares(Layout.of(found.pos, found.ner) for found in summary_tags),
+        "summary_shares": word_shares(Layout.of(tags.pos, tags.ner) for tags in taggers.tag(summaries, "summaries")),
         "counts": {
-            **_cuts("max_words", [len(list_words(record.article)) for record in records], list(map(len, cut))),
-            **_cuts("model_limit", list(map(len, cut)), list(map(len, texts))),
-            "summary_words_past_model_limit": sum(map(len, summary_texts)) - summary_words_read,
-            "empty_summaries": sum(not text for text in summary_texts),
+            **_cuts("max_words", whole, list(map(len, cut))),
+            **_cuts("model_limit", list(map(len, cut)), [len(item.text) for item in items.values()]),
+            "summary_words_past_model_limit": sum(map(len, summaries)) - words_read,
+            "empty_summaries": sum(not text for text in summaries),
             "articles_without_entities": sum(set(item.tags.ner) == {"O"} for item in items.values()),
         },
-        "versions": {"headwise": __version__, "python": platform.python_version()}
-        | {name: version(name) for name in ("torch", "transformers", "rouge-score")},
     }
-    with staged_folder(out) as folder:
-        write_json(folder / "run.json", run)
+
+
+def _write(
+    root: Path,
+    summarizer: Summarizer,
+    items: Mapping[str, Item],
+    layouts: Mapping[str, Layout],
+    recorded: Recorded,
+    run: Mapping[str, Any],
+    rouge: Mapping[str, np.ndarray | None],
+    analysis: Analysis,
+) -> None:
+    """The norm-weighted view is a whole audit of its own, in a subfolder. It comes first: the other's page cites it."""
+    rows = record_rows(summarizer, items, analysis)
+    for view, scores in reversed(recorded.scores.items()):
+        folder = root if view == PLAIN else root / view
+        folder.mkdir(exist_ok=True)
+        heads = head_table(scores, list(layouts.values()), analysis, summarizer.copy_head)
+        heads = heads.assign(pruned=[head in summarizer.pruned for head in summarizer.heads()])
+        write_json(folder / "run.json", {**run, "view": view})
         write_json_lines(folder / "articles.jsonl", _article_rows(items, rouge))
-        write_json(folder / "viewer.json", _viewer(summarizer, items, scores, heads))
+        write_json(folder / "viewer.json", _viewer(summarizer, items, scores, heads, view))
         scores.to_parquet(folder / "scores.parquet", index=False, row_group_size=20_000)
-        heads.to_csv(folder / "heads.csv", index=False)
+        write_csv(heads, folder / "heads.csv")
+        write_csv(recorded.positions, folder / "positions.csv")
+        np.savez_compressed(folder / "rows.npz", allow_pickle=False, **rows[view])
         write_audit_report(Audit(folder, scores))
-    return Audit(out, scores)
-
-
-def _score(
-    summarizer: Summarizer, items: Mapping[str, _Item], layouts: Mapping[str, Layout], partners: int
-) -> tuple[pd.DataFrame, int]:
-    """The scores, and the number of summary words that the model read."""
-    table, summary_words = ScoreTable(summarizer.kinds, layouts, partners), 0
-    readings = summarizer.attend([item.text for item in items.values()], [item.summary for item in items.values()])
-    with progress("scoring heads", len(items)) as advance:
-        for name, reading in zip(items, readings, strict=True):
-            table.add_reading(name, reading)
-            summary_words += len(reading.summary)
-            advance(1)
-    return table.frame(), summary_words
 
 
 def _rouge(records: Sequence[Record], summaries: Sequence[str]) -> dict[str, np.ndarray | None]:
@@ -149,7 +178,7 @@ def _cuts(limit: str, before: Sequence[int], after: Sequence[int]) -> dict[str, 
     return {f"articles_cut_at_{limit}": int((lost > 0).sum()), f"words_past_{limit}": int(lost.sum())}
 
 
-def _article_rows(items: Mapping[str, _Item], rouge: Mapping[str, np.ndarray | None]) -> Iterator[dict[str, Any]]:
+def _article_rows(items: Mapping[str, Item], rouge: Mapping[str, np.ndarray | None]) -> Iterator[dict[str, Any]]:
     for index, (name, item) in enumerate(items.items()):
         yield {
             "id": name,
@@ -167,11 +196,13 @@ def _article_rows(items: Mapping[str, _Item], rouge: Mapping[str, np.ndarray | N
 
 
 def _viewer(
-    summarizer: Summarizer, items: Mapping[str, _Item], scores: pd.DataFrame, heads: pd.DataFrame
+    summarizer: Summarizer, items: Mapping[str, Item], scores: pd.DataFrame, heads: pd.DataFrame, view: str
 ) -> dict[str, Any]:
     """Only now is it known which articles to show, so the model reads those few again."""
     shown, examples = choose_examples(scores, heads)
-    readings = summarizer.attend([items[name].text for name in shown], [items[name].summary for name in shown])
+    readings = (
+        views_of(probe(summarizer, items[name].text, items[name].summary, view != PLAIN))[view] for name in shown
+    )
     articles = [
         pack_article(name, reading, items[name].tags, summarizer.kinds)
         for name, reading in zip(shown, readings, strict=True)

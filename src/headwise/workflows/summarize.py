@@ -6,14 +6,27 @@ from headwise.config import Decoding
 from headwise.console import progress
 from headwise.corpus.words import Text
 from headwise.models.summarizer import Summarizer
+from headwise.workflows.sharing import SharedWork, chunked
 
 
-def summarize_all(summarizer: Summarizer, articles: Sequence[Text], decoding: Decoding, batch_size: int) -> list[str]:
+def summarize_all(
+    summarizer: Summarizer,
+    articles: Sequence[Text],
+    decoding: Decoding,
+    batch_size: int,
+    work: SharedWork | None = None,
+) -> list[str]:
     order = sorted(range(len(articles)), key=lambda index: -summarizer.pieces_per_word(articles[index]).sum())
-    summaries: dict[int, str] = {}
-    with progress("summarizing", len(articles)) as advance:
-        for start in range(0, len(order), batch_size):
-            batch = order[start : start + batch_size]
-            summaries.update(zip(batch, summarizer.summarize([articles[i] for i in batch], decoding), strict=True))
-            advance(len(batch))
-    return [summaries[index] for index in range(len(articles))]
+    batches, found = chunked(order, batch_size), []
+
+    def decode(batch: Sequence[int]) -> list[str]:
+        return summarizer.summarize([articles[index] for index in batch], decoding)
+
+    if work is None:
+        with progress("summarizing", len(articles)) as advance:
+            for batch in batches:
+                found += decode(batch)
+                advance(len(batch))
+    else:
+        found = work.gather("summarizing", batches, decode)
+    return [summary for _, summary in sorted(zip(order, found, strict=True))]

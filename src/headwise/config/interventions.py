@@ -1,0 +1,48 @@
+"""The settings of ablation, attack, steering and importance."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from headwise.config.base import Count, Name, Positive, Seed, Settings, Share, Weight, validated
+from headwise.errors import HeadwiseError
+
+Epsilon = Annotated[float, Field(ge=1e-5, le=1)]
+
+
+class Intervention(Settings):
+    """What one model is put through. The commands take their articles and heads from their own options."""
+
+    articles: Count = 30
+    heads: Count = 4
+    controls: Positive = 3
+    min_delta_nll: Weight = 0.01
+    attack_articles: Count = 4
+    epsilon: Epsilon = 0.01
+    curve: list[Epsilon] = [0.001, 0.1]
+    iterations: Positive = 60
+    steer_to: Literal["PER", "LOC", "ORG", "MISC"] = "PER"
+    strength: Share = 1.0
+    leave_one_out_articles: Count = 2
+    leave_one_out_words: Annotated[int, Field(ge=3)] = 40
+    batch_size: Positive = 16
+    seed: Seed = 0
+
+
+class Interventions(Intervention):
+    """A study's budgets, and under `per_model` those that differ for a model."""
+
+    per_model: dict[Name, dict[str, Any]] = {}
+
+    def of(self, model: str) -> Intervention:
+        values = self.model_dump(exclude={"per_model"}) | self.per_model.get(model, {})
+        return validated(Intervention, values, f"per_model.{model}")
+
+    @model_validator(mode="after")
+    def _check_models(self) -> Self:
+        try:
+            for model in self.per_model:
+                self.of(model)
+        except HeadwiseError as error:
+            raise ValueError(str(error)) from None
+        return self
