@@ -90,7 +90,7 @@ def test_hf_source_goes_through_datasets(tmp_path, monkeypatch):
         (b'{"article": " \\u200b"}', "line 2: the article is empty"),
         (b'{"article": "x", "summary": null}', "line 2: the summary is empty"),
         (b'{"id": "a", "article": "x"}', "line 2: the id 'a' is also at .*line 1"),
-        (b'{"article": "Zo\xeb"}', "line 2: not UTF-8"),
+        (b'{"article": "Zo\x81"}', "line 2: not UTF-8"),
         (b'{"article": "\\ud83d"}', "line 2: 'article' holds half of a surrogate"),
     ],
 )

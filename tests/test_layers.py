@@ -5,7 +5,7 @@ import ast
 from headwise.ops.fingerprint import PACKAGE
 
 LAYERS = [
-    "allocator config console errors files tables",
+    "allocator config console errors files lines tables",
     "attention corpus",
     "analysis decoding models tagging",
     "interventions report training",

@@ -1,14 +1,18 @@
 """Published figures and real checkpoints, on the data in HEADWISE_TEST_DATA."""
 
 import json
+import re
 
 import obvious
 import pytest
+import tiny
 
 import headwise
 from headwise.analysis.rouge import score_articles, summarize_scores
 from headwise.corpus.readers import read_articles
+from headwise.corpus.records import SPLITS
 from headwise.corpus.sentences import lead
+from headwise.corpus.store import import_corpus
 from headwise.corpus.summaries import read_pairs
 from headwise.corpus.words import split_words
 from headwise.tagging.accuracy import score_tagger
@@ -43,3 +47,34 @@ def test_real_checkpoints_equal_an_obvious_recomputation(real_data, tmp_path, na
         assert audit.articles["summary"].tolist() == [obvious.generate(loaded, text) for text in audit.articles["text"]]
         shown = json.loads((tmp_path / "viewer.json").read_text())["articles"]
         assert max(len(json.dumps(article, separators=(",", ":"))) for article in shown) <= 500_000
+
+
+@pytest.mark.parametrize(
+    ("layout", "articles", "opening", "warned"),
+    [
+        ("hf_csv", 30, "(CNN)Share, and", False),
+        ("kaggle_csv", 30, "By . Associated", False),
+        ("source_target_ami", 20, "Okay,, first", False),
+        ("story_raw", 39, "", False),
+        ("story_tokenized", 20, "", False),
+        ("t_tagged", 30, "( cnn ) two", True),
+        ("tsv", 20, "washington ( cnn )", True),
+        ("xsum_jsonl", 30, "The owners", False),
+    ],
+)
+def test_every_layout_imports_as_it_is(real_data, tmp_path, layout, articles, opening, warned):
+    manifest = import_corpus(real_data / "layouts" / layout, tmp_path)
+    rows = [row for split in SPLITS for row in tiny.rows(tmp_path, split)]
+    assert (len(rows), any("lower case" in warning for warning in manifest["warnings"])) == (articles, warned)
+    assert not any("English" in warning for warning in manifest["warnings"])
+    assert sum(len(row["article"]) for row in rows) > 3 * sum(len(row["summary"]) for row in rows) > 0
+    assert not re.search(r"(?i)-[lr][rsc]b-|</?t>|@highlight| `` ", str(rows))
+    assert read_articles(real_data / "layouts" / layout)[0].article.startswith(opening)
+
+
+def test_stories_get_their_official_split_and_text(real_data, tmp_path):
+    assert import_corpus(real_data / "layouts/story_raw", tmp_path)["skipped"] == 1
+    official = {record.id: record for record in read_articles(real_data / "cnn")}
+    assert len(rows := tiny.rows(tmp_path, "test")) == 5
+    for row in rows:
+        assert re.findall(r"\w+", row["article"]) == re.findall(r"\w+", official[row["id"]].article)

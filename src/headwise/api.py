@@ -71,7 +71,8 @@ def audit(
     folder = Path(out or tempfile.mkdtemp(prefix="headwise-"))
     check_audit_target(folder)
     records, origin = load_corpus(corpus, split, limit, reading)
-    given = None if summaries is None else _given(summaries, records, limited=limit is not None)
+    # After a skipped row, spare lines may be that row's, and would shift every later summary.
+    given = None if summaries is None else _given(summaries, records, limit is not None and not origin["skipped"])
 
     pair = Taggers.choose(taggers, pos_tagger, ner_tagger)
     if pair.pos.generated_text or pair.ner.generated_text:

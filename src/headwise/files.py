@@ -1,18 +1,17 @@
 """Digests, JSON, and folders that appear whole or not at all."""
 
-import gzip
 import hashlib
 import json
 import os
 import shutil
 import uuid
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from headwise.errors import HeadwiseError
+from headwise.lines import MAX_DEPTH, read_lines, too_deep
 
 
 def digest(*parts: object) -> str:
@@ -28,37 +27,31 @@ def digest_path(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The numbered lines of a UTF-8 file, gzipped or not. U+2028 and its kin do not end a line."""
-    if not path.is_file():
-        raise HeadwiseError(f"{path} is not a file.")
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
-            for number, line in enumerate(file, 1):
-                line.encode()
-                if "\0" in line:
-                    raise UnicodeError
-                yield number, line.removesuffix("\n")
-    except UnicodeError:
-        raise HeadwiseError(f"{path}, line {number}: not UTF-8 text. Save the file as UTF-8.") from None
-    except (OSError, EOFError, zlib.error) as error:
-        raise HeadwiseError(f"{path} cannot be read: {error}") from None
-
-
-def read_json_lines(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+def read_json_lines(path: Path, lines: Iterable[tuple[int, str]] | None = None) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each object of a JSON Lines file, after the place to name in a message about it."""
-    for number, line in read_lines(path):
+    for number, line in read_lines(path) if lines is None else lines:
         if not line.strip():
             continue
         place = f"{path}, line {number}"
         try:
             row = json.loads(line)
-        except (ValueError, RecursionError) as error:
+        except RecursionError:
+            raise too_deep(place) from None
+        except ValueError as error:
             raise HeadwiseError(f"{place}: not JSON ({error}). JSON Lines holds one object a line.") from None
         if not isinstance(row, dict):
             raise HeadwiseError(f"{place}: expected a JSON object, found a {type(row).__name__}.")
+        _check_depth(row, place)
         yield place, row
+
+
+def _check_depth(row: dict[str, Any], place: str) -> None:
+    level: list[Any] = [row]
+    for _ in range(MAX_DEPTH):
+        items = (item for value in level for item in (value.values() if isinstance(value, dict) else value))
+        if not (level := [item for item in items if isinstance(item, dict | list)]):
+            return
+    raise too_deep(place)
 
 
 def json_line(row: Mapping[str, Any]) -> str:
@@ -72,8 +65,8 @@ def write_json_lines(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
 
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(path.read_text(encoding="utf-8"))
-    except (OSError, ValueError) as error:
+        return json.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
         raise HeadwiseError(f"{path} cannot be read: {error}") from None
 
 
@@ -101,12 +94,14 @@ def staged_folder(folder: Path) -> Iterator[Path]:
     folder = folder.resolve()
     scratch = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.partial")
     scratch.mkdir(parents=True)
+    old = scratch.with_suffix(".old")
     try:
         yield scratch
-        old = scratch.with_suffix(".old")
         if folder.exists():
             folder.rename(old)
         scratch.rename(folder)
         shutil.rmtree(old, ignore_errors=True)
     finally:
+        if old.exists() and not folder.exists():  # interrupted between the two renames
+            old.rename(folder)
         shutil.rmtree(scratch, ignore_errors=True)

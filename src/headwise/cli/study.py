@@ -8,6 +8,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from headwise.cli.options import Corpus, reads_corpus
+from headwise.console import say
+from headwise.corpus.options import AS_FOUND, ReadOptions
 from headwise.errors import HeadwiseError
 
 Out = Annotated[Path, Option(help="The corpus folder to write.")]
@@ -17,9 +20,6 @@ _IMPORT_NOTES = {
     "split_by_hash": "The source has no splits, so they were made by a hash of each article: 90, 5 and 5 percent.",
     "other_splits": "These splits were not imported: {}.",
     "without_summary": "{} articles have no summary. They can be audited, but a study needs summaries.",
-    "leaked": "{} articles also occur in another split, which stops a study. --drop-bad drops them.",
-    "dropped_empty": "Dropped {} rows with an empty article or summary.",
-    "dropped_leaked": "Dropped {} articles that also occur in the test or validation split.",
 }
 
 
@@ -39,23 +39,32 @@ def use(profile: Annotated[str, Argument(help="A file's name in profiles/: demo,
     print(f"params.yaml is now the {profile} profile." + (f" Your edits are kept in {backup}." if backup else ""))
 
 
+@reads_corpus
 def import_corpus(
-    source: Annotated[str, Argument(help="A JSON Lines file, a folder of them, or hf:NAME[:CONFIG].")],
+    source: Corpus,
     out: Out = Path("data"),
     replace: Replace = False,
     drop_bad: Annotated[bool, Option("--drop-bad", help="Drop and count empty rows and leaks between splits.")] = False,
+    reading: ReadOptions = AS_FOUND,
 ) -> None:
     """Import a corpus as train, validation and test.jsonl."""
     from headwise.corpus import store
     from headwise.ops.workspace import version_corpus
 
-    manifest = store.import_corpus(source, out, replace=replace, drop_bad=drop_bad)
+    manifest = store.import_corpus(source, out, replace=replace, drop_bad=drop_bad, options=reading)
     print(
         f"Imported into {out}: " + ", ".join(f"{count} {split}" for split, count in manifest["articles"].items()) + "."
     )
     for key, note in _IMPORT_NOTES.items():
         if manifest[key]:
             print(note.format(manifest[key]))
+    if missing := [split for split, count in manifest["articles"].items() if not count]:
+        hint = "" if manifest["split_by_hash"] else " To split one file by hash, name the file and not its folder."
+        print(f"There are no {' or '.join(missing)} articles, which a study needs.{hint}")
+    for note in manifest["notes"]:
+        print(note)
+    for warning in manifest["warnings"]:
+        say(f"Warning: {warning}")
     if version_corpus(out):
         print("Updated data.dvc. For real text, choose a profile other than demo: `headwise use small`.")
 

@@ -7,6 +7,8 @@ from typing import Any
 
 from headwise.errors import HeadwiseError
 
+NONE = "none"  # as a column, a delimiter or a folder: do not look for one
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
@@ -23,6 +25,26 @@ class ReadOptions:
     url_lists: str | Path | None = None
     drop_bad: bool = False
 
+    def __post_init__(self) -> None:
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise HeadwiseError(f"--encoding {self.encoding} is unknown. Name one such as utf-8 or cp1250.") from None
+        if self.separator not in (None, NONE) and (
+            len(str(self.separator)) != 1 or self.separator in ('"', "\n", "\r")
+        ):
+            raise HeadwiseError(f"--delimiter is one character, `tab` or `none`; found {self.delimiter!r}.")
+        if self.header_row is not None and (not isinstance(self.header_row, int) or self.header_row < 0):
+            raise HeadwiseError(f"--header-row is a row's number, or 0 for none; found {self.header_row!r}.")
+
+    @property
+    def separator(self) -> str | None:
+        return "\t" if self.delimiter in ("tab", "\\t") else self.delimiter
+
+    def column(self, field: str) -> str | None:
+        given = getattr(self, f"{field}_column")
+        return None if given is None else str(given)
+
     @classmethod
     def of(cls, given: "ReadOptions | Mapping[str, Any] | None") -> "ReadOptions":
         if isinstance(given, ReadOptions):
@@ -31,3 +53,6 @@ class ReadOptions:
         if unknown := [name for name in given or () if name not in known]:
             raise HeadwiseError(f"There is no reading option {unknown[0]!r}. Choose from: {', '.join(known)}.")
         return cls(**given or {})
+
+
+AS_FOUND = ReadOptions()

@@ -1,19 +1,23 @@
 """A corpus row, and how one is found in the columns that people use."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from headwise.corpus.sentences import without_markers
+from headwise.corpus.markup import plain_article, plain_summary
+from headwise.corpus.options import AS_FOUND, NONE, ReadOptions
 from headwise.corpus.words import Text, split_words
 from headwise.errors import HeadwiseError
 from headwise.files import digest
+from headwise.lines import MAX_RECORD, too_long
 
 SPLITS = ("train", "validation", "test")
 
 ID_COLUMNS = ("id",)
-ARTICLE_COLUMNS = ("article", "document", "dialogue", "text", "content", "source")
-SUMMARY_COLUMNS = ("reference", "summary", "highlights", "abstract", "target")
+ARTICLE_COLUMNS = ("article", "document", "dialogue", "text", "content", "article_text", "body", "source", "src")
+SUMMARY_COLUMNS = ("reference", "summary", "highlights", "abstract", "target", "abstract_text", "tgt")
+COLUMNS = {"article": ARTICLE_COLUMNS, "summary": SUMMARY_COLUMNS, "id": ID_COLUMNS}
 
 
 @dataclass(frozen=True)
@@ -43,16 +47,37 @@ def find_column(row: Mapping[str, Any], names: Sequence[str]) -> str | None:
     return next((keys[name] for name in names if name in keys), None)
 
 
+def column_for(row: Mapping[str, Any], field: str, options: ReadOptions, place: str) -> str | None:
+    """The key of a row's article, summary or id: as the options give it, or else by its usual names."""
+    if (given := options.column(field)) is None:
+        taken = {column_for(row, other, options, place) for other in COLUMNS if options.column(other) is not None}
+        return find_column({key: None for key in row if key not in taken} if taken else row, COLUMNS[field])
+    if given in row:
+        return given
+    if (column := find_column(row, [given.strip().lower()])) is not None or given == NONE:
+        return column
+    if given.isdecimal() and 1 <= int(given) <= len(row):
+        return list(row)[int(given) - 1]
+    raise HeadwiseError(f"{place}: --{field}-column is {given!r}, but the columns are {list(row)!r:.300}.")
+
+
 def text_field(row: Mapping[str, Any], names: Sequence[str], place: str) -> str | None:
     """A text, or a list of sentences joined by line breaks. None without such a column; null reads as empty."""
-    column = find_column(row, names)
+    return _text(row, find_column(row, names), place)
+
+
+def _text(row: Mapping[str, Any], column: str | None, place: str) -> str | None:
     if column is None:
         return None
-    value = "" if row[column] is None else row[column]
+    value = row[column].tolist() if hasattr(row[column], "tolist") else row[column]
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         value = "\n".join(value)
     if not isinstance(value, str):
         raise HeadwiseError(f"{place}: '{column}' must be text, found {value!r:.60}.")
+    if len(value) > MAX_RECORD:
+        raise too_long(place)
     try:
         value.encode()
     except UnicodeEncodeError:
@@ -60,24 +85,29 @@ def text_field(row: Mapping[str, Any], names: Sequence[str], place: str) -> str 
     return value
 
 
-def id_field(row: Mapping[str, Any], place: str) -> str | None:
-    column = find_column(row, ID_COLUMNS)
+def id_field(row: Mapping[str, Any], place: str, options: ReadOptions = AS_FOUND) -> str | None:
+    column = column_for(row, "id", options, place)
     if column is None:
         return None
-    if isinstance(row[column], int) and not isinstance(row[column], bool):
-        return str(row[column])
-    if not (found := text_field(row, ID_COLUMNS, place)):
-        raise HeadwiseError(f"{place}: '{column}' is empty.")
+    value = row[column]
+    if type(value) is int or (isinstance(value, float) and value.is_integer() and abs(value) < 2**53):
+        return str(int(value))
+    if not (found := _text(row, column, place)):
+        raise HeadwiseError(f"{place}: '{column}' is empty. Mend the row, or pass --id-column none.")
     return found
 
 
-def to_record(row: Mapping[str, Any], place: str, default_id: str) -> Record:
-    article = text_field(row, ARTICLE_COLUMNS, place)
+def to_record(row: Mapping[str, Any], place: str, default_id: str, options: ReadOptions = AS_FOUND) -> Record:
+    article, summary = (_text(row, column_for(row, field, options, place), place) for field in ("article", "summary"))
     if article is None:
-        raise HeadwiseError(
-            f"{place}: no article among the columns {list(row)}. Name it one of: {', '.join(ARTICLE_COLUMNS)}."
-        )
-    summary, query = text_field(row, SUMMARY_COLUMNS, place), text_field(row, ("query",), place)
-    name = id_field(row, place)
-    article = without_markers(article) if article.lstrip().startswith("<t>") else article
-    return Record(name or default_id, article, summary and without_markers(summary), query, numbered=name is None)
+        raise no_article(place, list(row))
+    name, query = id_field(row, place, options), text_field(row, ("query",), place)
+    summary = summary and plain_summary(summary)
+    return Record(name or default_id, plain_article(article), summary, query, numbered=name is None)
+
+
+def no_article(place: str, columns: Sequence[str]) -> HeadwiseError:
+    return HeadwiseError(
+        f"{place}: no article among the columns {columns!r:.300}. "
+        f"Pass --article-column, or name it one of: {', '.join(ARTICLE_COLUMNS)}."
+    )

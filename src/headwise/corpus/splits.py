@@ -1,21 +1,26 @@
 """A corpus folder as Arrow data sets, which training and auditing read without holding them in memory."""
 
 import sys
-import tempfile
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import datasets
+import pyarrow as pa
 
+from headwise.console import say
 from headwise.corpus.readers import open_source, read_records
+from headwise.corpus.reading import Reading, Rows
 from headwise.corpus.records import SPLITS, Record, article_digest
-from headwise.corpus.store import is_untouched_demo
+from headwise.corpus.store import import_notes, is_untouched_demo
+from headwise.corpus.survey import Survey
 from headwise.corpus.words import has_words
 from headwise.errors import HeadwiseError, check_format
 from headwise.files import digest_path, read_json, write_json
 
 SPLITS_FORMAT = 1
+_BATCH_ROWS, _BATCH_CHARACTERS = 1000, 4_000_000
 _TEXTS = ("id", "article", "summary", "query", "digest")
 _FLAGS = ("has_article", "has_summary")
 _FEATURES = datasets.Features(
@@ -27,42 +32,63 @@ def prepare_splits(corpus: Path, out: Path) -> dict[str, datasets.Dataset]:
     """Write each split that has rows. Nothing is dropped here: validation decides what is bad."""
     if not sys.stderr.isatty():
         datasets.disable_progress_bars()
-    sources = open_source(corpus)
     data_hash, generated = digest_path(corpus), is_untouched_demo(corpus)
-    for split in SPLITS:
-        if split not in sources or next(iter(sources[split]()), None) is None:
-            continue
-        with tempfile.TemporaryDirectory(dir=out) as cache:
-            try:
-                table = datasets.Dataset.from_generator(
-                    _rows, _FEATURES, cache, gen_kwargs={"corpus": corpus, "split": split}, fingerprint=data_hash[:32]
-                )
-            except datasets.exceptions.DatasetGenerationError as error:
-                raise error.__cause__ or error from None
-            table.save_to_disk(out / split)
-    write_json(out / "splits.json", {"format": SPLITS_FORMAT, "data_hash": data_hash, "generated": generated})
+    reading, survey = Reading(), Survey()
+    sources = open_source(corpus, reading)
+    for split in (split for split in SPLITS if split in sources):
+        _save(_batches(_rows(sources[split], split, survey)), out / split, data_hash[:32])
+    notes = [*import_notes(corpus), *reading.notes, *survey.notes]
+    for note in notes:
+        say(f"Warning: {note}")
+    facts = {"format": SPLITS_FORMAT, "data_hash": data_hash, "generated": generated, "notes": notes}
+    write_json(out / "splits.json", facts)
     return {split: load_split(out, split) for split in SPLITS if (out / split).exists()}
 
 
-def _rows(corpus: Path, split: str) -> Iterator[dict[str, Any]]:
-    for _, record in read_records(open_source(corpus)[split], split):
+def _rows(rows: Rows, split: str, survey: Survey) -> Iterator[dict[str, Any]]:
+    for _, record in read_records(rows, split):
+        survey.add(record, digest := article_digest(record.article), split)
         yield {
             **dict.fromkeys(_TEXTS),
             **record.as_row(),
-            "digest": article_digest(record.article),
+            "digest": digest,
             "has_article": has_words(record.article),
             "has_summary": has_words(record.summary or ""),
         }
 
 
+def _batches(rows: Iterator[dict[str, Any]]) -> Iterator[pa.Table]:
+    batch, size = [], 0
+    for row in rows:
+        batch.append(row)
+        if (size := size + len(row["article"])) > _BATCH_CHARACTERS or len(batch) == _BATCH_ROWS:
+            yield pa.Table.from_pylist(batch, _FEATURES.arrow_schema)
+            batch, size = [], 0
+    if batch:
+        yield pa.Table.from_pylist(batch, _FEATURES.arrow_schema)
+
+
+def _save(batches: Iterator[pa.Table], folder: Path, fingerprint: str) -> None:
+    """`save_to_disk` maps a whole data set into memory. So it saves one row, and its shard is then written over."""
+    if (first := next(batches, None)) is None:
+        return
+    datasets.Dataset(first.slice(0, 1), fingerprint=fingerprint).save_to_disk(folder, num_shards=1)
+    (shard,) = folder.glob("*.arrow")
+    with shard.open("wb") as file, pa.ipc.new_stream(file, first.schema) as writer:
+        for batch in chain([first], batches):
+            writer.write_table(batch)
+
+
 def describe_splits(folder: Path) -> dict[str, Any]:
-    """The corpus's hash, and whether it is the generated one."""
+    """The corpus's hash, whether it is the generated one, and the `notes` that its results should carry."""
     facts: dict[str, Any] = read_json(folder / "splits.json")
     check_format(facts.get("format"), SPLITS_FORMAT, folder / "splits.json")
-    return facts
+    return {"notes": []} | facts
 
 
 def load_split(folder: Path, split: str, limit: int | None = None) -> datasets.Dataset:
+    if (folder / "splits.json").exists():
+        describe_splits(folder)  # refuses a newer format
     if not (folder / split).exists():
         raise HeadwiseError(f"The corpus has no {split} articles. Import one that has.")
     table = datasets.load_from_disk(str(folder / split))

@@ -1,19 +1,26 @@
 """The corpus folder: three JSON Lines files and a manifest that says where they came from."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from headwise.corpus.readers import UNSPLIT, Rows, open_source, read_records
+from headwise.corpus.names import MANIFEST
+from headwise.corpus.options import AS_FOUND, ReadOptions
+from headwise.corpus.readers import UNSPLIT, open_source, read_records
+from headwise.corpus.reading import Reading, Rows
 from headwise.corpus.records import SPLITS, Record, article_digest
+from headwise.corpus.seen import Seen
+from headwise.corpus.survey import Survey
 from headwise.corpus.words import has_words
 from headwise.errors import HeadwiseError, check_format
 from headwise.files import digest_path, json_line, read_json, staged_folder, write_json
+from headwise.lines import MAX_RECORD, too_long
 
 CORPUS_FORMAT = 1
-MANIFEST = "corpus.json"
+_LARGEST_MANIFEST = 1 << 20
 GENERATED_MARK = "# generated = headwise demo"  # the first line of the demo's labelled sentences
 
 
@@ -24,17 +31,35 @@ def write_manifest(folder: Path, *, generated: bool, **facts: object) -> dict[st
     return manifest
 
 
+def _manifest(folder: Path) -> dict[str, Any]:
+    """Empty if there is none, or if a user's own file has that name."""
+    file = folder / MANIFEST
+    if not file.is_file() or file.stat().st_size > _LARGEST_MANIFEST:
+        return {}
+    try:
+        manifest = read_json(file)
+    except HeadwiseError:
+        return {}
+    if not isinstance(manifest, dict) or "generated" not in manifest:
+        return {}
+    check_format(manifest.get("format"), CORPUS_FORMAT, file)
+    return manifest
+
+
 def is_untouched_demo(folder: Path) -> bool:
     """Whether the folder holds the generated corpus, byte for byte, and nothing else."""
-    if not (folder / MANIFEST).is_file():
-        return False
-    manifest = read_json(folder / MANIFEST)
-    if not isinstance(manifest, dict) or "generated" not in manifest:  # a user's own file of that name
-        return False
-    check_format(manifest.get("format"), CORPUS_FORMAT, folder / MANIFEST)
-    return bool(manifest["generated"]) and manifest["files"] == {
+    manifest = _manifest(folder)
+    return bool(manifest.get("generated")) and manifest["files"] == {
         file.name: digest_path(file) for file in folder.iterdir() if file.name not in (MANIFEST, ".DS_Store")
     }
+
+
+def import_notes(path: Path) -> list[str]:
+    """What the import of a corpus folder, or of one of its files, noted and can no longer be seen in it."""
+    manifest = _manifest(path if path.is_dir() else path.parent)
+    if not path.is_dir() and path.name not in manifest.get("files", ()):
+        return []
+    return [f"At import: {note}" for note in manifest.get("notes", ())]
 
 
 def check_replaceable(folder: Path, replace: bool) -> None:
@@ -42,12 +67,16 @@ def check_replaceable(folder: Path, replace: bool) -> None:
         raise HeadwiseError(f"{folder} holds files other than the demo corpus. Pass --replace to delete them.")
 
 
-def import_corpus(source: str | Path, out: Path, *, replace: bool = False, drop_bad: bool = False) -> dict[str, Any]:
+def import_corpus(
+    source: str | Path, out: Path, *, replace: bool = False, drop_bad: bool = False, options: ReadOptions = AS_FOUND
+) -> dict[str, Any]:
     """Write a source as train, validation and test.jsonl, and return the manifest. A failure leaves `out` as it was."""
     check_replaceable(out, replace)
-    if Path(source).resolve().is_relative_to(out.resolve()):
-        raise HeadwiseError(f"{source} lies inside {out}, which the import replaces. Move it, or name another --out.")
-    splits = open_source(source)
+    _check_outside(out, source, options.references)
+    _manifest(Path(source))  # refuses a newer format
+    reading, survey = Reading(dataclasses.replace(options, drop_bad=drop_bad or options.drop_bad)), Survey()
+    splits = open_source(source, reading)
+    _check_outside(out, *reading.folders)
     counts: Counter[str] = Counter()
     with staged_folder(out) as folder:
         with ExitStack() as stack:
@@ -55,11 +84,14 @@ def import_corpus(source: str | Path, out: Path, *, replace: bool = False, drop_
                 split: stack.enter_context((folder / f"{split}.jsonl").open("w", encoding="utf-8", newline="\n"))
                 for split in SPLITS
             }
-            for split, record in _assign(splits, counts, drop_bad):
-                files[split].write(json_line(record.as_row()))
+            for split, place, record in _assign(splits, counts, reading, survey):
+                if len(line := json_line(record.as_row())) > MAX_RECORD:
+                    raise too_long(place)
+                files[split].write(line)
                 counts[split] += 1
         if not any(counts[split] for split in SPLITS):
             raise HeadwiseError(f"{source} holds no articles in a train, validation or test split.")
+        check_replaceable(out, replace)  # again, since a long import leaves time to put files there
         return write_manifest(
             folder,
             generated=False,
@@ -68,28 +100,50 @@ def import_corpus(source: str | Path, out: Path, *, replace: bool = False, drop_
             split_by_hash=UNSPLIT in splits,
             other_splits=sorted(set(splits) - {*SPLITS, UNSPLIT}),
             **{name: counts[name] for name in ("without_summary", "leaked", "dropped_empty", "dropped_leaked")},
+            repeats=survey.repeats,
+            skipped=reading.skipped.total(),
+            notes=reading.notes + _leak_notes(counts["leaked"]),
+            warnings=survey.notes,
         )
 
 
-def _assign(splits: dict[str, Rows], counts: Counter[str], drop_bad: bool) -> Iterator[tuple[str, Record]]:
-    """Each record with its split. The test split is read first, so a leaked article is dropped from training."""
-    homes: dict[str, str] = {}
+def _check_outside(out: Path, *inputs: str | Path | None) -> None:
+    for path in filter(None, inputs):
+        if Path(path).resolve().is_relative_to(out.resolve()):
+            raise HeadwiseError(f"{path} lies inside {out}, which the import replaces. Move it, or name another --out.")
+
+
+def _assign(
+    splits: dict[str, Rows], counts: Counter[str], reading: Reading, survey: Survey
+) -> Iterator[tuple[str, str, Record]]:
+    """Each record after its split and place. The test split is read first, so a leak is dropped from training."""
+    homes, drop_bad = Seen(), reading.options.drop_bad
     for given in (name for name in (UNSPLIT, *reversed(SPLITS)) if name in splits):
-        for place, record in read_records(splits[given], given):
+        for place, record in read_records(splits[given], given, reading.options):
             texts = {"article": record.article, "summary": record.summary}
             if empty := [name for name, text in texts.items() if text is not None and not has_words(text)]:
                 if not drop_bad:
-                    raise HeadwiseError(f"{place}: the {empty[0]} is empty. Mend the row, or pass --drop-bad.")
+                    other = "" if empty[0] == "article" else " If no row has one, pass --summary-column none."
+                    raise HeadwiseError(f"{place}: the {empty[0]} is empty. Mend the row, or pass --drop-bad.{other}")
                 counts["dropped_empty"] += 1
+                reading.skip(f"rows with an empty {empty[0]}", place)
                 continue
             key = article_digest(record.article)
             split = _split_by_hash(key) if given == UNSPLIT else given
-            if homes.setdefault(key, split) != split:
+            if (home := homes.add(key, split)) not in (None, split):
                 counts["dropped_leaked" if drop_bad else "leaked"] += 1
                 if drop_bad:
+                    reading.skip(f"{split} articles that are also in the {home} split", place)
                     continue
+                reading.note(f"The article at {Path(place).name} is also in the {home} split.", "leak")
             counts["without_summary"] += record.summary is None
-            yield split, record
+            survey.add(record, key, split)
+            yield split, place, record
+
+
+def _leak_notes(count: int) -> list[str]:
+    leaks = f"{count} articles leak: they also occur in another split, which stops a study. --drop-bad drops them."
+    return [leaks] if count else []
 
 
 def _split_by_hash(key: str) -> str:

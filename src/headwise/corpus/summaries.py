@@ -1,14 +1,15 @@
-"""Files of summaries: one a line, or JSON Lines with `id` and `text` or `summary`."""
+"""Files of summaries: one a line, or rows with an `id` and a text, in any format that a corpus may have."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from headwise.console import say
+from headwise.corpus.markup import plain_summary
+from headwise.corpus.reading import Reading, Rows
 from headwise.corpus.records import SUMMARY_COLUMNS, Record, id_field, text_field
-from headwise.corpus.sentences import without_markers
+from headwise.corpus.sources import open_columns
 from headwise.corpus.words import has_words
 from headwise.errors import HeadwiseError
-from headwise.files import read_json_lines, read_lines
 
 Summaries = list[str] | dict[str, str]
 # A file of predictions often holds the references too, and they must never be taken for the predictions.
@@ -18,11 +19,20 @@ REFERENCE_COLUMNS = (*SUMMARY_COLUMNS, "text")
 
 def read_summaries(path: Path, columns: Sequence[str] = PREDICTION_COLUMNS) -> Summaries:
     """By id where the file has ids, else in order. In a plain file, an empty line is an empty summary."""
-    if not _is_json_lines(path):
-        return [line for _, line in read_lines(path)]
+    reading = Reading()
+    sheets = open_columns(path, reading, columns)
+    if sheets and len(sheets) > 1:
+        raise HeadwiseError(f"{path} has a sheet for each split. Save the one with these summaries alone.")
+    found = _from_rows(sheets.popitem()[1], columns) if sheets else [line for _, line in reading.lines(path)]
+    for note in reading.notes:
+        say(f"Warning: {note}", once=True)
+    return found
+
+
+def _from_rows(rows: Rows, columns: Sequence[str]) -> Summaries:
     by_id: dict[str, str] = {}
     in_order = []
-    for place, row in read_json_lines(path):
+    for place, row in rows():
         name, text = id_field(row, place), text_field(row, columns, place)
         if text is None:
             raise HeadwiseError(f"{place}: none of {', '.join(columns)} is among the columns {list(row)}.")
@@ -35,15 +45,6 @@ def read_summaries(path: Path, columns: Sequence[str] = PREDICTION_COLUMNS) -> S
         if by_id and in_order:
             raise HeadwiseError(f"{place}: some rows have an id and some have none.")
     return by_id or in_order
-
-
-def _is_json_lines(path: Path) -> bool:
-    if {".jsonl", ".ndjson", ".json"} & {suffix.lower() for suffix in path.suffixes}:
-        return True
-    try:
-        return isinstance(json.loads(next((line for _, line in read_lines(path) if line.strip()), "")), dict)
-    except ValueError:
-        return False
 
 
 def _matched(ids: Sequence[str], summaries: Summaries, origin: object, limited: bool = False) -> list[str]:
@@ -60,7 +61,7 @@ def _matched(ids: Sequence[str], summaries: Summaries, origin: object, limited: 
 
 
 def summaries_for(records: Sequence[Record], summaries: Summaries, origin: object, limited: bool) -> list[str]:
-    """Each article's given summary, with line breaks for any sentence markers."""
+    """Each article's given summary, without corpus markup."""
     ids = [record.id for record in records]
     if (
         isinstance(summaries, dict)
@@ -73,7 +74,7 @@ def summaries_for(records: Sequence[Record], summaries: Summaries, origin: objec
     texts = _matched(ids, summaries, origin, limited)
     if wrong := [name for name, text in zip(ids, texts, strict=True) if not isinstance(text, str)]:
         raise HeadwiseError(f"{origin}: the summary of article {wrong[0]} is not text.")
-    return [without_markers(text) for text in texts]
+    return [plain_summary(text) for text in texts]
 
 
 def read_pairs(predictions: Path, references: Path) -> tuple[list[str], list[str]]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from headwise.corpus.store import GENERATED_MARK
 from headwise.errors import HeadwiseError
-from headwise.files import read_lines
+from headwise.lines import read_lines
 from headwise.tagging.tagset import Task, canonical
 
 

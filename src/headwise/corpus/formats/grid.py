@@ -1,0 +1,162 @@
+"""From the cells of a CSV file or a sheet to rows: finding the header, or doing without one."""
+
+import ast
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
+from statistics import mean
+from typing import Any
+
+from headwise.console import say
+from headwise.corpus.options import ReadOptions
+from headwise.corpus.reading import Reading, Row
+from headwise.corpus.records import ARTICLE_COLUMNS, COLUMNS, no_article
+from headwise.errors import HeadwiseError
+
+Line = tuple[int, list[str]]  # a row's number in its file, and its cells
+HEAD_ROWS = 50
+HEAD_CHARACTERS = 1 << 20
+_LONGEST_NAME, _LONGEST_TITLE = 100, 400
+_SPREADSHEET_ERRORS = frozenset(("#NAME?", "#VALUE!", "#REF!", "#N/A", "#DIV/0!", "#NUM!", "#NULL!"))
+
+
+def filled(cells: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def is_prose(cell: str) -> bool:
+    words = len(cell[:200].split())
+    return words > 4 or (words > 1 and cell.rstrip().endswith((".", "!", "?"))) or len(cell) > _LONGEST_NAME
+
+
+def head_of(lines: Iterator[Line]) -> list[Line]:
+    """The first rows that are not empty."""
+    head, size = [], 0
+    for number, cells in lines:
+        if filled(cells):
+            head.append((number, cells))
+            size += sum(map(len, cells)) + len(cells)
+        if len(head) == HEAD_ROWS or size > HEAD_CHARACTERS:
+            break
+    return head
+
+
+def header_candidates(head: Sequence[Line], options: ReadOptions, texts: Sequence[str]) -> list[Line]:
+    """The rows that name one of the `texts` and have the most known names. A title or export details may precede."""
+    given = {name.strip().lower() for field in COLUMNS if (name := options.column(field)) and not name.isdecimal()}
+    known = given.union(texts, *COLUMNS.values())
+    if article := options.column("article"):
+        texts = list(known) if article.isdecimal() else [article.strip().lower()]
+    scored: dict[tuple[str, ...], tuple[tuple[int, int], Line]] = {}
+    for number, cells in head:
+        if (longest := max(map(len, cells))) > _LONGEST_TITLE:
+            break
+        names = tuple(cell.strip().lower() for cell in cells)
+        if longest <= _LONGEST_NAME and set(names).intersection(texts):
+            score = len(known.intersection(names)), sum(bool(name) and not is_prose(name) for name in names)
+            scored.setdefault(names, (score, (number, cells)))
+    best = max((score for score, _ in scored.values()), default=None)
+    return [line for score, line in scored.values() if score == best]
+
+
+def grid_rows(
+    lines: Iterable[Line], where: str, reading: Reading, texts: Sequence[str] = ARTICLE_COLUMNS, ragged: bool = False
+) -> Iterator[Row]:
+    """`where` is a place without its number. Only in a `ragged` grid may a row end early."""
+    lines = iter(lines)
+    if not (head := head_of(lines)):
+        return
+    last, header = _header(head, where, reading.options, texts)
+    names = _names(header, f"{where} {last}", reading.options, texts) if last else _guess(head, where, reading.options)
+    needed = max(index for index, name in enumerate(header or names, 1) if name.strip())
+    ids = [name for name in names if name.lower() == (reading.options.column("id") or "id").lower()]
+    if above := [number for number, _ in head if number < last]:
+        reading.skip("rows above the header", f"{where} {above[0]}", len(above))
+    for number, cells in chain(head, lines):
+        if number <= last or not filled(cells):
+            continue
+        place = f"{where} {number}"
+        if filled(cells[len(names) :]) or (len(cells) < needed and not ragged):
+            advice = "Name that column." if ragged else "Mend its quotes, or pass --delimiter."
+            raise HeadwiseError(f"{place}: {len(cells)} cells, where the table has {len(names)} columns. {advice}")
+        if cells == header:
+            reading.skip("repeats of the header", place)
+            continue
+        row = dict.fromkeys(names, "") | dict(zip(names, map(_value, cells), strict=False))
+        yield place, row | {name: row[name].strip() for name in ids}
+
+
+def _header(head: Sequence[Line], where: str, options: ReadOptions, texts: Sequence[str]) -> Line:
+    """Row 0 stands for none."""
+    if options.header_row is not None:
+        if options.header_row and options.header_row not in dict(head):
+            raise HeadwiseError(f"{where} {options.header_row}: --header-row must be among the first {HEAD_ROWS} rows.")
+        return options.header_row, dict(head).get(options.header_row, [])
+    found = header_candidates(head, options, texts)
+    if len(found) > 1:
+        raise HeadwiseError(f"{where} {found[0][0]} or {found[1][0]} could be the header. Pass --header-row.")
+    if found:
+        return found[0]
+    number, cells = max(head, key=lambda line: filled(line[1]))
+    place, given = f"{where} {number}", options.column("article")
+    if texts != ARTICLE_COLUMNS:
+        raise HeadwiseError(f"{place}: none of {', '.join(texts)} is among the columns {cells!r:.300}.")
+    if given and not given.isdecimal():
+        raise HeadwiseError(f"{place}: --article-column is {given!r}, but the columns are {cells!r:.300}.")
+    if any(map(is_prose, cells)) and all(len(line[1]) == len(cells) for line in head if line[0] < number):
+        if any(map(is_prose, head[0][1])):
+            return 0, []
+        (number, cells), place = head[0], f"{where} {head[0][0]}"
+    if given or any(map(is_prose, cells)):
+        raise HeadwiseError(f"{place} may or may not be a header. Pass --header-row {number}, or 0 for none.")
+    raise HeadwiseError(f"{no_article(place, cells)} If the table has no header, pass --header-row 0.")
+
+
+def _names(header: Sequence[str], place: str, options: ReadOptions, texts: Sequence[str]) -> list[str]:
+    names: dict[str, str] = {}
+    for index, cell in enumerate(header, 1):
+        key = cell.strip().lower()
+        for field, usual in (COLUMNS | {"article": texts}).items() if key in names else ():
+            if key in ([given.lower()] if (given := options.column(field)) else usual):
+                raise HeadwiseError(f"{place}: two columns are named {key!r}. Pass one's number as --{field}-column.")
+        name = cell.strip() if key and key not in names else f"column {index}"
+        names[name.lower()] = name
+    return list(names.values())
+
+
+def _guess(head: Sequence[Line], where: str, options: ReadOptions) -> list[str]:
+    """Without a header, the column of longer texts holds the articles, and a second one the summaries."""
+    names = [f"column {index}" for index in range(1, len(head[0][1]) + 1)]
+    if options.article_column is not None:
+        return names
+    columns = [[cells[index] for _, cells in head if index < len(cells)] for index in range(len(names))]
+    lengths = {index: mean(map(len, cells)) for index, cells in enumerate(columns) if any(map(is_prose, cells))}
+    order = [0] if len(names) == 1 else sorted(lengths, key=lambda index: -lengths[index])
+    against_custom = len(order) == 2 and order[0] > order[1] and lengths[order[0]] < 2 * lengths[order[1]]
+    if len(order) not in (1, 2) or against_custom:
+        raise HeadwiseError(
+            f"{where} {head[0][0]}: there is no header, and the lengths do not show which of the {len(names)} columns "
+            "is the article. Pass --article-column and --summary-column, with numbers from 1."
+        )
+    for index, name in zip(order, ("article", "summary"), strict=False):
+        names[index] = name
+    taken = " and ".join(f"column {index + 1} as the {names[index]}" for index in order)
+    say(f"{where} {head[0][0]}: no header, so taking {taken}. --article-column chooses another.", once=True)
+    return names
+
+
+def _value(cell: str) -> str:
+    """A spreadsheet's error is no text. pandas writes a list of sentences as Python spells it."""
+    if cell.startswith(('["', "['")) and cell.endswith("]") and (sentences := _as_list(cell)):
+        return "\n".join(sentences) if all(isinstance(item, str) for item in sentences) else cell
+    return "" if cell in _SPREADSHEET_ERRORS else cell
+
+
+def _as_list(cell: str) -> list[Any] | None:
+    with suppress(ValueError, RecursionError):
+        return json.loads(cell)
+    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        if len(cell) < HEAD_CHARACTERS and repr(value := ast.literal_eval(cell)) == cell:
+            return value
+    return None

@@ -1,0 +1,63 @@
+"""Plain text: an article a line or an article a file, with any summaries in a parallel file or folder."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from headwise.corpus.reading import Reading, Row
+from headwise.errors import HeadwiseError
+from headwise.lines import MAX_RECORD, too_long
+
+Files = Mapping[str, str]  # paths by id; as strings, since a folder may hold a hundred thousand
+
+
+def whole_text(path: Path, reading: Reading) -> str:
+    pieces, size = [], 0
+    for _, piece in reading.pieces(path):
+        pieces.append(piece)
+        if (size := size + len(piece)) > MAX_RECORD:
+            raise too_long(str(path))
+    return "".join(pieces).strip()
+
+
+def line_rows(path: Path, reading: Reading) -> Iterator[Row]:
+    return ((f"{path}, line {number}", {"article": line}) for number, line in reading.lines(path) if line.strip())
+
+
+def paired_line_rows(articles: Path, summaries: Path, reading: Reading) -> Iterator[Row]:
+    """The lines are counted first, since a reader that stops early would never see the files drift apart."""
+    counts = [_count(file, reading) for file in (articles, summaries)]
+    if counts[0] != counts[1]:
+        raise HeadwiseError(
+            f"{articles} has {counts[0]} lines and {summaries} has {counts[1]}. Each article needs its summary on the "
+            "same line; look for a line break inside a text."
+        )
+    for (number, article), (_, summary) in zip(reading.lines(articles), reading.lines(summaries), strict=False):
+        if article.strip() or summary.strip():
+            at_fault = summaries if article.strip() and not summary.strip() else articles
+            yield f"{at_fault}, line {number}", {"article": article, "summary": summary}
+
+
+def _count(path: Path, reading: Reading) -> int:
+    """Blank lines that only end a file do not count."""
+    return max((number for number, line in reading.lines(path) if line.strip()), default=0)
+
+
+def document_rows(articles: Files, summaries: Files | None, reading: Reading) -> Iterator[Row]:
+    if summaries is not None:
+        for ours, theirs, lacking in ((articles, summaries, "summary"), (summaries, articles, "article")):
+            if alone := [file for name, file in ours.items() if name not in theirs]:
+                if not reading.options.drop_bad:
+                    raise HeadwiseError(
+                        f"{alone[0]} has no {lacking} of the same name ({len(alone)} such files). "
+                        "Add it, or pass --drop-bad."
+                    )
+                reading.skip(f"files without their {lacking}", alone[0], len(alone))
+    for name, file in articles.items():
+        if summaries is None:
+            yield file, {"id": name, "article": whole_text(Path(file), reading)}
+        elif name in summaries:
+            article, summary = (whole_text(Path(path), reading) for path in (file, summaries[name]))
+            yield (
+                summaries[name] if article and not summary else file,
+                {"id": name, "article": article, "summary": summary},
+            )

@@ -1,0 +1,44 @@
+"""One reading of a corpus: its options, and what there is to tell the user afterwards."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from headwise.corpus.options import AS_FOUND, ReadOptions
+from headwise.lines import read_lines, read_pieces
+
+Row = tuple[str, Mapping[str, Any]]  # the place to name in a message, and the columns
+Rows = Callable[[], Iterable[Row]]
+
+
+class Reading:
+    def __init__(self, options: ReadOptions = AS_FOUND) -> None:
+        self.options = options
+        self.skipped: Counter[str] = Counter()
+        self.folders: list[Path] = []  # those that were looked into
+        self._first: dict[str, str] = {}
+        self._notes: dict[str, str] = {}
+
+    def lines(self, path: Path) -> Iterator[tuple[int, str]]:
+        return read_lines(path, self.options.encoding, self._note_encoding)
+
+    def pieces(self, path: Path) -> Iterator[tuple[int, str]]:
+        return read_pieces(path, self.options.encoding, self._note_encoding)
+
+    def _note_encoding(self, sentence: str) -> None:
+        self.note(sentence, "encoding")
+
+    def note(self, sentence: str, topic: str | None = None) -> None:
+        """Of the sentences on one topic, only the first is kept."""
+        self._notes.setdefault(topic or sentence, sentence)
+
+    def skip(self, what: str, place: str | Path, count: int = 1) -> None:
+        if count:
+            self.skipped[what] += count
+            self._first.setdefault(what, Path(place).name)  # a report is shared, so it holds no folders
+
+    @property
+    def notes(self) -> list[str]:
+        skips = (f"Skipped {what}: {count} (first: {self._first[what]})." for what, count in self.skipped.items())
+        return [*self._notes.values(), *skips]

@@ -1,0 +1,121 @@
+"""What the user is told about a corpus, and what is undone in it."""
+
+import json
+from pathlib import Path
+
+import pytest
+import tiny
+from hypothesis import given
+from hypothesis import strategies as st
+
+import headwise
+from headwise.corpus.markup import plain_article, plain_summary
+from headwise.corpus.selection import load_corpus
+from headwise.corpus.splits import describe_splits, load_records, prepare_splits
+from headwise.corpus.store import import_corpus
+from headwise.corpus.survey import is_foreign
+from headwise.errors import HeadwiseError
+from headwise.files import staged_folder, write_json_lines
+
+
+@pytest.mark.parametrize(
+    ("text", "plain"),
+    [
+        ("<t> a -lrb- b -rrb- . </t> <t> `` c , ` d ' '' </t>", "a ( b ) .\n\" c , ' d ' \""),
+        ("<S> a . </S>\n<S> b . </S>", "a .\nb ."),
+        ("-LSB-CNN-RSB- -LCB- 1\\/2 \\* -RCB-", "[CNN] { 1/2 * }"),
+        ("<s>Old</s> news: run `` or `ls` in C:\\/x, 5'' wide, on the anti-lsb-bit.", None),
+        ("Watch the talk . \"It is over, '' she said.", None),
+    ],
+)
+def test_markup_is_undone_and_other_text_is_left(text, plain):
+    assert plain_article(text) == plain_summary(text) == (plain or text)
+
+
+@given(
+    st.lists(st.sampled_from([" ", " ", "a", " .", "``", "''", "`", "\\", "/", "-LRB-", "-rrb-", "\n"])).map("".join)
+)
+def test_an_imported_text_is_not_changed_by_a_second_reading(text):
+    assert plain_article(plain_article(text)) == plain_article(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "foreign"),
+    [
+        ("Der Rat hat die Brücke am Montag geschlossen.", True),
+        ("Le conseil a fermé le pont lundi.", True),
+        ("El consejo cerró el puente por las grietas.", True),
+        ("Совет закрыл мост в понедельник.", True),
+        ("市议会周一关闭了这座桥 (CNN)。", True),
+        ("Kaupunki sulki sillan maanantaina, koska insinöörit löysivät halkeamia. " * 4, True),
+        ("Zoë de la Cruz was in Los Angeles with the mayor, and she said that it rained.", False),
+        ("Heavy rain closes three roads.", False),
+    ],
+)
+def test_other_languages(text, foreign):
+    assert is_foreign(text) == foreign
+
+
+def test_warnings_are_said_and_kept(demo, capsys):
+    assert load_corpus(demo)[1]["notes"] == []
+    notes = load_corpus(["it rained .", "Der Rat und die Stadt.", "It  Rained .", "The end."])[1]["notes"]
+    starts = [
+        "1 of 4 articles are all lower case",
+        "1 of 4 articles do not look like English",
+        "1 of 4 articles repeat",
+    ]
+    assert [note[: len(start)] for note, start in zip(notes, starts, strict=True)] == starts
+    assert "'3' repeats '1'" in notes[2]
+    assert capsys.readouterr().err == "".join(f"Warning: {note}\n" for note in notes)
+
+
+def test_what_an_import_finds_reaches_the_study(tmp_path):
+    (tmp_path / "in").mkdir()
+    for split, articles in {"train": ["a b", "", "c d", "C  D"], "validation": ["e f"], "test": ["A b"]}.items():
+        write_json_lines(tmp_path / f"in/{split}.jsonl", ({"article": text, "summary": "S"} for text in articles))
+    manifest = import_corpus(tmp_path / "in", tmp_path / "data", drop_bad=True)
+    assert (manifest["skipped"], manifest["repeats"]) == (2, 1)
+    (tmp_path / "splits").mkdir()
+    prepare_splits(tmp_path / "data", tmp_path / "splits")
+    leak, empty, lower, repeat = describe_splits(tmp_path / "splits")["notes"]
+    assert leak == "At import: Skipped train articles that are also in the test split: 1 (first: train.jsonl, line 1)."
+    assert empty == "At import: Skipped rows with an empty article: 1 (first: train.jsonl, line 2)."
+    assert lower.startswith("2 of 4 articles are all lower case") and "'train-4' repeats 'train-3'" in repeat
+    assert load_corpus(tmp_path / "data")[1]["notes"] == [leak, empty]
+
+
+def test_prepared_splits_hold_every_row_of_every_batch(tmp_path):
+    (tmp_path / "data").mkdir()
+    write_json_lines(tmp_path / "data/test.jsonl", ({"id": n, "article": f"Story {n}."} for n in range(2100)))
+    prepare_splits(tmp_path / "data", tmp_path)
+    assert [record.article for record in load_records(tmp_path, "test", 9999)] == [f"Story {n}." for n in range(2100)]
+
+
+def test_a_skipped_row_never_shifts_the_given_summaries(checkpoints, tmp_path):
+    options = {"limit": 2, "summaries": ["For one.", "For none.", "For two."], "reading": {"drop_bad": True}}
+    with pytest.raises(HeadwiseError, match="3 summaries where 2 are needed"):
+        headwise.audit(checkpoints["copy"], ["One.", "", "Two."], tmp_path, **options)
+
+
+def test_an_interrupt_between_the_renames_brings_the_old_folder_back(tmp_path, monkeypatch):
+    (tmp_path / "data").mkdir()
+    write_json_lines(tmp_path / "data/test.jsonl", [{"id": "mine"}])
+    rename = Path.rename
+
+    def interrupted(path, target):
+        if path.suffix == ".partial":
+            raise KeyboardInterrupt
+        return rename(path, target)
+
+    monkeypatch.setattr(Path, "rename", interrupted)
+    with pytest.raises(KeyboardInterrupt), staged_folder(tmp_path / "data"):
+        pass
+    assert tiny.rows(tmp_path / "data", "test") == [{"id": "mine"}]
+    assert [path.name for path in tmp_path.iterdir()] == ["data"]
+
+
+def test_an_import_never_reads_from_the_folder_that_it_replaces(tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/mine.json").write_text(json.dumps([{"article": "Mine."}]))
+    with pytest.raises(HeadwiseError, match="lies inside"):
+        import_corpus(tmp_path, tmp_path / "data", replace=True)
