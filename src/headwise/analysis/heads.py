@@ -31,14 +31,16 @@ def head_table(
 ) -> pd.DataFrame:
     """`scores` is a ScoreTable's frame, and `layouts` are its articles, in the same order."""
     heads = scores[HEAD_KEY].iloc[: len(scores) // len(layouts)]
-    by_id = np.argsort(scores["id"].to_numpy()[:: len(heads)])  # so that the articles' order changes no interval
+    by_id = np.argsort(scores["id"].to_numpy()[:: max(1, len(heads))])  # so that order changes no interval
 
     def column(name: str) -> np.ndarray:
+        if name not in scores or scores.empty:  # an earlier release's scores, or a model without heads
+            return np.full((len(layouts), len(heads)), np.nan)
         return scores[name].to_numpy(np.float64).reshape(len(layouts), len(heads))[by_id]
 
     table: dict[str, np.ndarray] = {name: heads[name].to_numpy() for name in HEAD_KEY}
     table["articles"] = (~np.isnan(column("entropy"))).sum(0)
-    table["copy_head"] = np.array([head == copy_head for head in heads.itertuples(index=False, name=None)])
+    table["copy_head"] = np.array([head == copy_head for head in heads.itertuples(index=False, name=None)], bool)
     for name in (*TAG_METRICS, *ROW_METRICS, "nep_from_pos"):
         table[name], table[f"{name}_sd"] = mean(column(name)), standard_deviation(column(name))
     for name in TAG_METRICS:
@@ -66,7 +68,7 @@ def head_table(
 
     frame = pd.DataFrame(table)
     roles = [" ".join(roles_of(head, settings)) for head in frame.to_dict("records")]
-    frame = pd.concat([frame, pd.Series(roles, name="role")], axis=1)
+    frame = pd.concat([frame, pd.Series(roles, name="role", dtype=str)], axis=1)
     return frame[[*_FIRST, *(name for name in table if name not in _FIRST)]]
 
 

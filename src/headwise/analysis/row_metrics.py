@@ -10,15 +10,20 @@ from headwise.analysis.statistics import mean, ratio
 from headwise.attention.alignment import WordAttention
 
 OFFSETS = {"offset_m2": -2, "offset_m1": -1, "offset_0": 0, "offset_p1": 1, "offset_p2": 2}
-ROW_METRICS = ("neighbor_ratio", *OFFSETS, "entropy", "confidence", "special_mass")
+ROW_METRICS = ("neighbor_ratio", *OFFSETS, "entropy", "confidence", "special_mass", "sparsity")
 
 # The attending words and the attended words of a cross-attention.
 WordPair = tuple[Sequence[str], Sequence[str]]
 
 
-def row_metrics(attention: WordAttention, cross: WordPair | None) -> dict[str, np.ndarray]:
-    """ROW_METRICS per head, and `total_mass`, which must be 1. Without `cross`, this is a self-attention."""
-    heads, rows, _ = attention.weights.shape
+def row_metrics(
+    attention: WordAttention, cross: WordPair | None, visible: Bool[np.ndarray, "#row word"] | None = None
+) -> dict[str, np.ndarray]:
+    """ROW_METRICS per head, and `total_mass`, which must be 1. Without `cross`, this is a self-attention.
+
+    `visible` has the words that each row may see: by default all.
+    """
+    heads, rows, words = attention.weights.shape
     if not rows:
         return {name: np.full(heads, np.nan) for name in (*ROW_METRICS, "total_mass")}
     mass, largest, top, plogp = (np.stack(parts) for parts in zip(*map(_row_sums, attention.weights), strict=True))
@@ -38,8 +43,15 @@ def row_metrics(attention: WordAttention, cross: WordPair | None) -> dict[str, n
         "entropy": over_rows(np.maximum(np.log(np.where(mass > 0, mass, 1)) - ratio(plogp, mass), 0)),
         "confidence": over_rows(largest),
         "special_mass": mean(attention.special, axis=1),
+        "sparsity": _sparsity(attention.weights, np.ones((1, words), bool) if visible is None else visible),
         "total_mass": (mass + attention.special).mean(1),
     }
+
+
+def _sparsity(weights: np.ndarray, visible: np.ndarray) -> np.ndarray:
+    """The mean, over a head's rows, of the share of visible words that get exactly no weight."""
+    counts = visible.sum(-1)
+    return np.array([0 if head.min() > 0 else mean(ratio(((head == 0) & visible).sum(-1), counts)) for head in weights])
 
 
 def _row_sums(head: np.ndarray) -> tuple[np.ndarray, ...]:

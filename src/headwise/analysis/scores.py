@@ -28,14 +28,15 @@ class ScoreTable:
         self.values = np.full((len(SCORE_COLUMNS), len(layouts), len(self.heads)), np.nan, dtype=np.float32)
 
     def add_reading(self, article: str, reading: Reading) -> None:
-        words = {"article": reading.article.words, "summary": reading.summary.words}
+        texts = {"article": reading.article, "summary": reading.summary, "query": reading.query}
+        words = {side: text.words for side, text in texts.items() if text is not None}
         for kind in self.kinds:
             cross = None if kind.queries == kind.keys else (words[kind.queries], words[kind.keys])
             self.add(article, kind, reading.attention[kind.name], cross)
 
     def add(self, article: str, kind: Kind, attention: WordAttention, cross: WordPair | None) -> None:
         heads, rows = attention.special.shape
-        found = row_metrics(attention, cross) | {"rows": np.full(heads, rows)}
+        found = row_metrics(attention, cross, self._visible(article, kind, attention)) | {"rows": np.full(heads, rows)}
         if kind.keys == "article":
             layout, mass = self.layouts[article], overall_attention(attention.weights)
             partners = [self.layouts[name] for name in self.partners[article]]
@@ -46,8 +47,16 @@ class ScoreTable:
         for name, values in found.items():
             self.values[SCORE_COLUMNS.index(name), self.rows[article], first : first + heads] = values
 
+    def _visible(self, article: str, kind: Kind, attention: WordAttention) -> np.ndarray | None:
+        """A word without pieces is seen by no row, and a summary's word only from itself on."""
+        if kind.keys == "summary":
+            words, rows = np.arange(attention.weights.shape[2]), attention.row_words
+            return np.isin(words, rows) & (words <= rows[:, None])
+        return self.layouts[article].pieces[None] > 0 if kind.keys == "article" else None
+
     def frame(self) -> pd.DataFrame:
         frame = pd.DataFrame(self.values.reshape(len(SCORE_COLUMNS), -1).T, columns=list(SCORE_COLUMNS), copy=False)
-        heads = pd.DataFrame(self.heads).iloc[np.tile(np.arange(len(self.heads)), len(self.rows))]
+        heads = pd.DataFrame(self.heads, columns=Head._fields).astype({"kind": str, "layer": int, "head": int})
+        heads = heads.iloc[np.tile(np.arange(len(self.heads)), len(self.rows))]
         heads.insert(0, "id", pd.Series(list(self.rows), dtype=str).repeat(len(self.heads)).array)
         return pd.concat([heads.reset_index(drop=True), frame], axis=1)

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from headwise.config.attention import COATTENTION, ORACLE, Mechanism, Pruning, Recurrent, Supervision
 from headwise.config.base import Count, Fraction, Positive, Seed, Settings, Weight
 
 
@@ -15,11 +16,47 @@ class Architecture(Settings):
     width: Positive = 512
     feed_forward: Positive = 2048
     dropout: Fraction = 0.2
+    attention: dict[str, Mechanism] = {}  # by kind
+    recurrent: Recurrent | None = None
+    memory_hops: Count = 0
+    coattention: bool = False
+    pruning: Pruning | None = None
+
+    @property
+    def kinds(self) -> list[str]:
+        if self.recurrent:
+            return [] if self.recurrent.attention == "none" else ["cross"]
+        return ["encoder", "cross", "decoder", *["memory"] * bool(self.memory_hops), *COATTENTION * self.coattention]
 
     @model_validator(mode="after")
     def _check_width(self) -> Self:
         if self.width % self.heads or self.width % 2:
             raise ValueError(f"width ({self.width}) must be even and a multiple of heads ({self.heads})")
+        return self
+
+    @model_validator(mode="after")
+    def _check_kinds(self) -> Self:
+        for name in ("feed_forward", "memory_hops", "coattention") if self.recurrent else ():
+            if getattr(self, name) != Architecture.model_fields[name].default:
+                raise ValueError(f"{name} is for transformers: leave it out of a recurrent model")
+        gated = (self.pruning.kinds or self.kinds or ["cross"]) if self.pruning else []
+        if absent := [kind for kind in (*self.attention, *gated) if kind not in self.kinds]:
+            raise ValueError(f"this model has no {absent[0]} attention. Its kinds: {', '.join(self.kinds) or 'none'}")
+        one, other = (self.attention.get(kind, Mechanism()) for kind in COATTENTION)
+        if (one.score, one.score_options) != (other.score, other.score_options):
+            raise ValueError(f"{' and '.join(COATTENTION)} share one affinity matrix: give them the same score")
+        return self
+
+    @model_validator(mode="after")
+    def _check_copy_head(self) -> Self:
+        copies = self.recurrent is None or self.recurrent.copying
+        alone = self.heads == 1 and (self.recurrent is not None or self.decoder_layers == 1)
+        for kind, chosen in self.attention.items():
+            has_copy_head = copies and kind == "cross"
+            if chosen.include_copy_head and not has_copy_head:
+                raise ValueError(f"include_copy_head is set, but this model's {kind} attention has no copy head")
+            if has_copy_head and alone and chosen.distribution != "softmax" and not chosen.include_copy_head:
+                raise ValueError("the only cross head is the copy head, which keeps softmax: set include_copy_head")
         return self
 
 
@@ -62,6 +99,7 @@ class Training(Settings):
     compile: bool = False
     copy_warmup: CopyWarmup = CopyWarmup()
     curriculum: list[Lesson] = []
+    supervision: list[Supervision] = []
 
     @property
     def total_steps(self) -> int:
@@ -86,12 +124,24 @@ class Decoding(Settings):
 
 
 class TrainedModel(Settings):
-    """Trained once per seed: a copy transformer from scratch, or a checkpoint fine-tuned."""
+    """Trained once per seed: a model from scratch, or a checkpoint fine-tuned."""
 
     architecture: Architecture | None = None
     checkpoint: str | None = None
     training: Training
     decoding: Decoding
+
+    @property
+    def needs_tags(self) -> bool:
+        """Whether its training articles must be tagged."""
+        return any(each.tag is not None for each in self.training.supervision)
+
+    @property
+    def files(self) -> list[str]:
+        """The files and folders that its training reads, beside the corpus. A checkpoint may be a hub name instead."""
+        supervision = self.training.supervision
+        marks = [each.sentences for each in supervision if each.sentences != ORACLE]
+        return [name for name in (self.checkpoint, *(each.teacher for each in supervision), *marks) if name]
 
     @model_validator(mode="after")
     def _check_origin(self) -> Self:

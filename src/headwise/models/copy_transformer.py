@@ -1,53 +1,39 @@
-"""The copy-generator transformer of Baan et al. (2019), after OpenNMT-py's CNN/DailyMail recipe.
-
-Ids at or past `vocab_size` stand for an article's own unknown words: they are read as unknown, and can be copied.
-"""
+"""The copy-generator transformer of Baan et al. (2019), after OpenNMT-py's CNN/DailyMail recipe, and its variants."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
-from torch.nn import functional
-from transformers import PretrainedConfig, PreTrainedModel
 
+from headwise.attention.coattention import CoAttention
 from headwise.attention.dropout import Dropout
-from headwise.attention.multihead import Memory, MultiHeadAttention, States
-from headwise.models.summarizer import IGNORED
-from headwise.models.vocabulary import PAD, START, UNKNOWN
+from headwise.attention.heads import Head, Kind, transformer_kinds
+from headwise.attention.multihead import Heads, Memory, MultiHeadAttention, States
+from headwise.config.attention import COATTENTION
+from headwise.models.memory import MemoryReader
+from headwise.models.vocabulary import PAD
+from headwise.models.word_model import CHECKPOINT_FORMAT as CHECKPOINT_FORMAT
+from headwise.models.word_model import COPY_HEAD, CopyWeights, Ids, WordModel, WordModelConfig
+from headwise.models.word_model import TINY as TINY
+from headwise.models.word_model import shift_right as shift_right
 
-CHECKPOINT_FORMAT = 1
-COPY_HEAD = 0  # of the last cross-attention layer
-TINY = 1e-20
 
-Ids = Int[Tensor, "batch position"]
-CopyWeights = Float[Tensor, "article query source"]
-
-
-class CopyTransformerConfig(PretrainedConfig):
+class CopyTransformerConfig(WordModelConfig):
     model_type = "headwise-copy-transformer"
+    memory_hops = 0
+    coattention = False
 
-    def __init__(
-        self,
-        vocab_size: int = 50_005,
-        encoder_layers: int = 4,
-        decoder_layers: int = 4,
-        heads: int = 8,
-        width: int = 512,
-        feed_forward: int = 2048,
-        dropout: float = 0.2,
-        label_smoothing: float = 0.0,
-        max_words: int = 400,
-        format: int = CHECKPOINT_FORMAT,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**{"is_encoder_decoder": True, "tie_word_embeddings": False, **kwargs})
-        self.vocab_size, self.encoder_layers, self.decoder_layers = vocab_size, encoder_layers, decoder_layers
-        self.heads, self.width, self.feed_forward = heads, width, feed_forward
-        self.dropout, self.label_smoothing = dropout, label_smoothing
-        self.max_words, self.format = max_words, format
+    def attention_module(self, kind: str, copy_head: int | None = None) -> MultiHeadAttention:
+        return MultiHeadAttention(self.width, self.heads, self.dropout, copy_head, self.design(kind))
+
+
+class VariantTransformerConfig(CopyTransformerConfig):
+    """A type of its own, so that a release that knows no variants refuses the checkpoint, and does not misread it."""
+
+    model_type = "headwise-variant-transformer"
 
 
 class FeedForward(nn.Module):
@@ -66,7 +52,7 @@ class EncoderLayer(nn.Module):
     def __init__(self, config: CopyTransformerConfig) -> None:
         super().__init__()
         self.norm, self.dropout = nn.LayerNorm(config.width), Dropout(config.dropout)
-        self.attention = MultiHeadAttention(config.width, config.heads, config.dropout)
+        self.attention = config.attention_module("encoder")
         self.feed_forward = FeedForward(config)
 
     def forward(self, states: States, allowed: Tensor | None) -> States:
@@ -89,14 +75,26 @@ class Encoded:
     allowed: Bool[Tensor, "article 1 1 source"] | None
     layers: list[LayerCache]
     steps: int = 0
+    slots: list[Memory] = field(default_factory=list)  # the memory, for each hop
+
+    def select(self, articles: Tensor, rows: Tensor) -> None:
+        for cache in self.layers:
+            assert cache.past is not None
+            cache.past = cache.past[0].index_select(0, rows), cache.past[1].index_select(0, rows)
+        if len(articles) < len(self.ids):
+            for cache in self.layers:
+                cache.source = cache.source[0][articles], cache.source[1][articles]
+            self.slots = [(keys[articles], values[articles]) for keys, values in self.slots]
+            self.ids = self.ids[articles]
+            self.allowed = None if self.allowed is None else self.allowed[articles]
 
 
 class DecoderLayer(nn.Module):
     def __init__(self, config: CopyTransformerConfig, copy_head: int | None) -> None:
         super().__init__()
         self.self_norm, self.cross_norm = nn.LayerNorm(config.width), nn.LayerNorm(config.width)
-        self.self_attention = MultiHeadAttention(config.width, config.heads, config.dropout)
-        self.cross_attention = MultiHeadAttention(config.width, config.heads, config.dropout, copy_head)
+        self.self_attention = config.attention_module("decoder")
+        self.cross_attention = config.attention_module("cross", copy_head)
         self.feed_forward, self.dropout = FeedForward(config), Dropout(config.dropout)
 
     def forward(
@@ -117,12 +115,13 @@ class DecoderLayer(nn.Module):
         return self.feed_forward(states + self.dropout(attended).view_as(states)), copying
 
 
-class CopyTransformer(PreTrainedModel):
+class CopyTransformer(WordModel):
     config_class = CopyTransformerConfig
 
     def __init__(self, config: CopyTransformerConfig) -> None:
         super().__init__(config)
         last = config.decoder_layers - 1
+        self.copy_head, self.reads_query = Head("cross", last, COPY_HEAD), config.coattention
         self.embedding, self.dropout = nn.Embedding(config.vocab_size, config.width), Dropout(config.dropout)
         self.encoder: Any = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
         self.decoder: Any = nn.ModuleList(
@@ -130,73 +129,70 @@ class CopyTransformer(PreTrainedModel):
         )
         self.encoder_norm, self.decoder_norm = nn.LayerNorm(config.width), nn.LayerNorm(config.width)
         self.generator, self.gate = nn.Linear(config.width, config.vocab_size), nn.Linear(config.width, 1)
+        self.memory = MemoryReader(config, config.memory_hops) if config.memory_hops else None
+        designs = map(config.design, COATTENTION)
+        self.coattention = (
+            CoAttention(config.width, config.heads, config.dropout, *designs) if self.reads_query else None
+        )
         self.post_init()
 
-    def get_input_embeddings(self) -> nn.Embedding:
-        return self.embedding
+    def kinds(self) -> list[Kind]:
+        config, heads = self.config, self.config.heads
+        kinds = transformer_kinds(config.encoder_layers, heads, config.decoder_layers, heads)
+        if self.memory is not None:
+            kinds.append(Kind("memory", "summary", "article", config.memory_hops, heads))
+        if self.coattention is not None:
+            to_article, to_query = COATTENTION
+            kinds += [Kind(to_article, "query", "article", 1, heads), Kind(to_query, "article", "query", 1, heads)]
+        return kinds
 
-    def _init_weights(self, module: nn.Module) -> None:
-        if isinstance(module, nn.Linear | nn.Embedding):
-            nn.init.xavier_uniform_(module.weight)
-        if isinstance(module, nn.LayerNorm):
-            nn.init.ones_(module.weight)
-        if isinstance(module, nn.Linear | nn.LayerNorm):
-            nn.init.zeros_(module.bias)
+    def attention_layers(self) -> dict[str, list[Heads]]:
+        layers = {
+            "encoder": [layer.attention for layer in self.encoder],
+            "cross": [layer.cross_attention for layer in self.decoder],
+            "decoder": [layer.self_attention for layer in self.decoder],
+        }
+        if self.memory is not None:
+            layers["memory"] = list(self.memory.hops)
+        if self.coattention is not None:
+            layers |= zip(COATTENTION, ([self.coattention.to_article], [self.coattention.to_query]), strict=True)
+        return layers
 
-    def forward(self, input_ids: Ids, labels: Ids, attention_mask: Tensor | None = None) -> dict[str, Tensor]:
-        """The mean loss per token. Only the target's probability is gathered: no extended vocabulary is built."""
-        encoded = self.encode(input_ids, attention_mask)
-        states, copying = self.decode(shift_right(labels), encoded)
-        copied = (copying * (input_ids[:, None, :] == labels[..., None])).sum(-1)
-        states, copied, labels = states.flatten(0, 1), copied.flatten(), labels.flatten()
-        real = labels != IGNORED
-        if real.is_cpu:  # skipping padding saves arithmetic, but on a GPU it would wait for the host
-            states, copied, labels, real = states[real], copied[real], labels[real], real[real]
-
-        vocabulary = self.generator(states).float().log_softmax(-1)
-        known = labels < self.config.vocab_size
-        generated = -functional.nll_loss(vocabulary, labels.where(known, IGNORED), reduction="none")
-        gate = self.gate(states).float()[:, 0]
-        losses = -torch.logaddexp(
-            functional.logsigmoid(-gate) + generated.masked_fill(~known, -1e9),
-            functional.logsigmoid(gate) + (copied + TINY).log(),
-        )
-        if self.training and (smoothing := self.config.label_smoothing):
-            losses = (1 - smoothing) * losses - smoothing * vocabulary.mean(-1)
-        return {"loss": (losses * real).sum() / real.sum()}
-
-    def encode(self, input_ids: Ids, attention_mask: Tensor | None = None) -> Encoded:
+    def encode(self, input_ids: Ids, attention_mask: Tensor | None = None, query_ids: Ids | None = None) -> Encoded:
         allowed = None if attention_mask is None else attention_mask[:, None, None, :].bool()
-        states = self._embed(input_ids, torch.arange(input_ids.shape[1], device=input_ids.device))
+        positions = torch.arange(input_ids.shape[1], device=input_ids.device)
+        states = self._embed(input_ids, positions)
         for layer in self.encoder:
             states = layer(states, allowed)
+        if self.coattention is not None:
+            assert query_ids is not None
+            query = self._embed(query_ids, torch.arange(query_ids.shape[1], device=query_ids.device))
+            states = self.coattention(states, query, allowed, query_ids[:, None, None, :] != PAD)
         states = self.encoder_norm(states)
-        return Encoded(input_ids, allowed, [LayerCache(layer.cross_attention.memory(states)) for layer in self.decoder])
+        layers = [LayerCache(layer.cross_attention.memory(states)) for layer in self.decoder]
+        slots = [] if self.memory is None else self.memory.write(self.known(input_ids), self._waves(positions))
+        return Encoded(input_ids, allowed, layers, slots=slots)
 
     def decode(self, ids: Ids, encoded: Encoded) -> tuple[Float[Tensor, "article query width"], CopyWeights]:
-        """Read further summary tokens, a whole summary or one step's, and add them to the cache."""
         steps = torch.arange(encoded.steps, encoded.steps + ids.shape[1], device=ids.device)
         encoded.steps += ids.shape[1]
         states = self._embed(ids, steps)
         for layer, cache in zip(self.decoder, encoded.layers, strict=True):
+            if self.memory is not None and cache is encoded.layers[-1]:  # in time for the copy head to use it
+                states = self.memory(states, encoded.slots, encoded.allowed, steps)
             states, copying = layer(states, cache, encoded.allowed, steps)
         return self.decoder_norm(states).view(len(encoded.ids), -1, states.shape[-1]), copying
 
-    def probabilities(self, states: States, copying: CopyWeights, source: Ids) -> Float[Tensor, "article query token"]:
-        """p(w) = (1 - g) * p_vocabulary(w) + g * (the copy head's attention on w), over the extended vocabulary."""
-        gate = self.gate(states).float()
-        generated = self.generator(states).float().softmax(-1) * (-gate).sigmoid()
-        extended = functional.pad(generated, (0, max(0, int(source.max()) + 1 - self.config.vocab_size)))
-        return extended.scatter_add_(-1, source[:, None, :].expand_as(copying), copying * gate.sigmoid())
-
     def _embed(self, ids: Ids, positions: Int[Tensor, " position"]) -> States:
+        words = self.embedding(self.known(ids))
+        return self.dropout(words * math.sqrt(self.config.width) + self._waves(positions).to(words.dtype))
+
+    def _waves(self, positions: Int[Tensor, " position"]) -> Float[Tensor, "position width"]:
         width = self.config.width
-        angles = positions[:, None] * torch.exp(torch.arange(0, width, 2, device=ids.device) * -math.log(1e4) / width)
-        waves = torch.stack([angles.sin(), angles.cos()], -1).flatten(1)
-        words = self.embedding(ids.where(ids < self.config.vocab_size, UNKNOWN))
-        return self.dropout(words * math.sqrt(width) + waves.to(words.dtype))
+        rates = torch.exp(torch.arange(0, width, 2, device=positions.device) * -math.log(1e4) / width)
+        angles = positions[:, None] * rates
+        return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)
 
 
-def shift_right(labels: Ids) -> Ids:
-    """The decoder's input: the start token, then each label but the last."""
-    return functional.pad(labels.where(labels != IGNORED, PAD)[:, :-1], (1, 0), value=START)
+class VariantTransformer(CopyTransformer):
+    config_class = VariantTransformerConfig

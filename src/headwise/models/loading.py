@@ -14,6 +14,7 @@ from headwise.models.summarizer import Trainable
 TRAINING_FILE = "training.json"
 TRAINING_FORMAT = 1
 COPY_TRANSFORMER = "headwise-copy-transformer"
+OWN_TYPES = (COPY_TRANSFORMER, "headwise-variant-transformer", "headwise-recurrent")
 
 
 def read_config(name: str | Path) -> dict[str, Any]:
@@ -31,10 +32,10 @@ def read_config(name: str | Path) -> dict[str, Any]:
             reason = str(error).strip().split("\n")[0]
             raise HeadwiseError(f"{name} is no folder, and the hub did not deliver it: {reason}") from None
     config: dict[str, Any] = read_json(file)
-    if config.get("model_type") not in (*FAMILIES, COPY_TRANSFORMER):
+    if config.get("model_type") not in (*FAMILIES, *OWN_TYPES):
         raise HeadwiseError(
             f"{name} has the architecture {config.get('model_type')!r}, which is not supported. "
-            "Headwise audits T5, Flan-T5, BART, Pegasus, Marian and its own copy transformer."
+            "Headwise audits T5, Flan-T5, BART, Pegasus, Marian and the models that it trains."
         )
     if config.get("auto_map"):
         raise HeadwiseError(f"{name} needs code of its own (auto_map), and Headwise runs no remote code.")
@@ -46,7 +47,7 @@ def load_model(name: str | Path) -> Trainable:
     config = read_config(name)
     summarizer: Trainable
     try:
-        if config["model_type"] == COPY_TRANSFORMER:
+        if config["model_type"] in OWN_TYPES:
             from headwise.models.copy_summarizer import CopySummarizer
 
             summarizer = CopySummarizer.load(Path(name))

@@ -1,4 +1,4 @@
-"""The copy transformer's lower-cased word vocabulary, which each article extends with its own unknown words."""
+"""A word model's lower-cased word vocabulary, which each article extends with its own unknown words."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -40,6 +40,9 @@ class Vocabulary:
 
     def encode_summary(self, tokens: Sequence[str], extra: dict[str, int]) -> list[int]:
         return [self.ids.get(token) or extra.get(token, UNKNOWN) for token in map(str.lower, tokens)] + [END]
+
+    def encode_query(self, words: Sequence[str]) -> list[int]:
+        return [self.ids.get(word, UNKNOWN) for word in map(str.lower, words)]
 
     def decode(self, ids: Sequence[int], extra: dict[str, int]) -> list[str]:
         unknown = list(extra)

@@ -58,11 +58,15 @@ def check_tags(rows: Sequence[Mapping[str, Any]]) -> None:
 
 def check_scores(scores: pd.DataFrame, ids: Sequence[str], heads: Sequence[Head]) -> None:
     names = ["id", "kind", "layer", "head"]
-    shares = ("nep", "nep_null", "neighbor_ratio", "special_mass", "confidence")
+    shares: tuple[str, ...] = ("nep", "nep_null", "neighbor_ratio", "special_mass", "confidence")
     unbounded = ("pos_kl", "pos_kl_null", "ne_kl", "entropy")
     tags = [f"pos_{tag}" for tag in POS_TAGS]
     if missing := [name for name in (*names, *shares, *unbounded, *tags, "total_mass", "rows") if name not in scores]:
         raise HeadwiseError(f"The attention tables failed validation: they lack the columns {missing}.")
+    if not heads:
+        _validate("attention tables", scores, {"there is no head": expect.ExpectTableRowCountToEqual(value=0)}, names)
+        return
+    shares += ("sparsity",) * ("sparsity" in scores)
 
     # A copy of the few columns that are checked. An empty summary has no rows, and so no mass.
     frame = scores[[*names, *shares, *unbounded]].assign(

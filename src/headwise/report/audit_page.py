@@ -27,6 +27,7 @@ METRICS = {
     "neighbor_ratio": ("Neighbour ratio", "The share of words whose most attended word is a neighbour."),
     "entropy": ("Entropy", "The mean entropy of a row over the words, in nats."),
     "confidence": ("Confidence", "The mean largest weight that a row gives a word."),
+    "sparsity": ("Sparsity", "The share of the words that a row may see that get exactly no weight."),
     "special_mass": ("Special mass", "The share of attention on special tokens and the task prefix."),
 }
 
@@ -39,7 +40,7 @@ def write_audit_report(audit: Audit) -> None:
         (figures / f"table1-{kind}.tex").write_text(latex_table(audit, kind), encoding="utf-8")
     data = {
         "kinds": audit.run["kinds"],
-        "metrics": [[key, *words] for key, words in METRICS.items()],
+        "metrics": [[key, *words] for key, words in METRICS.items() if key in audit.heads],
         "tags": {"pos": POS_TAGS, "ne": ENTITY_CLASSES},
         "offsets": list(OFFSETS.items()),
         "shares": {side: audit.run[f"{side}_shares"] for side in ("article", "summary")},
@@ -60,7 +61,8 @@ def _spread(scores: pd.DataFrame) -> dict[str, dict[str, Any]]:
     rows = scores.groupby(HEAD_KEY, sort=False).indices
     spread: dict[str, dict[str, Any]] = {}
     for metric in METRICS:
-        base = metric.removesuffix("_excess")
+        if (base := metric.removesuffix("_excess")) not in scores:  # an earlier release did not measure it
+            continue
         column = scores[base].to_numpy(float) - (scores[f"{base}_null"].to_numpy(float) if base != metric else 0)
         spread[metric] = {}
         for head, positions in rows.items():

@@ -23,6 +23,8 @@ _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
 
 
 def write_figures(audit: Audit, folder: Path) -> None:
+    if not audit.run["kinds"]:
+        return
     with mpl.rc_context({**_STYLE, "axes.spines.right": False}):  # type: ignore[dict-item]
         for name, figure in zip(FIGURES, (_positions(audit), _tags(audit)), strict=True):
             for suffix, metadata in _UNDATED.items():
@@ -39,7 +41,8 @@ def _positions(audit: Audit) -> Figure:
             index="layer", columns="head", values="neighbor_ratio"
         )
         image = axes.imshow(grid, vmin=0, vmax=1, cmap="viridis", aspect="auto")
-        axes.set(title=kind["name"], xlabel="head", ylabel="layer", xticks=grid.columns, yticks=grid.index)
+        axes.set_title(kind["name"], size=11 if len(kinds) <= 4 else 9)
+        axes.set(xlabel="head", ylabel="layer", xticks=grid.columns, yticks=grid.index)
         axes.tick_params(labelsize=8 if heads <= 8 else 6)
         for (layer, head), value in np.ndenumerate(grid.to_numpy()):
             if heads <= 8 and not np.isnan(value):

@@ -1,5 +1,6 @@
 """An audit in plain sentences, made from its tables."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -17,27 +18,37 @@ _SINK = ("is a sink, which mostly attends to no word", "are sinks, which mostly 
 _PLACES = {
     "self": {-1: "the previous word", 1: "the next word"},
     "cross": {-1: "the word just written", 0: "the word being written", 1: "the word to be written next"},
+    "co": {-1: "a word like the one before its own", 0: "a word like its own", 1: "a word like the one after its own"},
 }
 
 
 def head_rows(audit: Audit) -> list[Row]:
-    rows = audit.heads.to_dict("records")
-    return [{**row, "name": str(Head(row["kind"], row["layer"], row["head"]))} for row in rows]
+    rows, pruned = audit.heads.to_dict("records"), audit.run.get("pruned_heads", ())
+    names = (str(Head(row["kind"], row["layer"], row["head"])) for row in rows)
+    return [{**row, "name": name, "pruned": name in pruned} for row, name in zip(rows, names, strict=True)]
 
 
 def findings(audit: Audit) -> list[dict[str, Any]]:
     """Each finding has a `claim`, `details` on its strongest heads, and the names of the `others`."""
     run, heads = audit.run, head_rows(audit)
     settings = run["settings"]["analysis"]
-    crossing = {kind["name"] for kind in run["kinds"] if kind["queries"] != kind["keys"]}
+    if not heads:
+        return [{"claim": "This model has no attention, so it has no heads to audit.", "details": [], "others": []}]
+    joins = {
+        kind["name"]: "self" if kind["queries"] == kind["keys"] else "cross" if kind["queries"] == "summary" else "co"
+        for kind in run["kinds"]
+    }
 
     def written(head: Row, column: str) -> str:
         """A head that only follows the word being written inherits the summary's tags."""
         share = run["summary_shares"][column]
-        return f" and {share:.0%} of the summaries' words" if head["kind"] in crossing and share is not None else ""
+        inherits = joins[head["kind"]] == "cross" and share is not None
+        return f" and {share:.0%} of the summaries' words" if inherits else ""
 
     def finding(role: str, claim: tuple[str, str], size: str, describe: Callable[[Row], str]) -> dict[str, Any]:
-        holders = sorted((head for head in heads if role in head["role"]), key=lambda head: -head[size])
+        holders = sorted(
+            (head for head in heads if role in head["role"]), key=lambda head: (head["pruned"], -head[size])
+        )
         counts = [
             f"{count} of {kind['layers'] * kind['heads']} {kind['name']}"
             for kind in run["kinds"]
@@ -46,13 +57,11 @@ def findings(audit: Audit) -> list[dict[str, Any]]:
         who = f"{', '.join(counts[:-1])}{' and ' * (len(counts) > 1)}{counts[-1]} heads" if holders else "No heads"
         return {
             "claim": f"{who} {claim[len(holders) != 1]}.",
-            "details": [
-                (head["name"], "(the copy head) " * head["copy_head"] + describe(head)) for head in holders[:DESCRIBED]
-            ],
+            "details": [(head["name"], _marks(head) + describe(head)) for head in holders[:DESCRIBED]],
             "others": [head["name"] for head in holders[DESCRIBED:]],
         }
 
-    found = [finding("positional", _POSITIONAL, "neighbor_ratio", lambda head: _position(head, crossing))]
+    found = [finding("positional", _POSITIONAL, "neighbor_ratio", lambda head: _position(head, joins[head["kind"]]))]
     if run["articles"] < settings["min_articles"]:
         claim = (
             f"No head is given a part-of-speech or entity role: with {run['articles']} articles, "
@@ -68,11 +77,37 @@ def findings(audit: Audit) -> list[dict[str, Any]]:
             found[-1]["details"] = [(nearest["name"], f"comes nearest, but {_shortfall(nearest, settings)}.")]
     if any(head["role"] == "sink" for head in heads):
         found.append(finding("sink", _SINK, "special_mass", _sink))
+    if any(head["pruned"] for head in heads) or _settings(run, "architecture").get("pruning"):
+        found.append(_survivors(heads))
     return found
 
 
-def _position(head: Row, crossing: set[str]) -> str:
-    places = _PLACES["cross" if head["kind"] in crossing else "self"]
+def _settings(run: Row, section: str) -> Row:
+    """What params.yaml said when the model was trained, if Headwise trained it."""
+    return run["model"].get("training", {}).get("settings", {}).get(section, {})
+
+
+def _marks(head: Row) -> str:
+    return "(the copy head) " * head["copy_head"] + "(pruned) " * head["pruned"]
+
+
+def _survivors(heads: list[Row]) -> dict[str, Any]:
+    """A closed head still attends, but adds nothing. A role survives if an open head holds it."""
+    kept = [head for head in heads if not head["pruned"]]
+    held, surviving = (Counter(role for head in some for role in head["role"].split()) for some in (heads, kept))
+    counts = ", ".join(f"{role} ({count} of {held[role]})" for role, count in surviving.most_common())
+    lost = ", ".join(sorted(held.keys() - surviving.keys()))
+    claim = f"Pruning closed {len(heads) - len(kept)} of {len(heads)} heads. Roles that survive: {counts or 'none'}."
+    holders = [head for head in kept if head["role"]]
+    return {
+        "claim": claim + f" Held by pruned heads only: {lost}." * bool(lost),
+        "details": [(head["name"], f"{_marks(head)}survives as {head['role']}.") for head in holders[:DESCRIBED]],
+        "others": [head["name"] for head in holders[DESCRIBED:]],
+    }
+
+
+def _position(head: Row, join: str) -> str:
+    places = _PLACES[join]
     column, offset = max(((name, d) for name, d in OFFSETS.items() if d in places), key=lambda pair: head[pair[0]])
     return (
         f"looks at a neighbour for {head['neighbor_ratio']:.0%} of words, most often {places[offset]} "
@@ -115,10 +150,16 @@ def _sink(head: Row) -> str:
     return f"gives {head['special_mass']:.0%} of its attention to special tokens and the prefix."
 
 
+def _supervised(supervision: Row) -> str:
+    teacher = f"{supervision['teacher_head']} of {supervision['teacher']}" if supervision.get("teacher") else None
+    target = supervision.get("tag") or teacher or f"marked sentences ({supervision['sentences']})"
+    return f"Training drew {', '.join(supervision['heads'])} toward {target}: that attention was taught, not found."
+
+
 def caveats(audit: Audit) -> list[str]:
     """What a reader must know before quoting the numbers."""
     run, counts = audit.run, audit.run["counts"]
-    training = run["model"].get("training", {}).get("settings", {}).get("training", {})
+    training = _settings(run, "training")
     needed = run["settings"]["analysis"]["min_articles"]
     warmup = training.get("copy_warmup", {}).get("steps", 0)
     lessons = " and ".join(
@@ -126,7 +167,13 @@ def caveats(audit: Audit) -> list[str]:
         for lesson in training.get("curriculum", [])
     )
     notes = (
+        (
+            run.get("view") == "norm",
+            "Every figure here is of norm-weighted attention: "
+            "each weight is scaled by the size of what its value adds.",
+        ),
         (run["corpus"].get("generated"), "The articles are generated text. These figures say nothing about real news."),
+        *((True, note) for note in run["corpus"].get("notes", [])),
         (True, f"Parts of speech: {run['taggers']['pos']}. Entities: {run['taggers']['ner']}."),
         (
             run["model"]["architecture"] == "t5",
@@ -135,6 +182,7 @@ def caveats(audit: Audit) -> list[str]:
         ),
         (warmup, f"Training began with {warmup:,} steps of copy warm-up, which shapes the heads under study."),
         (lessons, f"Training had a length curriculum: {lessons}."),
+        *((True, _supervised(each)) for each in training.get("supervision", [])),
         (run["settings"]["decoding"] is None, "The summaries were given, not decoded by this audit."),
         (
             counts["articles_cut_at_max_words"],
@@ -150,7 +198,7 @@ def caveats(audit: Audit) -> list[str]:
             f"{counts['summary_words_past_model_limit']:,} summary words lay past the model's limit, and have no rows.",
         ),
         (
-            run["articles"] >= needed > run["articles"] - counts["empty_summaries"],
+            run["kinds"] and run["articles"] >= needed > run["articles"] - counts["empty_summaries"],
             f"Cross-attention heads are given no tag role: fewer than {needed} articles have a summary.",
         ),
         (

@@ -40,6 +40,7 @@ def pack_article(name: str, reading: Reading, tags: Tags, kinds: Sequence[Kind])
         "id": name,
         "article": {**_pack_text(reading.article), "pos": tags.pos, "ner": tags.ner},
         "summary": {**_pack_text(reading.summary), "copy": gate},
+        **({} if reading.query is None else {"query": _pack_text(reading.query)}),
         "kinds": packed,
     }
 

@@ -45,8 +45,9 @@ def _row(head: dict[str, Any]) -> list[Cell]:
     def spread(column: str) -> Cell:
         return cell(column, f"{{value:.2f}} ± {{{column}_sd:.2f}}")
 
+    name = head["name"] + " (copy)" * head["copy_head"] + " (pruned)" * head["pruned"]
     return [
-        Cell(head["name"] + " (copy)" * head["copy_head"], head["layer"] * 1000 + head["head"]),
+        Cell(name, head["layer"] * 1000 + head["head"]),
         *(spread("pos_kl"), cell("pos_kl_null"), spread("nep"), cell("nep_null"), spread("ne_kl")),
         cell("top_pos_share", "{top_pos}: {value:.2f}"),
         cell("top_ne_share", "{top_ne}: {value:.2f}"),
@@ -59,8 +60,9 @@ def latex_table(audit: Audit, kind: str) -> str:
         return " & ".join(rf"\textbf{{{_escape(c.text)}}}" if c.bold else _escape(c.text) for c in cells) + r" \\"
 
     run = audit.run
+    view = " (norm-weighted)" * (run.get("view") == "norm")
     caption = (
-        f"The {kind} heads of {run['model']['name']} on {run['articles']} articles: mean ± standard deviation. "
+        f"The {kind} heads of {run['model']['name']} on {run['articles']} articles{view}: mean ± standard deviation. "
         f"Taggers: {run['taggers']['pos']}; {run['taggers']['ner']}."
     )
     lines = [

@@ -15,9 +15,10 @@ from headwise.config import CopyWarmup, Lesson, Training
 from headwise.corpus.sentences import one_sentence_per_line
 from headwise.corpus.words import list_words
 from headwise.training.census import Census, Examples
+from headwise.training.guides import Guide, guide_batch
 
 Batch = dict[str, Tensor]
-Collate = Callable[[Sequence[str], Sequence[str], int, int], Batch]
+Collate = Callable[..., Batch]  # a Trainable's `training_batch`
 
 
 class TokenBatches:
@@ -54,6 +55,8 @@ class Material:
     collate: Collate
     max_words: int
     max_summary_words: int
+    reads_query: bool = False
+    guides: Sequence[Guide] = ()
 
 
 class SummaryBatches:
@@ -68,9 +71,14 @@ class SummaryBatches:
         return self.batches.per_epoch
 
     def __getitem__(self, index: int) -> Batch:
-        rows = [self.material.examples[example] for example in self.batches[index]]
+        material, examples = self.material, self.batches[index]
+        rows = [material.examples[example] for example in examples]
         articles, summaries = [row["article"] for row in rows], [one_sentence_per_line(row["summary"]) for row in rows]
-        return self.material.collate(articles, summaries, self.max_words, self.material.max_summary_words)
+        queries = {"queries": [row.get("query") for row in rows]} if material.reads_query else {}
+        batch = material.collate(articles, summaries, self.max_words, material.max_summary_words, **queries)
+        if material.guides:
+            batch["guides"] = guide_batch(material.guides, examples, batch)
+        return batch
 
 
 @dataclass(frozen=True)

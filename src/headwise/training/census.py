@@ -16,7 +16,7 @@ from headwise.models.vocabulary import SPECIAL, summary_tokens
 
 
 class Examples(Protocol):
-    """Any indexable data set of rows with an `article` and a `summary`."""
+    """Any indexable data set of rows with an `article` and a `summary`, and perhaps a `query`."""
 
     def __len__(self) -> int: ...
     def __getitem__(self, index: int, /) -> Mapping[str, Any]: ...
@@ -31,19 +31,22 @@ class Census:
     summaries_cut: int
 
 
-def take_census(examples: Examples, max_words: int, max_summary_words: int, what: str) -> Census:
+def take_census(examples: Examples, max_words: int, max_summary_words: int, what: str, queries: bool = False) -> Census:
+    """With `queries`, their words are counted too."""
     if not len(examples):
         raise HeadwiseError(f"There are no {what} articles.")
     counts: Counter[str] = Counter()
     lengths = np.zeros((len(examples), 2), dtype=np.int64)
     with progress(f"reading the {what} articles", len(examples)) as advance:
-        for index, row in enumerate(_rows(examples)):
+        for index, row in enumerate(rows_of(examples)):
             article = list_words(row["article"], max_words + 1)
             summary = summary_tokens(one_sentence_per_line(row["summary"] or ""))
             if not article or not summary:
                 raise HeadwiseError(f"Row {index + 1} of the {what} articles lacks an article or a summary.")
             lengths[index] = len(article), len(summary)
             counts.update(article[:max_words] + summary[:max_summary_words])
+            if queries:
+                counts.update(list_words(row.get("query") or ""))
             advance(1)
     lowered: Counter[str] = Counter()
     for word, count in counts.items():
@@ -53,6 +56,6 @@ def take_census(examples: Examples, max_words: int, max_summary_words: int, what
     return Census(lowered, *np.minimum(lengths, (max_words, max_summary_words)).T, *cut)
 
 
-def _rows(examples: Any) -> Iterator[Mapping[str, Any]]:
+def rows_of(examples: Any) -> Iterator[Mapping[str, Any]]:
     """Iterating an Arrow data set is several times faster than indexing it."""
     return iter(examples) if hasattr(examples, "__iter__") else map(examples.__getitem__, range(len(examples)))

@@ -1,18 +1,23 @@
 """A model before training, and the batches that it will learn from."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
-from headwise.config import TrainedModel
+from headwise.config import Architecture, TrainedModel
 from headwise.errors import HeadwiseError
 from headwise.models.copy_summarizer import CopySummarizer
-from headwise.models.copy_transformer import CopyTransformer, CopyTransformerConfig
+from headwise.models.copy_transformer import CopyTransformer, VariantTransformer
 from headwise.models.loading import load_model
+from headwise.models.recurrent import RecurrentModel
 from headwise.models.summarizer import Trainable
 from headwise.models.vocabulary import Vocabulary
 from headwise.training.batches import Course, Material, SummaryBatches
 from headwise.training.census import Census, Examples, take_census
+from headwise.training.guides import supervise
+
+_VARIANT_SETTINGS = ("attention", "recurrent", "memory_hops", "coattention", "pruning")
 
 
 @dataclass(frozen=True)
@@ -26,27 +31,35 @@ class Setup:
 def set_up(
     settings: TrainedModel, train: Examples, validation: Examples, *, seed: int, data_seed: int, max_words: int
 ) -> Setup:
-    training = settings.training
+    training, architecture = settings.training, settings.architecture
     limits = (max_words, training.max_summary_words)
-    census, validation_census = take_census(train, *limits, "training"), take_census(validation, *limits, "validation")
+    census = take_census(train, *limits, "training", queries=architecture is not None and architecture.coattention)
+    validation_census = take_census(validation, *limits, "validation")
     summarizer = _initialise(settings, census, max_words, seed)
     summarizer.decoding_settings(settings.decoding)  # a wrong one should not wait for training to end
-    course = Course(Material(train, census, summarizer.training_batch, *limits), training, data_seed)
-    held_out = Material(validation, validation_census, summarizer.training_batch, *limits)
+    reads_query = isinstance(summarizer, CopySummarizer) and summarizer.model.reads_query
+    guides = supervise(summarizer, training.supervision, train, *limits)
+    course = Course(
+        Material(train, census, summarizer.training_batch, *limits, reads_query, guides), training, data_seed
+    )
+    held_out = Material(validation, validation_census, summarizer.training_batch, *limits, reads_query)
     return Setup(summarizer, census, course, SummaryBatches(held_out, max_words, training.batch_tokens, [0]))
+
+
+def build_model(architecture: Architecture, vocabulary: Vocabulary, **config: Any) -> CopySummarizer:
+    """With random weights. `config` may give `label_smoothing` and `max_words`."""
+    values = architecture.model_dump(exclude={"vocabulary"})
+    variant = {name: value for name in _VARIANT_SETTINGS if (value := values.pop(name))}
+    model = RecurrentModel if architecture.recurrent else VariantTransformer if variant else CopyTransformer
+    return CopySummarizer(model(model.config_class(len(vocabulary), **values, **variant, **config)), vocabulary)
 
 
 def _initialise(settings: TrainedModel, census: Census, max_words: int, seed: int) -> Trainable:
     torch.manual_seed(seed)
+    smoothing = settings.training.label_smoothing
     if settings.architecture is None:
-        if settings.training.label_smoothing:
-            raise HeadwiseError("label_smoothing applies to the copy transformer only. Leave it out to fine-tune.")
+        if smoothing:
+            raise HeadwiseError("label_smoothing applies to a model trained from scratch. Leave it out to fine-tune.")
         return load_model(str(settings.checkpoint))
     vocabulary = Vocabulary.most_frequent(census.counts, settings.architecture.vocabulary)
-    config = CopyTransformerConfig(
-        vocab_size=len(vocabulary),
-        label_smoothing=settings.training.label_smoothing,
-        max_words=max_words,
-        **settings.architecture.model_dump(exclude={"vocabulary"}),
-    )
-    return CopySummarizer(CopyTransformer(config), vocabulary)
+    return build_model(settings.architecture, vocabulary, label_smoothing=smoothing, max_words=max_words)

@@ -56,11 +56,11 @@ renderers.push(() => {
   const head = data.heads[state.head];
   const kind = kindOf(head);
   const tagged = kind.keys === "article";
-  const title = kind.queries === kind.keys ? "Most attended word, by offset" : "Most attended word is summary word t + d";
+  const title = kind.queries === kind.keys ? "Most attended word, by offset" : `Most attended word is ${kind.queries} word t + d`;
   const offsets = bars(title, data.offsets.map(([key, d]) => [d > 0 ? `+${d}` : String(d), { observed: head[key] }]), 1);
   const key = Object.entries(MARKS).filter(([mark]) => mark !== "summaries" || kind.queries === "summary");
   $("detail").replaceChildren(
-    element("h3", {}, `${head.name}${head.copy_head ? " (the copy head)" : ""}: ${head.role || "no role"}`),
+    element("h3", {}, `${head.name}${head.copy_head ? " (the copy head)" : ""}${head.pruned ? " (pruned)" : ""}: ${head.role || "no role"}`),
     element("p", { class: "note" }, figuresOf(head)),
     element("div", { class: "charts" },
       ...(tagged ? [tagBars("Parts of speech", head, "pos"), element("div", {}, tagBars("Entities", head, "ne"), offsets)] : [offsets]),

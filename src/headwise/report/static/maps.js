@@ -42,8 +42,9 @@ renderers.push(() => {
     cell.textContent = fixed(value);
     cell.style.background = `rgba(${value < 0 ? "230, 159, 0" : "0, 94, 156"}, ${strength})`;
     cell.className = `${value > 0 && strength > 0.68 ? "dark" : ""} ${head.role ? "role" : ""}`;
+    cell.style.textDecoration = head.pruned ? "line-through" : "";
     cell.tabIndex = name === state.head || first ? 0 : -1;
-    cell.title = `${name}: ${label} ${fixed(value, 3)}${head.role ? `, ${head.role}` : ""}`;
+    cell.title = `${name}: ${label} ${fixed(value, 3)}${head.role ? `, ${head.role}` : ""}${head.pruned ? ", pruned" : ""}`;
     cell.setAttribute("aria-label", cell.title);
     cell.setAttribute("aria-pressed", name === state.head);
   }

@@ -1,5 +1,5 @@
 // The article shaded by one head, overall or for one attending word, and the alignment matrix.
-const SIDES = ["article", "summary"];
+const SIDES = ["article", "summary", "query"];
 const CHARACTER = 11; // pixels for a label's line in the matrix
 let view = null; // what is on show: { article, kind, index, attention, word }
 
@@ -135,7 +135,8 @@ async function renderViewer() {
   const attention = view?.article === article && view.kind === kind ? view.attention : await unpack(article, kind);
   if (wanted !== `${state.head} ${state.article}`) return; // the reader moved on meanwhile
   view = { article, kind, attention, index: head.layer * kind.heads + head.head };
-  SIDES.forEach(renderText);
+  $("query").hidden = !article.query;
+  SIDES.filter((side) => article[side]).forEach(renderText);
   pointAt(null);
   renderMatrix();
   $("viewer").dataset.showing = wanted;
