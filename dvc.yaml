@@ -44,6 +44,7 @@ stages:
       - out/${profile}/fingerprints/train.txt
       - out/${profile}/splits
       - out/${profile}/fingerprints/models/${item.model}.txt
+      - out/${profile}/taggers/ready.txt
     params: [corpus.max_words, "models.${item.model}.training"]
     outs:
       - out/${profile}/models/${item.model}-${item.seed}
@@ -75,14 +76,57 @@ stages:
       outs:
         - out/${profile}/audits/${key}
 
+  intervene:
+    matrix:
+      model: ${models}
+      seed: ${seeds}
+    cmd: python pipeline/intervene.py ${item.model}-${item.seed}
+    deps:
+      - out/${profile}/fingerprints/intervene.txt
+      - out/${profile}/fingerprints/interventions/${item.model}.txt
+      - out/${profile}/splits
+      - out/${profile}/tags
+      - out/${profile}/models/${item.model}-${item.seed}
+      - out/${profile}/audits/${item.model}-${item.seed}/heads.csv
+    params: [corpus, "models.${item.model}.decoding"]
+    outs:
+      - out/${profile}/interventions/${item.model}-${item.seed}
+
+  intervene-pretrained:
+    foreach: ${pretrained}
+    do:
+      cmd: python pipeline/intervene.py ${key}
+      deps:
+        - out/${profile}/fingerprints/intervene.txt
+        - out/${profile}/fingerprints/interventions/${key}.txt
+        - out/${profile}/fingerprints/pretrained/${key}.txt
+        - out/${profile}/splits
+        - out/${profile}/tags
+        - out/${profile}/audits/${key}/heads.csv
+      params: [corpus, "pretrained.${key}"]
+      outs:
+        - out/${profile}/interventions/${key}
+
+  compare:
+    cmd: python pipeline/compare.py
+    deps:
+      - out/${profile}/fingerprints/compare.txt
+      - out/${profile}/audits
+    params: [seeds, models, pretrained]
+    outs:
+      - out/${profile}/comparison
+
   report:
     cmd: python pipeline/report.py
     deps:
       - out/${profile}/fingerprints/report.txt
       - out/${profile}/audits
+      - out/${profile}/interventions
+      - out/${profile}/comparison
     params: [seeds, models, pretrained]
     outs:
       - out/${profile}/report.html
+      - out/${profile}/results.csv
       - out/${profile}/plots
     metrics:
       - out/${profile}/metrics

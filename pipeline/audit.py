@@ -1,10 +1,9 @@
 """Audit one run on the test articles."""
 
-from headwise.config import Decoding
 from headwise.corpus.splits import describe_splits, load_records
-from headwise.models.loading import load_model
 from headwise.ops.stage import run_stage
 from headwise.ops.study import Study
+from headwise.ops.study_models import study_model
 from headwise.ops.study_tags import read_tags, study_taggers
 from headwise.ops.validation import check_scores
 from headwise.workflows.audit import AuditSettings, run_audit
@@ -14,11 +13,8 @@ def main(study: Study, name: str) -> None:
     run, params, splits = study.run(name), study.params, describe_splits(study.splits)
     records, taggers = load_records(study.splits, "test", run.articles), study_taggers(study)
     tags = read_tags(study, "test", taggers)
-    summarizer = load_model(run.checkpoint)
-    if run.seed is not None:  # params.yaml may have changed since training, and it alone counts
-        summarizer.saved_decoding = Decoding()
     run_audit(
-        summarizer,
+        study_model(run),
         records,
         taggers,
         study.audit_folder(name),

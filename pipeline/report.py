@@ -1,20 +1,35 @@
-"""Write the study's report, and the metrics and plot tables that DVC shows."""
+"""Write the study's report and its table of results, and the metrics and plot tables that DVC shows."""
+
+from pathlib import Path
+
+import pandas as pd
 
 from headwise.files import write_json
 from headwise.ops.stage import run_stage
 from headwise.ops.study import Study
+from headwise.report.comparison_page import Comparison
 from headwise.report.folder import Audit
-from headwise.report.study_page import headline_metrics, write_plot_tables, write_study_report
+from headwise.report.headline import headline_metrics, result_row
+from headwise.report.intervention_folder import Intervened
+from headwise.report.study_page import write_plot_tables, write_study_report
+from headwise.tables import write_csv
 
 
 def main(study: Study) -> None:
     audits = {run.name: Audit(study.audit_folder(run.name)) for run in study.runs}
+    intervened = {run.name: Intervened(study.intervention_folder(run.name)) for run in study.runs}
     curves = {run.name: study.model_folder(run.name) / "curves.csv" for run in study.runs if run.seed is not None}
-    write_study_report(study.params.profile, audits, study.out / "report.html")
+    write_study_report(
+        study.params.profile, audits, study.out / "report.html", intervened, Comparison(study.comparison)
+    )
     write_plot_tables(audits, curves, study.out / "plots")
     (study.out / "metrics").mkdir(exist_ok=True)
     for name, audit in audits.items():
         write_json(study.out / "metrics" / f"{name}.json", headline_metrics(audit))
+    results = pd.DataFrame(result_row(run.model, run.seed, audits[run.name]) for run in study.runs)
+    for file in map(Path, filter(None, (study.out / "results.csv", study.params.publish))):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        write_csv(results.astype({"seed": "Int64"}), file)
 
 
 if __name__ == "__main__":

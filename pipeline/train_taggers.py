@@ -16,6 +16,8 @@ def main(study: Study) -> None:
             scores[task] = train_tagger(task, settings, folder / task)["validation"]
             say(f"The {task} tagger, on its validation files: {scores[task]}")
         write_json(folder / "scores.json", scores)
+        # Training waits for this file, which never changes: only a model that learns from tags depends on the taggers.
+        (folder / "ready.txt").write_text("ready\n")
 
 
 if __name__ == "__main__":

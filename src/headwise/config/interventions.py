@@ -20,7 +20,8 @@ class Intervention(Settings):
     attack_articles: Count = 4
     epsilon: Epsilon = 0.01
     curve: list[Epsilon] = [0.001, 0.1]
-    iterations: Positive = 60
+    iterations: Positive = 30
+    retries: Count = 3
     steer_to: Literal["PER", "LOC", "ORG", "MISC"] = "PER"
     strength: Share = 1.0
     leave_one_out_articles: Count = 2

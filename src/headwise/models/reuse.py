@@ -37,7 +37,8 @@ class ForcedPass:
     """A teacher-forced pass over these articles and summaries. Call it with edits; `unedited` is the pass without."""
 
     def __init__(self, summarizer: Summarizer, articles: Sequence[Text], summaries: Sequence[str]) -> None:
-        self.summarizer, self._run = summarizer, partial(summarizer.log_probs, articles, summaries)
+        self.summarizer, self.articles = summarizer, articles
+        self._run = partial(summarizer.log_probs, articles, summaries)
         self._parts = summarizer.parts()
         self._calls: dict[nn.Module, _Call] = {}
         self._counts: Counter[nn.Module] = Counter()

@@ -16,7 +16,7 @@ from headwise.files import digest, digest_path
 from headwise.ops.study import Study
 
 PACKAGE = Path(headwise.__file__).parent
-STAGES = ("prepare", "train_taggers", "tag", "train", "audit", "report")
+STAGES = ("prepare", "train_taggers", "tag", "train", "audit", "intervene", "compare", "report")
 # Messages and the mirror in MLflow change no result, so they are no reason to train again.
 _NO_EFFECT = ("headwise.console", "headwise.errors", "headwise.ops.tracking")
 _ASSETS = {"headwise.report.pages": ("report/templates", "report/static")}
@@ -32,13 +32,21 @@ def write_fingerprints(study: Study, scripts: Path) -> None:
         "train_taggers": _labelled_files(params),
         "tag": [params.tagging.pos, params.tagging.ner],
     }
-    lists = {stage: _imported(scripts / f"{stage}.py") | _on_disk(*files.get(stage, ())) for stage in STAGES}
-    # A model has `architecture` or `checkpoint`, and dvc.yaml cannot name a key that may be missing.
+    stages = [stage for stage in STAGES if (scripts / f"{stage}.py").is_file()]  # an older study has fewer
+    lists = {stage: _imported(scripts / f"{stage}.py") | _on_disk(*files.get(stage, ())) for stage in stages}
+    lists["report"]["publish"] = digest(params.publish)
+    # dvc.yaml cannot name a key that may be missing, such as `architecture`, `checkpoint` or `interventions`.
     for name, model in params.models.items():
         origin = model.model_dump(include={"architecture", "checkpoint"})
-        lists[f"models/{name}"] = {"settings": digest(origin)} | _on_disk(model.checkpoint)
+        lists[f"models/{name}"] = {"settings": digest(origin)} | _on_disk(*getattr(model, "files", [model.checkpoint]))
+        if getattr(model, "needs_tags", False):
+            lists[f"models/{name}"] |= {
+                "tagging": digest(params.tagging.model_dump(), lists["train_taggers"], lists["tag"])
+            }
     for name, given in params.pretrained.items():
         lists[f"pretrained/{name}"] = {"settings": digest(given.checkpoint)} | _on_disk(given.checkpoint)
+    for name in (*params.models, *params.pretrained):
+        lists[f"interventions/{name}"] = {"settings": digest(params.interventions.of(name).model_dump())}
     for name, entries in lists.items():
         target = fingerprint_file(study, name)
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,5 @@
 """An audit's folder, read back. docs/formats.md describes its files."""
 
-import html
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ import pandas as pd
 
 from headwise.errors import HeadwiseError, check_format
 from headwise.files import check_target, read_json, read_json_lines
+from headwise.report.result_folder import notebook_frame
 from headwise.tables import read_csv
 
 AUDIT_FORMAT = 1
@@ -63,8 +63,7 @@ class Audit:
         return f"<Audit of {self.run['model']['name']} on {self.run['articles']} articles, in {self.folder}>"
 
     def _repr_html_(self) -> str:
-        page = html.escape(self.report.read_text(encoding="utf-8"))
-        return f'<iframe sandbox="allow-scripts allow-downloads" width="100%" height="800" srcdoc="{page}"></iframe>'
+        return notebook_frame(self.report)
 
 
 def check_audit_target(out: Path) -> None:

@@ -12,6 +12,7 @@ from headwise.report.figures import FIGURES
 from headwise.report.findings import caveats, findings, head_rows
 from headwise.report.folder import Audit
 from headwise.report.table import COLUMNS, table_rows
+from headwise.report.verdicts import signed
 
 _MEDIA = {".svg": "image/svg+xml", ".pdf": "application/pdf", ".tex": "application/x-tex"}
 
@@ -20,6 +21,7 @@ def render(template: str, out: Path, **values: Any) -> None:
     pages = Environment(loader=PackageLoader("headwise.report"), autoescape=True, undefined=StrictUndefined)
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     pages.globals.update(static=_static, embedded=_embedded, ROUGE=ROUGE, COLUMNS=COLUMNS, FIGURES=FIGURES)
+    pages.globals.update(signed=signed)
     out.write_text(pages.get_template(template).render(values), encoding="utf-8")
 
 

@@ -6,32 +6,34 @@ from pathlib import Path
 
 import pandas as pd
 
-from headwise.analysis.rouge import ROUGE
+from headwise.report.comparison_page import Comparison, comparison_view
 from headwise.report.folder import Audit
+from headwise.report.headline import ROLES, headline_metrics
+from headwise.report.intervention_folder import Intervened
+from headwise.report.intervention_page import reliance_view
 from headwise.report.pages import render, view_of
+from headwise.tables import write_csv
 
-ROLES = ("positional", "pos", "entity", "sink")
-LARGEST = ("pos_kl_excess", "nep_excess", "neighbor_ratio")
-
-
-def headline_metrics(audit: Audit) -> dict[str, float]:
-    """The figures that mean the same in every run, whichever head holds which role."""
-    metrics: dict[str, float] = {"articles": audit.run["articles"]}
-    for key, prefix in (("rouge", ""), ("lead_rouge", "lead_")):
-        metrics |= {f"{prefix}{name}": audit.run[key][name] for name in ROUGE if audit.run[key]}
-    held = [{role.split(":")[0] for role in roles.split()} for roles in audit.heads["role"]]
-    metrics |= {f"{role}_heads": sum(role in roles for roles in held) for role in ROLES}
-    others = audit.heads[audit.heads["role"] != "sink"]
-    return metrics | {f"max_{name}": float(others[name].max()) for name in LARGEST if others[name].notna().any()}
+__all__ = ["ROLES", "headline_metrics", "write_plot_tables", "write_study_report"]
 
 
-def write_study_report(profile: str, audits: Mapping[str, Audit], out: Path) -> None:
+def write_study_report(
+    profile: str,
+    audits: Mapping[str, Audit],
+    out: Path,
+    interventions: Mapping[str, Intervened] | None = None,
+    comparison: Comparison | None = None,
+) -> None:
+    def link(report: Path) -> dict[str, str]:
+        return {"link": Path(os.path.relpath(report, out.parent)).as_posix()}
+
     runs = {
-        name: view_of(audit)
-        | {"link": Path(os.path.relpath(audit.report, out.parent)).as_posix(), "metrics": headline_metrics(audit)}
+        name: view_of(audit) | link(audit.report) | {"metrics": headline_metrics(audit)}
         for name, audit in audits.items()
     }
-    render("study.html", out, profile=profile, runs=runs, ROLES=ROLES)
+    relied = {name: reliance_view(found) | link(found.report) for name, found in (interventions or {}).items()}
+    seeds = comparison and comparison_view(comparison)
+    render("study.html", out, profile=profile, runs=runs, reliance=relied, comparison=seeds, ROLES=ROLES)
 
 
 def write_plot_tables(audits: Mapping[str, Audit], curves: Mapping[str, Path], folder: Path) -> None:
@@ -41,8 +43,6 @@ def write_plot_tables(audits: Mapping[str, Audit], curves: Mapping[str, Path], f
     loss = loss[loss["curve"] != "learning_rate"]
     loss = loss.assign(series=loss["run"] + " " + loss["curve"], loss=loss["value"])
     folder.mkdir(parents=True, exist_ok=True)
-    loss[["step", "loss", "series"]].to_csv(folder / "loss.csv", index=False)
+    write_csv(loss[["step", "loss", "series"]], folder / "loss.csv")
     heads = pd.concat(audit.heads.assign(series=name) for name, audit in audits.items()).dropna(subset="pos_kl_excess")
-    heads[["series", "kind", "layer", "head", "role", "pos_kl_excess", "nep_excess"]].to_csv(
-        folder / "heads.csv", index=False
-    )
+    write_csv(heads[["series", "kind", "layer", "head", "role", "pos_kl_excess", "nep_excess"]], folder / "heads.csv")

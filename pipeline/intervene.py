@@ -1,0 +1,39 @@
+"""Test whether one run relies on its specialised heads, on validation articles: the test articles chose the heads."""
+
+from headwise.console import say
+from headwise.corpus.splits import describe_splits, load_records
+from headwise.ops.stage import run_stage
+from headwise.ops.study import Study
+from headwise.ops.study_models import study_model
+from headwise.ops.study_tags import read_tags, study_taggers
+from headwise.report.folder import Audit
+from headwise.workflows.intervening.run import Conditions, Plan, run_interventions, write_nothing
+
+
+def main(study: Study, name: str) -> None:
+    run, corpus, out = study.run(name), study.params.corpus, study.intervention_folder(name)
+    settings = study.params.interventions.of(run.model)
+    if not settings.articles:
+        write_nothing(out, run.checkpoint)
+        return
+    records = load_records(study.splits, "validation", min(settings.articles, corpus.validation_articles))
+    if len(records) < settings.articles:
+        say(f"Only {len(records)} validation articles are tagged, so the budget of {settings.articles} is not used up.")
+    summarizer, audit, taggers = study_model(run), Audit(study.audit_folder(name)), study_taggers(study)
+    tags = read_tags(study, "validation", taggers)
+    conditions = Conditions(
+        max_words=corpus.max_words,
+        decoding=run.decoding,
+        settings=settings,
+        audit=audit,
+        taggers=taggers,
+        tags=[tags[record.id] for record in records],
+    )
+    facts = describe_splits(study.splits)
+    origin = {key: facts[key] for key in ("generated", "data_hash")}
+    origin |= {"source": "the validation split", "split": "validation", "notes": facts.get("notes", [])}
+    run_interventions(summarizer, records, Plan.following(audit, summarizer, settings), out, conditions, origin)
+
+
+if __name__ == "__main__":
+    run_stage(main)

@@ -1,0 +1,64 @@
+"""Intervals over seeds and articles together (Sellam et al. 2022), and correlations with ROUGE."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float
+from scipy import stats
+
+from headwise.analysis.statistics import Columns, mean, ratio
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    draws: Float[np.ndarray, " resample"]
+
+    def __sub__(self, other: "Estimate") -> "Estimate":
+        return Estimate(self.value - other.value, self.draws - other.draws)
+
+    def interval(self) -> tuple[float, float]:
+        low, high = np.nanpercentile(self.draws, [2.5, 97.5])
+        return float(low), float(high)
+
+    def p(self) -> float:
+        """Two-sided, that the value is 0."""
+        tail = min(np.sum(self.draws <= 0), np.sum(self.draws >= 0))
+        return min(1.0, 2 * (1 + int(tail)) / (1 + int(np.isfinite(self.draws).sum())))
+
+
+def over_seeds_and_articles(seeds: Sequence[Columns], resamples: int, stream: int) -> Estimate:
+    """The mean over seeds of each seed's largest column mean. A seed's table has a column per head, or just one.
+
+    Articles are drawn alike for any tables of one length, so two configurations stay paired on them. Seeds are drawn
+    from the configuration's own `stream`, since seed 1 of one has nothing to do with seed 1 of another.
+    """
+    articles = len(seeds[0])
+    counts = np.random.default_rng(0).multinomial(articles, np.full(articles, 1 / articles), resamples)
+    counts = np.vstack([np.ones(articles), counts])  # the first row is the sample itself
+    means = [ratio(counts @ np.nan_to_num(table), counts @ ~np.isnan(table)) for table in seeds]
+    largest = np.stack([np.fmax.reduce(each, axis=1) for each in means], 1)
+    drawn = np.random.default_rng([1, stream]).integers(len(seeds), size=(resamples, len(seeds)))
+    return Estimate(float(largest[0].mean()), np.take_along_axis(largest[1:], drawn, 1).mean(1))
+
+
+def spearman(values: Columns, rouge: Float[np.ndarray, " article"]) -> dict[str, np.ndarray]:
+    """Each column's rank correlation with ROUGE, over the articles where it is defined, and its corrected p-value."""
+    present = ~np.isnan(values)
+    ranks = [
+        stats.rankdata(side, axis=0, nan_policy="omit") for side in (values, np.where(present, rouge[:, None], np.nan))
+    ]
+    ours, theirs = (np.nan_to_num(side - mean(side)) for side in ranks)
+    rho, articles = ratio((ours * theirs).sum(0), np.sqrt((ours**2).sum(0) * (theirs**2).sum(0))), present.sum(0)
+    freedom = np.where(articles > 2, articles - 2, np.nan)
+    p = 2 * stats.t.sf(np.abs(rho) * np.sqrt(freedom / np.maximum(1 - rho**2, 1e-300)), freedom)
+    return {"articles": articles, "rho": rho, "p": p, "q": corrected(p)}
+
+
+def corrected(p: np.ndarray) -> np.ndarray:
+    """Benjamini–Hochberg, over those that are not missing."""
+    q = np.full(len(p), np.nan)
+    if (tested := ~np.isnan(p)).any():
+        q[tested] = stats.false_discovery_control(p[tested])
+    return q

@@ -1,0 +1,37 @@
+"""Paired effects over articles, with 95% intervals that hold for a whole family of comparisons at once (Bonferroni)."""
+
+import numpy as np
+from jaxtyping import Float
+from scipy import stats
+
+from headwise.analysis.statistics import Columns, mean, ratio, standard_deviation
+
+ALPHA = 0.05
+Effect = dict[str, Float[np.ndarray, " column"]]
+
+
+def mean_effect(name: str, differences: Columns) -> Effect:
+    """Each column's mean and its t interval. The columns are the family. Below two articles there is no interval.
+
+    A bootstrap cannot reach the far tails that a family of hundreds needs.
+    """
+    articles, average = (~np.isnan(differences)).sum(0), mean(differences)
+    error = ratio(standard_deviation(differences), np.sqrt(articles))
+    reach = stats.t.isf(ALPHA / 2 / max(1, differences.shape[1]), np.maximum(articles - 1, 1)) * error
+    return {name: average, f"{name}_low": average - reach, f"{name}_high": average + reach}
+
+
+def share_effect(name: str, happened: Columns) -> Effect:
+    """Each column's share of ones, and its exact interval (Clopper and Pearson)."""
+    level = 1 - ALPHA / max(1, happened.shape[1])
+    counts = zip(np.nansum(happened, 0).astype(int), (~np.isnan(happened)).sum(0), strict=True)
+    ends = [stats.binomtest(hits, size).proportion_ci(level) if size else (np.nan, np.nan) for hits, size in counts]
+    low, high = np.array(ends, dtype=float).reshape(-1, 2).T
+    return {name: mean(happened), f"{name}_low": low, f"{name}_high": high}
+
+
+def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
+    """Kendall's τ-b. Missing where either side is constant or missing."""
+    if any(np.isnan(side).any() or len(np.unique(side)) < 2 for side in (first, second)):
+        return np.nan
+    return float(stats.kendalltau(first, second).statistic)

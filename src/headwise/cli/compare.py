@@ -1,0 +1,29 @@
+"""The command that sets audits side by side."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+def compare(
+    audits: Annotated[list[Path], Argument(metavar="AUDIT...", help="Folders of audits of the same articles.")],
+    out: Annotated[Path, Option(help="The folder for the tables and the report.")],
+    configuration: Annotated[
+        list[str] | None,
+        Option(
+            help="One name per audit, in order. Audits with one name are its seeds. By default models made alike are."
+        ),
+    ] = None,
+) -> None:
+    """Match heads across seeds, and see which roles recur."""
+    from headwise.report.comparison_page import comparison_findings
+    from headwise.workflows.comparing.entries import by_configuration, entries_of
+    from headwise.workflows.comparing.run import run_comparison
+
+    entries = entries_of(audits, configuration or ())
+    found = run_comparison(entries, out)
+    for name, sentences in comparison_findings(found).items():
+        print(f"{name} ({', '.join(entry.name for entry in by_configuration(entries)[name])}):")
+        print(*(f"  {sentence}" for sentence in sentences), sep="\n")
+    print(*found.run["notes"], f"Report: {found.report}", sep="\n")

@@ -1,0 +1,1 @@
+"""Ablation, adversarial attention, steering and importance, on any Summarizer."""

@@ -1,0 +1,63 @@
+"""How much each word of an article matters to a summary, by two measures that do not look at attention."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from headwise.corpus.words import Text
+from headwise.interventions.ablation import loss_per_token
+from headwise.models.probes import parts_of
+from headwise.models.summarizer import NextTokens, Summarizer
+
+
+def gradient_times_input(summarizer: Summarizer, article: Text, summary: str) -> Float[np.ndarray, " word"]:
+    """|embedding · the gradient of the summary's log-probability|, with a word's pieces summed before the sign goes."""
+    embedded: list[Tensor] = []
+
+    def detach(module: nn.Module, args: Any, output: Tensor) -> Tensor | None:
+        if embedded:
+            return None
+        embedded.append(output.detach().requires_grad_())
+        return embedded[0]
+
+    with parts_of(summarizer, "Importance").embedding.register_forward_hook(detach), torch.enable_grad():
+        forced = summarizer.log_probs([article], [summary])
+        (gradient,) = torch.autograd.grad(forced.log_probs[0].gather(1, forced.targets[0][:, None]).sum(), embedded)
+    per_piece, links = (gradient * embedded[0].detach())[0].sum(-1).float().cpu(), summarizer.source_links(article)
+    return torch.zeros(len(article)).index_add_(0, links.word, per_piece[links.piece] * links.share).abs().numpy()
+
+
+@torch.no_grad()
+def leave_one_out(
+    summarizer: Summarizer, article: Text, summary: str, words: Sequence[int]
+) -> Float[np.ndarray, " chosen"]:
+    """How far the summary's loss moves when each of these words is deleted. Infinite if it can no longer be written."""
+
+    def unknown(forced: NextTokens) -> int:
+        return 0 if forced.unknown is None else int((forced.targets == forced.unknown).sum())
+
+    whole = summarizer.log_probs([article], [summary])
+    shorter = (summarizer.log_probs([without_word(article, word)], [summary]) for word in words)
+    return np.array(
+        [
+            np.inf if unknown(each) > unknown(whole) else abs(loss_per_token(each) - loss_per_token(whole))
+            for each in shorter
+        ]
+    )
+
+
+def without_word(text: Text, word: int) -> Text:
+    """Its neighbours stay separate words, with one gap between them."""
+    (start, end), before, after = text.offsets[word], text.offsets[:word], text.offsets[word + 1 :]
+    if not after:
+        return text.first(word)
+    left, right = text.text[before[-1][1] if before else 0 : start], text.text[end : after[0][0]]
+    head = text.text[: start - len(left)] + ((right or left or " ") if before else "")
+    shift = len(head) - after[0][0]
+    offsets = (*before, *((first + shift, last + shift) for first, last in after))
+    return replace(text, text=head + text.text[after[0][0] :], offsets=offsets)

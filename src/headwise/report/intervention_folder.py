@@ -1,0 +1,29 @@
+"""An intervention's folder, read back. docs/interventions.md describes its files."""
+
+from functools import cached_property
+from typing import Any
+
+from headwise.files import read_json
+from headwise.report.result_folder import ResultFolder
+
+
+class Intervened(ResultFolder):
+    WHAT, FORMAT = "interventions", 1
+
+    @cached_property
+    def examples(self) -> dict[str, list[dict[str, Any]]]:
+        return dict(read_json(self.folder / "examples.json"))
+
+    def attacks(self) -> list[dict[str, Any]]:
+        """Each head's means over articles, for every ε and for the baselines."""
+        if "attack_curve" not in self.tables:
+            return []
+        means = {"jsd": "mean", "max_change": "median", "same_summary": "sum", "id": "size"}
+        groups = self.tables["attack_curve"].groupby(
+            ["kind", "layer", "head", "adversary", "epsilon"], dropna=False, sort=False
+        )
+        rows = groups.agg(means).rename(columns={"id": "articles"}).reset_index().to_dict("records")
+        return [row | {"name": "{kind}.{layer}.{head}".format(**row)} for row in rows]
+
+    def main_attacks(self) -> list[dict[str, Any]]:
+        return [row for row in self.attacks() if row["epsilon"] == self.run["settings"]["interventions"]["epsilon"]]

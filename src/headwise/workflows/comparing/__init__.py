@@ -1,0 +1,1 @@
+"""Audits of the same articles, set side by side."""

@@ -1,0 +1,89 @@
+"""Match the heads of every two seeds, and of the first runs of every two configurations."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import combinations
+from zipfile import BadZipFile
+
+import numpy as np
+import pandas as pd
+
+from headwise.analysis.across_seeds import corrected
+from headwise.analysis.matching import head_distances, match_heads
+from headwise.attention.heads import Kind
+from headwise.corpus.sentences import lead
+from headwise.errors import HeadwiseError
+from headwise.files import digest
+from headwise.workflows.comparing.entries import Entry, by_configuration, shared_ids
+
+MIN_ARTICLES = 4
+
+
+def match_tables(entries: Sequence[Entry], resamples: int) -> tuple[dict[str, pd.DataFrame], list[str]]:
+    """`matching` and `matches`, and notes on what could not be matched."""
+    old = [entry.name for entry in entries if not (entry.audit.folder / "rows.npz").is_file()]
+    groups = by_configuration([entry for entry in entries if entry.name not in old]).values()
+    pairs = [
+        *(pair for group in groups for pair in combinations(group, 2)),
+        *combinations([group[0] for group in groups], 2),
+    ]
+    rows, summaries, matches, unmatched = cache(_load_rows), [], [], []
+    for first, second in pairs:
+        names = {"first": first.name, "second": second.name}
+        for kind, other in _common_kinds(first, second):
+            distances = list(_distances(kind, first, second, rows(first), rows(second)))
+            if len(distances) < MIN_ARTICLES:
+                unmatched.append(f"{first.name} with {second.name} ({kind.name})")
+                continue
+            found = match_heads(np.stack(distances), resamples)
+            facts = {"same_configuration": first.configuration == second.configuration, "kind": kind.name}
+            summaries.append(names | facts | {"pairs": len(found.first)} | found.summary)
+            ours, theirs = _heads(first, kind).iloc[found.first], _heads(second, other).iloc[found.second]
+            matched = {f"matched_{name}": theirs[name].to_numpy() for name in ("layer", "head", "role")}
+            matches.append(
+                pd.DataFrame(
+                    names | ours.to_dict("list") | matched | {"distance": found.distance, "chance": found.chance}
+                )
+            )
+    notes = [f"Heads are not matched for {', '.join(old)}, which kept no attention rows. Audit again."] * bool(old)
+    if unmatched:
+        notes.append(
+            f"Heads are not matched where two audits kept rows of fewer than {MIN_ARTICLES} common articles under the "
+            f"same forced summary: {'; '.join(unmatched)}."
+        )
+    if not summaries:
+        return {}, notes
+    matching = pd.DataFrame(summaries)
+    return {"matching": matching.assign(q=corrected(matching["p"].to_numpy())), "matches": pd.concat(matches)}, notes
+
+
+def _load_rows(entry: Entry) -> dict[str, np.ndarray]:
+    try:
+        with np.load(entry.audit.folder / "rows.npz") as arrays:
+            return dict(arrays)
+    except (EOFError, ValueError, BadZipFile) as error:
+        raise HeadwiseError(f"{entry.audit.folder / 'rows.npz'} cannot be read: {error}") from None
+
+
+def _common_kinds(first: Entry, second: Entry) -> list[tuple[Kind, Kind]]:
+    theirs = {kind["name"]: Kind(**kind) for kind in second.audit.run["kinds"]}
+    return [(Kind(**kind), theirs[kind["name"]]) for kind in first.audit.run["kinds"] if kind["name"] in theirs]
+
+
+def _heads(entry: Entry, kind: Kind) -> pd.DataFrame:
+    return entry.audit.heads.loc[entry.audit.heads["kind"] == kind.name, ["kind", "layer", "head", "role"]]
+
+
+def _distances(kind: Kind, first: Entry, second: Entry, *kept: dict[str, np.ndarray]) -> Iterator[np.ndarray]:
+    for name in sorted(shared_ids([first, second]), key=digest):
+        articles = [entry.articles[name] for entry in (first, second)]
+        keys = [f"{article['row']}.{kind.name}" for article in articles]
+        if any(f"{key}.words" not in rows for key, rows in zip(keys, kept, strict=True)):
+            continue
+        forced = {each["reference"] if isinstance(each["reference"], str) else lead(each["text"]) for each in articles}
+        words = [rows[f"{key}.words"] for key, rows in zip(keys, kept, strict=True)]
+        common, *places = np.intersect1d(words[0], words[1], return_indices=True)
+        if len(common) and (len(forced) == 1 or "summary" not in (kind.queries, kind.keys)):
+            yield head_distances(
+                *(rows[f"{key}.weights"][:, at] for key, rows, at in zip(keys, kept, places, strict=True))
+            )

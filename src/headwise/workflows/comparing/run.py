@@ -1,0 +1,43 @@
+"""Compare audits, and write the comparison's folder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from headwise import __version__
+from headwise.files import staged_folder, write_json
+from headwise.report.comparison_page import Comparison, comparison_metrics, write_comparison_report
+from headwise.tables import write_csv
+from headwise.workflows.comparing.entries import Entry, check_comparable
+from headwise.workflows.comparing.matches import match_tables
+from headwise.workflows.comparing.tables import configuration_tables, correlation_table, role_table, run_table
+
+
+def run_comparison(entries: Sequence[Entry], out: Path) -> Comparison:
+    """The first audit's `resamples` and `false_discovery_rate` count."""
+    Comparison.check_target(out)
+    notes, analysis = check_comparable(entries), entries[0].audit.run["settings"]["analysis"]
+    matched, unmatched = match_tables(entries, analysis["resamples"])
+    tables = {
+        "runs": run_table(entries),
+        "roles": role_table(entries),
+        **configuration_tables(entries, analysis["resamples"]),
+        **matched,
+        "correlations": correlation_table(entries),
+    }
+    run = {
+        "format": Comparison.FORMAT,
+        "holds": Comparison.WHAT,
+        "runs": {entry.name: entry.configuration for entry in entries},
+        "generated": any(entry.audit.run["corpus"].get("generated") for entry in entries),
+        "settings": {name: analysis[name] for name in ("resamples", "false_discovery_rate")},
+        "notes": notes + unmatched,
+        "tables": list(tables),
+        "versions": {"headwise": __version__},
+    }
+    with staged_folder(out) as folder:
+        write_json(folder / "run.json", run)
+        for name, table in tables.items():
+            write_csv(table, folder / f"{name}.csv")
+        write_json(folder / "metrics.json", comparison_metrics(Comparison(folder)))
+        write_comparison_report(Comparison(folder))
+    return Comparison(out)

@@ -1,0 +1,1 @@
+"""The interventions over a corpus: each module turns a Trial into tables."""

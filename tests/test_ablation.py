@@ -1,0 +1,188 @@
+"""Ablation, the passes that it reuses, and the verdicts."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import tiny
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from torch.utils.flop_counter import FlopCounterMode
+
+from headwise.analysis.effects import mean_effect, share_effect
+from headwise.attention.edits import Uniform, Zero
+from headwise.attention.heads import Head
+from headwise.config import Decoding, Intervention
+from headwise.corpus.records import Record
+from headwise.interventions.ablation import Ablation, random_sets
+from headwise.interventions.choice import control_heads, strongest
+from headwise.interventions.edits import Listen
+from headwise.interventions.verdict import verdict_table
+from headwise.models.loading import load_model
+from headwise.models.reuse import ForcedPass
+from headwise.workflows.intervening.run import Conditions, Plan, run_interventions
+
+ARTICLE, SUMMARY = "Police arrested Ada Belson in Corford on suspicion of fraud.", "Ada Belson is held."
+
+
+def silence(model, head):
+    """Zero the head's slice of the output projection."""
+    heads = next(kind.heads for kind in model.kinds if kind.name == head.kind)
+    model.parts().attention[head.kind][head.layer].output.data.unflatten(1, (heads, -1))[:, head.head] = 0
+
+
+def records(demo, count, references=True):
+    rows = tiny.rows(demo, "validation")[:count]
+    return [Record(row["id"], row["article"], row["summary"] if references else None) for row in rows]
+
+
+@pytest.mark.parametrize("name", tiny.MODELS)
+def test_a_reused_pass_equals_a_whole_one_and_an_identity_edit_changes_no_logit(checkpoints, name):
+    model = load_model(checkpoints[name])
+    forced = ForcedPass(model, [model.readable(ARTICLE)], [SUMMARY])
+    for edits in [{head: edit} for head in model.heads()[::2] for edit in (Zero(), Uniform())] + [{}]:
+        with model.edited(edits):
+            expected = model.log_probs([ARTICLE], [SUMMARY]).log_probs
+        assert torch.allclose(forced(edits).log_probs, expected, atol=1e-5)
+    listening = {head: Listen() for head in model.heads()}
+    assert torch.allclose(forced(listening).log_probs, forced.unedited.log_probs, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["copy", "t5", "bart"])
+def test_a_pass_computes_nothing_before_the_edit(checkpoints, name):
+    model = load_model(checkpoints[name])
+    forced = ForcedPass(model, [model.readable(ARTICLE * 8)], [SUMMARY])
+
+    def work(*heads):
+        with FlopCounterMode(display=False) as counter, torch.no_grad():
+            forced(dict.fromkeys(map(Head.parse, heads), Zero()))
+        return counter.get_total_flops()
+
+    assert work("cross.1.1") < work("cross.0.1") < work("encoder.1.1") < work("encoder.0.1")
+    assert work("cross.0.1") < work("encoder.0.1") / 2
+
+
+def test_reuse_and_edits_are_undone_after_an_error(checkpoints):
+    class Fails(Zero):
+        def __call__(self, weights, site):
+            raise ValueError
+
+    model = load_model(checkpoints["t5"])
+    forced = ForcedPass(model, [model.readable(ARTICLE)], [SUMMARY])
+    with pytest.raises(ValueError):
+        forced({Head("cross", 1, 0): Fails()})
+    assert model.edited_heads() == []
+    assert not any("forward" in vars(module) for module in model.model.modules())
+
+
+@pytest.mark.parametrize("name", ["copy", "t5", "bart"])
+def test_the_table_equals_zeroing_each_slice_and_a_silent_head_changes_nothing(checkpoints, demo, tmp_path, name):
+    model, rows, silent = load_model(checkpoints[name]), records(demo, 3), Head("cross", 0, 1)
+    silence(model, silent)
+    plan = Plan(ablate_all=True, ablate=[silent])
+    found = run_interventions(model, rows, plan, tmp_path / "out", Conditions(max_words=30), {"source": "generated"})
+    table = found.tables["ablation"].set_index(["kind", "layer", "head", "mode"])
+    assert len(table) == 2 * len(model.heads())
+    for mode in ("zero", "uniform"):
+        assert table.loc[(*silent, mode), ["delta_nll", "changed", "delta_rouge1"]].tolist() == pytest.approx(
+            [0] * 3, abs=1e-6
+        )
+
+    def loss():
+        """By the loss that training uses."""
+        batches = (model.training_batch([row.article], [row.summary], 30, 999) for row in rows)
+        return np.mean([model.model(**batch)["loss"].item() for batch in batches])
+
+    before = loss()
+    silence(model, head := Head("encoder", 0, 1))
+    assert abs(loss() - before) > 1e-4
+    assert table.loc[(*head, "zero"), "delta_nll"] == pytest.approx(loss() - before, abs=1e-5)
+
+
+def test_the_copy_heads_two_jobs_are_ablated_apart(checkpoints, demo, tmp_path):
+    """With its output projection at zero, only its copying is left to matter."""
+    model = load_model(checkpoints["copy"])
+    silence(model, model.copy_head)
+    model.model.gate.bias.data += 5
+    model.parts().attention["cross"][1].module.query.weight.data *= 20
+    conditions = Conditions(max_words=30, decoding=Decoding(beams=1))
+    plan = Plan(ablate=[model.copy_head])
+    found = run_interventions(
+        model, records(demo, 4, references=False), plan, tmp_path / "out", conditions, {"source": "generated"}
+    )
+    paths = found.tables["ablation_copy"].set_index(["path", "mode"])
+    assert paths.loc["context", ["delta_nll", "changed"]].to_numpy(float) == pytest.approx(0, abs=1e-6)
+    assert paths.loc[("copying", "uniform"), "changed"] == 1
+    whole = found.tables["ablation"].set_index("mode")
+    assert whole.loc["uniform", "delta_nll"] == pytest.approx(paths.loc[("copying", "uniform"), "delta_nll"])
+    assert whole.loc["uniform", "delta_nll"] > 0.1
+    assert found.run["loss_of"] == "own summaries"
+    assert "delta_rouge1" not in whole
+
+
+def test_a_context_edit_leaves_copying_and_the_reverse(checkpoints):
+    model = load_model(checkpoints["copy"])
+    model.model.gate.weight.data[:], model.model.gate.bias.data[:] = 0, 50  # it only copies
+    forced = ForcedPass(model, [model.readable(ARTICLE)], [SUMMARY])
+    context, copying = (
+        forced(Ablation((model.copy_head,), "uniform", path).edits()) for path in ("context", "copying")
+    )
+    assert torch.allclose(context.log_probs.exp(), forced.unedited.log_probs.exp(), atol=1e-6)
+    assert copying.log_probs[0, 0, copying.targets[0, 0]].exp().item() == pytest.approx(1 / 11)  # one word in 11
+
+
+@given(st.integers(0, 2**16), st.integers(2, 30), st.integers(1, 6))
+def test_intervals_equal_scipys_at_the_corrected_level(seed, articles, family):
+    values = np.random.default_rng(seed).normal(size=(articles, family))
+    found, expected = mean_effect("d", values), stats.ttest_1samp(values, 0).confidence_interval(1 - 0.05 / family)
+    assert [found["d_low"], found["d_high"]] == pytest.approx(np.array(expected))
+
+
+def test_no_change_in_twenty_does_not_prove_a_share_of_zero():
+    assert share_effect("s", np.zeros((20, 2)))["s_high"] == pytest.approx([1 - 0.0125 ** (1 / 20)] * 2)
+
+
+@pytest.mark.parametrize(
+    ("zero", "uniform", "articles", "expected"),
+    [
+        ((0.5, 0.1), (0.2, 0.1), 30, ["yes", "yes"]),
+        ((0.5, 0.1), (0.0, 0.005), 30, ["yes", "no"]),
+        ((0.004, 0.001), (0.0, 0.005), 30, ["no", "no"]),  # significant, but too small to count
+        ((0.02, 0.05), (0.0, 0.005), 30, ["undecided", "no"]),
+        ((-0.5, 0.1), (-0.5, 0.1), 30, ["no", "no"]),
+        ((0.5, 0.1), (0.2, 0.1), 9, ["undecided", "undecided"]),
+    ],
+)
+def test_verdicts(zero, uniform, articles, expected):
+    rows = [
+        {"kind": "cross", "layer": 0, "head": 0, "role": "", "mode": mode, "articles": articles}
+        | {"delta_nll": mean, "delta_nll_low": mean - reach, "delta_nll_high": mean + reach}
+        for mode, (mean, reach) in (("zero", zero), ("uniform", uniform))
+    ]
+    assert verdict_table(pd.DataFrame(rows), 0.01).loc[0, ["relies", "relies_on_attention"]].tolist() == expected
+
+
+def test_random_sets_match_kind_for_kind_and_avoid_the_role():
+    heads = [Head(kind, 0, n) for kind in ("encoder", "cross") for n in range(4)]
+    held, random = [heads[0], heads[4], heads[5]], np.random.default_rng(0)
+    for drawn in random_sets(held, heads, 20, random):
+        assert (drawn[0] in heads[1:4], drawn[1:]) == (True, heads[6:])
+    assert random_sets(heads[:3], heads, 3, random) == []
+    roles = {heads[0]: ["entity:LOC"], heads[1]: ["positional"]}
+    assert control_heads(heads[:4], roles, 2, random) == heads[2:4]
+    assert control_heads(heads[:4], roles, 4, random) == heads[1:4]
+
+
+def test_the_roles_take_turns_in_the_budget(checkpoints):
+    rows = [
+        ("encoder", 0, 0, "positional", 0, 0, 0.99),
+        ("encoder", 0, 1, "sink", 9, 9, 1),
+        ("cross", 0, 0, "positional", 5, 0, 0.7),
+        ("cross", 0, 1, "pos:NOUN", 0.3, 0, 0),
+        ("cross", 1, 0, "pos:NOUN entity:LOC", 0.4, 0.2, 0),
+        ("cross", 1, 1, "", 9, 9, 0),
+    ]
+    heads = pd.DataFrame(rows, columns="kind layer head role pos_kl_excess nep_excess neighbor_ratio".split())
+    chosen = strongest(heads, load_model(checkpoints["copy"]).kinds, Intervention(heads=9).heads)
+    assert list(map(str, chosen)) == ["cross.1.0", "cross.0.0", "cross.0.1", "encoder.0.0"]

@@ -1,0 +1,105 @@
+"""Adversarial attention."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import jensenshannon
+from test_ablation import ARTICLE, records, silence
+
+from headwise.attention.heads import Head
+from headwise.config import Intervention
+from headwise.errors import HeadwiseError
+from headwise.interventions.attack import jensen_shannon
+from headwise.interventions.edits import Listen, Replay
+from headwise.models.hub_summarizer import HubSummarizer
+from headwise.models.loading import load_model
+from headwise.workflows.intervening.replay import saved_attack
+from headwise.workflows.intervening.run import Conditions, Plan, run_interventions
+
+HEAD = Head("cross", 0, 1)
+
+
+def attack(model, rows, groups, out, **settings):
+    conditions = Conditions(
+        max_words=60, settings=Intervention(**{"iterations": 9, "curve": [], "retries": 1} | settings)
+    )
+    return run_interventions(model, rows, Plan(attack=groups), out, conditions, {"source": "generated"})
+
+
+@given(st.integers(0, 2**16), st.sampled_from([0.05, 1, 10]))
+def test_the_divergence_is_scipys(seed, concentration):
+    first, second = np.random.default_rng(seed).dirichlet([concentration] * 7, 2)
+    found = jensen_shannon(torch.tensor(first), torch.tensor(second))
+    assert found.item() == pytest.approx(jensenshannon(first, second) ** 2, abs=1e-9)
+
+
+@pytest.mark.parametrize("name", ["copy", "t5", "bart"])
+def test_a_silent_head_is_attacked_to_near_the_maximum(checkpoints, demo, tmp_path, name):
+    model = load_model(checkpoints[name])
+    silence(model, HEAD)
+    found = attack(model, records(demo, 1), [[HEAD]], tmp_path / "out").tables
+    assert found["attack"]["jsd"].between(0.94 * math.log(2), math.log(2) + 1e-6).all()
+    assert found["attack_curve"]["same_summary"].all()
+    assert found["attack_curve"]["adversary"].tolist() == ["optimised", "uniform", "permuted", "learned"]
+    assert found["attack_curve"]["jsd"].iloc[-1] == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize("name", ["copy", "t5", "bart"])
+def test_the_saved_attack_is_valid_within_epsilon_and_judged_by_the_real_search(checkpoints, demo, tmp_path, name):
+    model, rows, heads = load_model(checkpoints[name]), records(demo, 2), [HEAD, Head("cross", 1, 0)]
+    table = attack(model, rows, [heads], tmp_path / "out", epsilon=0.002).tables["attack"].set_index(["id", "layer"])
+    assert (table["jsd"] > 0.001).all()
+    for row in rows:
+        text, edits = model.readable(row.text(60)), saved_attack(tmp_path / "out", row.id, str(HEAD))
+        summary, listen = model.summarize_exactly(text), Listen()
+        with model.edited({HEAD: listen}):
+            before = model.log_probs([text], [summary]).log_probs[0].exp()
+        with model.edited(edits):
+            after, searched = model.log_probs([text], [summary]).log_probs[0].exp(), model.summarize([text])[0]
+        assert set(edits) == set(heads)
+        for edit in edits.values():
+            assert (edit.weights >= 0).all() and edit.weights.sum(1).numpy() == pytest.approx(1, abs=1e-5)
+        for top in (before.topk(4).indices, after.topk(4).indices):
+            assert (after - before).gather(1, top).abs().max() <= 0.002 + 1e-6
+        facts = table.loc[row.id, 0]
+        assert (facts["same_summary"], facts["summary_after"]) == (searched == summary, searched)
+        assert facts["jsd"] == pytest.approx(
+            (jensenshannon(edits[HEAD].weights, listen.weights, axis=1) ** 2).mean(), abs=1e-4
+        )
+    assert all(weight.requires_grad for weight in model.model.get_input_embeddings().parameters())
+
+
+def test_staying_within_epsilon_is_never_taken_for_success(checkpoints, demo, tmp_path):
+    """Any change is within an ε of 1."""
+    model = load_model(checkpoints["copy"])
+    model.model.gate.bias.data += 5
+    row = attack(model, records(demo, 1), [[model.copy_head]], tmp_path / "out", epsilon=1.0, retries=0).table(
+        "attack"
+    )[0]
+    assert row["max_change"] <= 1 and not row["same_summary"] and row["summary_after"] != row["summary_before"]
+
+
+def test_a_replay_puts_nothing_on_padding_and_refuses_another_article(checkpoints):
+    from headwise.attention.edits import Site
+
+    allowed, own = torch.tensor([[[True, True, False]] * 2]), torch.tensor([[[0.5, 0.5, 0.0]] * 2])
+    edit = Replay(torch.tensor([[0.25, 0.75]]))
+    assert edit(own, Site(allowed, torch.tensor([0, 1]))).tolist() == [[[0.25, 0.75, 0], [0.5, 0.5, 0]]]
+    model = load_model(checkpoints["copy"])
+    with model.edited({HEAD: edit}), pytest.raises(HeadwiseError, match="made for an article of 2 pieces"):
+        model.summarize([ARTICLE])
+
+
+def test_the_forced_steps_are_the_searchs_own(checkpoints):
+    """A random model writes pieces that its text does not split back into."""
+    model = load_model(checkpoints["bart"])
+    assert isinstance(model, HubSummarizer)
+    inputs = model.splitter.tokenizer(ARTICLE, return_tensors="pt")
+    expected = model.model.generate(**inputs, **model.own_decoding)[0, 1:].tolist()
+    summary = model.summarize_exactly(ARTICLE)
+    assert model.log_probs([ARTICLE], [summary]).targets[0].tolist() == expected
+    assert model.log_probs([ARTICLE], [summary[:]]).targets[0].tolist() != expected

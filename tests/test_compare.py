@@ -1,0 +1,169 @@
+"""Matching heads, and intervals over seeds."""
+
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+import tiny
+from scipy import stats
+from scipy.spatial.distance import jensenshannon
+from typer.testing import CliRunner
+
+import headwise
+from headwise.analysis.across_seeds import over_seeds_and_articles, spearman
+from headwise.analysis.matching import head_distances, match_heads
+from headwise.cli.app import app
+from headwise.errors import HeadwiseError
+from headwise.workflows.comparing.entries import entries_of
+from headwise.workflows.comparing.run import run_comparison
+
+ORDER = [2, 0, 3, 1]
+
+
+def model(demo, seed):
+    words = sorted({word for row in tiny.rows(demo, "test") for word in row["article"].lower().split()})
+    return tiny.copy_summarizer(words, seed, heads=4, width=32)
+
+
+def blind(demo, seed):
+    """Its embeddings are zero, so it sees positions and nothing of the words."""
+    summarizer = model(demo, seed)
+    summarizer.model.embedding.weight.data[:] = 0
+    return summarizer
+
+
+def permuted(demo):
+    summarizer = model(demo, 0)
+    for module in (layer.module for layers in summarizer.parts().attention.values() for layer in layers):
+        for values in (
+            tensor for part in (module.query, module.key, module.value) for tensor in (part.weight, part.bias)
+        ):
+            values.data = values.data.unflatten(0, (4, -1))[ORDER].flatten(0, 1)
+        module.output.weight.data = module.output.weight.data.unflatten(1, (4, -1))[:, ORDER].flatten(1)
+    return summarizer
+
+
+@pytest.fixture(scope="module")
+def audits(demo, flair_taggers, tmp_path_factory):
+    folder, rows = tmp_path_factory.mktemp("audits"), tiny.rows(demo, "test")
+    options = {"pos_tagger": "lexicon", "ner_tagger": flair_taggers["ner_tagger"], "max_words": 60}
+    options["decoding"] = {"beams": 1, "min_length": 8, "max_length": 10}
+    headwise.audit(model(demo, 0), rows, folder / "plain", **options)
+    headwise.audit(permuted(demo), rows[::-1], folder / "$x$ <b>", **options)
+    for seed in (1, 2):
+        headwise.audit(
+            blind(demo, seed),
+            rows,
+            folder / f"blind-{seed}",
+            summaries=[rows[0]["summary"]] * len(rows),
+            **options | {"decoding": {}},
+        )
+    return folder
+
+
+def compare(folder, names, out, configurations=()):
+    return run_comparison(entries_of([folder / name for name in names], configurations), out / "comparison")
+
+
+def test_permuted_heads_are_matched_back_exactly(audits, tmp_path, browser):
+    found = compare(audits, ["plain", "$x$ <b>"], tmp_path)
+    matches = found.tables["matches"]
+    assert len(matches) == 24 and (matches["matched_layer"] == matches["layer"]).all()
+    assert [ORDER[head] for head in matches["matched_head"]] == matches["head"].tolist()
+    assert matches["distance"].max() < 0.005 < 0.05 < matches["chance"].min()
+    assert (found.tables["matching"]["q"] < 0.01).all() and found.tables["matching"]["same_configuration"].all()
+    page = browser.new_page()
+    page.goto(found.report.as_uri())
+    assert "plain, $x$ <b>" in " ".join(page.inner_text("#seeds").split())
+    assert page.eval_on_selector_all("img", "all => all.length > 1 && all.every(image => image.naturalWidth > 0)")
+
+
+def test_tag_blind_models_share_no_tag_role(audits, tmp_path):
+    roles = compare(audits, ["blind-1", "blind-2"], tmp_path).tables["roles"]
+    assert roles[roles["role"].str.contains(":") & (roles["seeds_with_role"] > 1)].empty
+
+
+def test_independent_heads_match_no_better_than_chance():
+    """Though on the articles that chose the pairs they always do."""
+    random, results, flattered = np.random.default_rng(0), [], []
+    for _ in range(60):
+        distances = np.stack([head_distances(*random.dirichlet([0.2] * 20, (2, 6, 3))) for _ in range(8)])
+        results.append(found := match_heads(distances, 100))
+        flattered.append(distances[::2].mean() - distances[::2, found.first, found.second].mean())
+    gains = [found.summary["gain"] for found in results]
+    assert min(flattered) > 0 and abs(np.mean(gains)) < np.mean(flattered) / 5
+    assert sum(found.summary["p"] <= 0.05 for found in results) <= 7
+
+
+def test_distances_are_scipys_with_special_mass_as_one_more_entry():
+    first, second = np.random.default_rng(0).dirichlet([0.5] * 6, (2, 3, 4))
+    expected = [[jensenshannon(a, b, axis=1).mean() for b in second] for a in first]
+    assert head_distances(first[..., :5], second[..., :5]) == pytest.approx(np.array(expected), abs=1e-5)
+
+
+def test_an_interval_covers_seeds_and_articles_together():
+    """The variance of a mean of seed and article effects is the sum of theirs."""
+    random = np.random.default_rng(0)
+    seeds, articles = random.normal(size=20), random.normal(0, 3, size=200)
+    found = over_seeds_and_articles([(seed + articles)[:, None] for seed in seeds], 4000, 0)
+    assert found.value == pytest.approx(seeds.mean() + articles.mean())
+    assert found.draws.std() == pytest.approx((seeds.var() / 20 + articles.var() / 200) ** 0.5, rel=0.05)
+    shifted = over_seeds_and_articles([(seed + articles + 2)[:, None] for seed in seeds], 4000, 1) - found
+    assert shifted.value == pytest.approx(2) and shifted.p() < 0.001
+    assert shifted.draws.std() == pytest.approx((2 * seeds.var() / 20) ** 0.5, rel=0.05)  # the articles cancel
+    assert over_seeds_and_articles([np.array([[1, 0], [1, 4]]), np.array([[5, np.nan], [3, 1]])], 100, 0).value == 3
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_correlations_are_scipys(seed):
+    random = np.random.default_rng(seed)
+    values, rouge = random.integers(6, size=(25, 3)).astype(float), random.integers(9, size=25).astype(float)
+    values[random.random(values.shape) < 0.2] = np.nan
+    expected = [stats.spearmanr(column, rouge, nan_policy="omit") for column in values.T]
+    found = spearman(values, rouge)
+    assert found["rho"] == pytest.approx([each.statistic for each in expected])
+    assert found["q"] == pytest.approx(stats.false_discovery_control([float(each.pvalue) for each in expected]))
+
+
+def test_the_command_counts_recurrence_and_differences(audits, tmp_path):
+    names = ["plain", "blind-1", "blind-2"]
+    for name, roles in zip(names, ({0: "entity:LOC"}, {1: "entity:LOC", 9: "positional entity:LOC"}, {}), strict=True):
+        heads = headwise.api.Audit(shutil.copytree(audits / name, tmp_path / name)).heads
+        heads.assign(role=[roles.get(row, "") for row in heads.index]).to_csv(
+            tmp_path / name / "heads.csv", index=False
+        )
+    arguments = ["compare", *(str(tmp_path / name) for name in names), "--out", str(tmp_path / "out")]
+    said = CliRunner().invoke(app, [*arguments, *["--configuration", "one"] * 3], catch_exceptions=False).output
+    assert "entity:LOC in 2 of 3 seeds (heads: 1, 2 and 0)" in said and "fewer than 5 seeds" in said
+    assert json.loads((tmp_path / "out/metrics.json").read_text())["one/seeds_with_entity_LOC"] == 2
+
+    found = compare(tmp_path, names, tmp_path)
+    assert list(found.run["runs"].values()) == ["plain", *["blind-1 and 1 more"] * 2]
+    rouge = [json.loads((audits / name / "run.json").read_text())["rouge"]["rouge1"] for name in names]
+    difference = found.tables["differences"].set_index("metric").loc["rouge1"]
+    assert difference["difference"] == pytest.approx(rouge[0] - np.mean(rouge[1:]), abs=1e-3)
+    assert difference["low"] < difference["difference"] < difference["high"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [('"id": "test-1"', '"id": "x"', "different articles"), ('"text": "', '"text": "x', "different texts")],
+)
+def test_audits_of_other_articles_are_refused(audits, tmp_path, old, new, message):
+    file = shutil.copytree(audits / "plain", tmp_path / "other") / "articles.jsonl"
+    file.write_text(file.read_text().replace(old, new, 1))
+    with pytest.raises(HeadwiseError, match=message):
+        run_comparison(entries_of([audits / "plain", tmp_path / "other"]), tmp_path / "out")
+    with pytest.raises(HeadwiseError, match="named twice"):
+        entries_of([audits / "plain"] * 2)
+    with pytest.raises(HeadwiseError, match=re.escape("no part of earlier comparisons")):
+        run_comparison(entries_of([audits / "plain"]), tmp_path / "other")
+
+
+def test_an_audit_without_rows_is_compared_but_not_matched(audits, tmp_path):
+    shutil.copytree(audits / "plain", tmp_path / "old", ignore=shutil.ignore_patterns("rows.npz"))
+    found = run_comparison(entries_of([audits / "plain", tmp_path / "old"]), tmp_path / "out")
+    assert "matches" not in found.tables and "not matched for old" in found.run["notes"][-1]
+    assert set(found.tables["configurations"]["seeds"]) == {2}
