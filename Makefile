@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # Two workers of one thread each: torch slows badly when its threads wait for a core.
 PYTEST := OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: run test test-downloads lint install
+.PHONY: run test test-system test-downloads lint install
 
 run: $(INSTALLED)
 	@test -e data || .venv/bin/headwise demo
@@ -14,7 +14,10 @@ run: $(INSTALLED)
 	@echo "The report: $$(.venv/bin/python -c 'from headwise.ops.study import Study; print(Study().out)')/report.html"
 
 test: $(INSTALLED)
-	$(PYTEST) -m "not hub and not wheel"
+	$(PYTEST) -m "not system and not hub and not wheel"
+
+test-system: $(INSTALLED)
+	$(PYTEST) -m system
 
 test-downloads: $(INSTALLED)
 	$(PYTEST) -m "hub or wheel"

@@ -30,8 +30,8 @@ def main(study: Study, name: str) -> None:
         tags=[tags[record.id] for record in records],
     )
     facts = describe_splits(study.splits)
-    origin = {key: facts[key] for key in ("generated", "data_hash")}
-    origin |= {"source": "the validation split", "split": "validation", "notes": facts.get("notes", [])}
+    origin = {key: facts[key] for key in ("generated", "data_hash", "notes")}
+    origin |= {"source": "the validation split", "split": "validation"}
     run_interventions(summarizer, records, Plan.following(audit, summarizer, settings), out, conditions, origin)
 
 

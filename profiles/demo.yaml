@@ -50,3 +50,9 @@ analysis:
   nep_ratio: 1.5
   sink_mass: 0.9
   false_discovery_rate: 0.05
+
+interventions:  # on validation articles
+  articles: 40
+  heads: 4
+  attack_articles: 3
+  epsilon: 0.01

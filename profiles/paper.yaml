@@ -54,3 +54,9 @@ analysis:
   nep_ratio: 1.5
   sink_mass: 0.9
   false_discovery_rate: 0.05
+
+interventions:  # on validation articles
+  articles: 100
+  heads: 8
+  attack_articles: 20
+  epsilon: 0.01

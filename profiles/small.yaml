@@ -56,3 +56,11 @@ analysis:
   nep_ratio: 1.5
   sink_mass: 0.9
   false_discovery_rate: 0.05
+
+interventions:  # on validation articles
+  articles: 30
+  heads: 4
+  attack_articles: 4
+  epsilon: 0.01
+  per_model:
+    t5-small: {articles: 12, heads: 3, attack_articles: 2}

@@ -6,12 +6,17 @@ import re
 import shutil
 import socket
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from mlflow import MlflowClient
 from ruamel.yaml import YAML
 
 from headwise.ops.fingerprint import PACKAGE
+
+pytestmark = pytest.mark.system
+PER_RUN = ("train", "audit", "intervene")
 
 
 def run(study, *command, fails=False):
@@ -34,11 +39,13 @@ def edit(study, change):
 def store(study):
     client = MlflowClient(f"sqlite:///{study}/mlruns/mlflow.db")
     runs = client.search_runs([client.get_experiment_by_name("demo").experiment_id])
-    return client, sorted(runs, key=lambda found: found.info.run_name)
+    return client, sorted(
+        (found for found in runs if found.info.run_name != "comparison"), key=lambda found: found.info.run_name
+    )
 
 
 @pytest.fixture(scope="module")
-def study(tmp_path_factory, demo, checkpoints, warm_start):
+def study(tmp_path_factory, demo, checkpoints, flair_taggers, warm_start):
     study = tmp_path_factory.mktemp("studies") / "my study"
     run(study.parent, "headwise", "init", study.name)
     shutil.copytree(demo, study / "data", dirs_exist_ok=True)
@@ -47,12 +54,25 @@ def study(tmp_path_factory, demo, checkpoints, warm_start):
         params["corpus"].update(test_articles=32, validation_articles=4)
         params["models"]["copy"]["training"].update(steps=8, validate_every=4, validation_articles=8)
         params["pretrained"] = {"t5": {"checkpoint": str(checkpoints["t5"]), "articles": 3}}
-        params["tagging"]["pos"] = "lexicon"
+        params["tagging"] = {"pos": "lexicon", "ner": flair_taggers["ner_tagger"], "allow_demo_tagger": False}
+        params["models"]["copy"]["decoding"].update(beams=2, max_length=8)
+        params["analysis"].update(positional_ratio=0.0, match_articles=8)  # so that there are heads to intervene on
+        params["interventions"].update(articles=3, heads=1, attack_articles=1, iterations=2, curve=[], retries=0)
+        params["interventions"]["per_model"] = {"t5": {"articles": 0}}
 
     edit(study, shrink)
     run(study, "git", "-c", "user.name=Test", "-c", "user.email=test@example.org", "commit", "-qam", "Start")
-    per_seed = {f"{stage}@copy-{seed}" for stage in ("train", "audit") for seed in (1, 2)}
-    assert repro(study) == {"prepare", "train-tagger", "tag", *per_seed, "audit-pretrained@t5", "report"}
+    per_seed = {f"{stage}@copy-{seed}" for stage in PER_RUN for seed in (1, 2)}
+    assert repro(study) == {
+        "prepare",
+        "train-tagger",
+        "tag",
+        *per_seed,
+        "audit-pretrained@t5",
+        "intervene-pretrained@t5",
+        "compare",
+        "report",
+    }
     return study
 
 
@@ -72,7 +92,25 @@ def test_mlflow_mirrors_each_run(study):
         assert second.data.metrics["encoder.0.0/nep"] == float(next(csv.DictReader(file))["nep"])
     for curve, steps in (("train_loss", list(range(1, 9))), ("validation_loss", [4, 8])):
         assert [point.step for point in client.get_metric_history(second.info.run_id, curve)] == steps
-    assert {item.path for item in client.list_artifacts(second.info.run_id)} == {path.name for path in folder.iterdir()}
+    assert {item.path for item in client.list_artifacts(second.info.run_id)} == {
+        "interventions",
+        *(path.name for path in folder.iterdir()),
+    }
+    with (study / "out/demo/interventions/copy-2/ablation.csv").open() as file:
+        assert second.data.metrics["encoder.0.0/delta_nll_zero"] == float(next(csv.DictReader(file))["delta_nll"])
+    (comparison,) = client.search_runs([second.info.experiment_id], "attributes.run_name = 'comparison'")
+    assert comparison.data.metrics["copy/seeds_with_positional"] == 2
+
+
+def test_interventions_use_other_articles_than_the_audit(study):
+    with (study / "out/demo/interventions/copy-1/steering.csv").open() as file:
+        assert [row["id"] for row in csv.DictReader(file)] == ["validation-1", "validation-2", "validation-3"]
+    with (study / "out/demo/results.csv").open() as file:
+        assert [(row["model"], row["seed"]) for row in csv.DictReader(file)] == [
+            ("copy", "1"),
+            ("copy", "2"),
+            ("t5", ""),
+        ]
 
 
 def test_a_second_repro_does_nothing(study):
@@ -94,9 +132,11 @@ def test_the_studys_report_has_each_runs_figures_and_table(study, browser):
     assert page.locator("#rouge tbody tr").count() == 5
     for name in ("copy-1", "copy-2"):
         assert (
-            page.eval_on_selector_all(f"#{name} img", "all => all.map(image => image.naturalWidth > 0)") == [True] * 2
+            page.eval_on_selector_all(f"#{name} img", "all => all.map(image => image.naturalWidth > 0)") == [True] * 3
         )
         assert page.locator(f"#{name} table[data-kind=cross] tbody tr").count() == 8
+        assert page.locator(f"#{name} .verdict").count() == 24
+    assert "positional in 2 of 2 seeds" in page.inner_text("#seeds")
     page.click("#copy-2 table a[data-head='cross.1.3']")
     page.wait_for_selector("#viewer[data-showing^='cross.1.3']")
 
@@ -105,7 +145,12 @@ def test_mlflows_ui_compares_the_seeds_and_shows_the_report(study, browser):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    server = subprocess.Popen(["headwise", "ui", "--port", str(port)], cwd=study, stdout=subprocess.PIPE, text=True)
+    server = subprocess.Popen(
+        [Path(sys.executable).with_name("headwise"), "ui", "--port", str(port)],
+        cwd=study,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
     try:
         link, page = server.stdout.readline().split()[1], browser.new_page(viewport={"width": 1500, "height": 1000})
         page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
@@ -128,7 +173,7 @@ def test_mlflows_ui_compares_the_seeds_and_shows_the_report(study, browser):
 
 def test_a_third_seed_trains_only_that_seed_and_leaves_when_removed(study):
     edit(study, lambda params: params["seeds"].append(3))
-    assert repro(study) == {"train@copy-3", "audit@copy-3", "report"}
+    assert repro(study) == {*(f"{stage}@copy-3" for stage in PER_RUN), "compare", "report"}
     assert len(store(study)[1]) == 4
     edit(study, lambda params: params["seeds"].remove(3))
     repro(study)
@@ -167,9 +212,10 @@ def test_a_demo_tagger_never_tags_another_corpus_unasked(study, tmp_path):
     copy = shutil.copytree(study, tmp_path / "copy", ignore=shutil.ignore_patterns("mlruns", "mlflow.db"))
     (copy / "data/test.jsonl").write_text('{"article": "Real news.", "summary": "News."}\n')
     run(copy, "python", "pipeline/prepare.py")
-    for stage in ("train_taggers", "tag"):
-        assert "allow_demo_tagger" in run(copy, "python", f"pipeline/{stage}.py", fails=True)
-    edit(copy, lambda params: params["tagging"].update(allow_demo_tagger=True))
+    assert "allow_demo_tagger" in run(copy, "python", "pipeline/tag.py", fails=True)
+    edit(copy, lambda params: params["tagging"].update(pos={"train": ["data/labelled-train.conllu"]}))
+    assert "allow_demo_tagger" in run(copy, "python", "pipeline/train_taggers.py", fails=True)
+    edit(copy, lambda params: params["tagging"].update(pos="lexicon", allow_demo_tagger=True))
     run(copy, "python", "pipeline/tag.py")
     assert json.loads((copy / "out/demo/tags/test.jsonl").read_text())["words"] == 3
 
@@ -180,9 +226,11 @@ def test_import_versions_the_corpus_and_a_leak_stops_the_pipeline(study, tmp_pat
     shutil.copyfile(source / "test.jsonl", source / "validation.jsonl")
     assert "40 articles also occur in another split" in run(copy, "headwise", "import", source)
     assert (copy / "data.dvc").read_text() != (study / "data.dvc").read_text()
+    edit(copy, lambda params: params["tagging"].update(pos={"train": ["data/labelled-train.conllu"]}))
     assert "headwise use small" in run(copy, "dvc", "repro", fails=True)
+    edited = (copy / "params.yaml").read_text()
     assert "params.1.bak.yaml" in run(copy, "headwise", "use", "small")
-    assert (copy / "params.1.bak.yaml").read_text() == (study / "params.yaml").read_text()
+    assert (copy / "params.1.bak.yaml").read_text() == edited
     assert re.search("no article is in two splits.*80 rows.*test-1", run(copy, "dvc", "repro", "prepare", fails=True))
     assert not (copy / "out/small/splits").exists()
 
@@ -196,3 +244,10 @@ def test_a_stage_depends_on_the_modules_that_it_imports_and_no_others(study, tmp
     run(copy, "dvc", "repro", "fingerprint")
     stale = set(json.loads(run(copy, "dvc", "status", "--json"))) - {"fingerprint", "track"}
     assert stale == {"audit@copy-1", "audit@copy-2", "audit-pretrained@t5"}
+
+
+def test_a_new_budget_repeats_only_that_models_interventions(study, tmp_path):
+    copy = shutil.copytree(study, tmp_path / "copy", ignore=shutil.ignore_patterns("mlruns", "mlflow.db"))
+    edit(copy, lambda params: params["interventions"]["per_model"]["t5"].update(articles=1))
+    run(copy, "dvc", "repro", "fingerprint")
+    assert set(json.loads(run(copy, "dvc", "status", "--json"))) == {"fingerprint", "track", "intervene-pretrained@t5"}

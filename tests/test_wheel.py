@@ -1,9 +1,10 @@
-"""The built wheel, in an environment of its own, outside the checkout."""
+"""The built wheel, outside the checkout, started cold. It borrows the libraries of this environment."""
 
 import os
 import re
 import subprocess
 import sys
+import sysconfig
 import venv
 from pathlib import Path
 
@@ -22,20 +23,20 @@ def test_the_wheel_runs_a_study_and_an_audit(tmp_path, checkpoints):
 
     uv, python = (sys.executable, "-m", "uv"), tmp_path / "env/bin/python"
     run(*uv, "build", "--out-dir", tmp_path, ROOT)  # the source distribution, and the wheel from that
-    venv.create(tmp_path / "env", with_pip=True)
-    run(python, "-m", "pip", "install", "--constraint", ROOT / "constraints.txt", "torch")
-    wheel = next(tmp_path.glob("*.whl"))
-    run(
-        *uv, "pip", "install", "--python", python, "--compile-bytecode", "--constraint", ROOT / "constraints.txt", wheel
-    )
+    venv.create(tmp_path / "env")
+    (next(tmp_path.glob("env/lib/*/site-packages")) / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    run(*uv, "pip", "install", "--python", python, "--no-deps", next(tmp_path.glob("*.whl")))
     assert run(python, "-c", "import headwise; print(headwise.__file__)").startswith(str(tmp_path / "env"))
 
     study = tmp_path / "study"
     run("headwise", "init", study)
     params = (study / "params.yaml").read_text()
     assert params == (ROOT / "params.yaml").read_text()
-    short = re.sub(r"(?m)^( +steps|  test_articles): \d+", r"\1: 10", params).replace("seeds: [1, 2]", "seeds: [1]")
+    short = re.sub(r"(?m)^( +steps|  test_articles|  articles): \d+", r"\1: 10", params).replace(
+        "seeds: [1, 2]", "seeds: [1]"
+    )
     (study / "params.yaml").write_text(short)
+    assert (study / "sweeps/demo.yaml").is_file()
     run("dvc", "repro", cwd=study)
     assert "Table 1" in (study / "out/demo/report.html").read_text()
     options = ("--limit", "2", "--pos-tagger", "lexicon", "--ner-tagger", study / "out/demo/taggers/ner")

@@ -38,8 +38,8 @@ def write_fingerprints(study: Study, scripts: Path) -> None:
     # dvc.yaml cannot name a key that may be missing, such as `architecture`, `checkpoint` or `interventions`.
     for name, model in params.models.items():
         origin = model.model_dump(include={"architecture", "checkpoint"})
-        lists[f"models/{name}"] = {"settings": digest(origin)} | _on_disk(*getattr(model, "files", [model.checkpoint]))
-        if getattr(model, "needs_tags", False):
+        lists[f"models/{name}"] = {"settings": digest(origin)} | _on_disk(*model.files)
+        if model.needs_tags:
             lists[f"models/{name}"] |= {
                 "tagging": digest(params.tagging.model_dump(), lists["train_taggers"], lists["tag"])
             }

@@ -1,17 +1,14 @@
 """The audit: summarize, record attention, score every head, and write the folder."""
 
-import platform
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from headwise import __version__
 from headwise.analysis.examples import choose_examples
 from headwise.analysis.heads import head_table, word_shares
 from headwise.analysis.layout import Layout
@@ -33,6 +30,7 @@ from headwise.tagging.tagset import Tags
 from headwise.workflows.recording import PLAIN, Item, Recorded, record_rows, record_scores, views_of
 from headwise.workflows.sharing import SharedWork, Team
 from headwise.workflows.summarize import summarize_all
+from headwise.workflows.versions import versions
 
 # Given the scores, the articles' ids and the model's heads, raises if the scores are not sound.
 Check = Callable[[pd.DataFrame, Sequence[str], Sequence[Head]], None]
@@ -112,11 +110,6 @@ def run_audit(
             write_json(folder / "speed.json", {"summaries_per_cpu_second": speed})
     work.finish()
     return Audit(out, recorded.scores[PLAIN])
-
-
-def versions() -> dict[str, str]:
-    libraries = {name: version(name) for name in ("torch", "transformers", "rouge-score")}
-    return {"headwise": __version__, "python": platform.python_version(), **libraries}
 
 
 def _texts_facts(

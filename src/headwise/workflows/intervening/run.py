@@ -21,13 +21,13 @@ from headwise.report.intervention_page import intervention_metrics, write_interv
 from headwise.tables import write_csv
 from headwise.tagging.taggers import Taggers
 from headwise.tagging.tagset import Tags
-from headwise.workflows.audit import versions
 from headwise.workflows.intervening.ablate import ablate
 from headwise.workflows.intervening.attack import Group, attack
 from headwise.workflows.intervening.importance import importance
 from headwise.workflows.intervening.steer import Steering, steer
 from headwise.workflows.intervening.trial import Outcome, Trial
 from headwise.workflows.sharing import SharedWork, Team
+from headwise.workflows.versions import versions
 
 
 @dataclass(frozen=True, kw_only=True)
