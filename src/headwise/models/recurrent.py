@@ -72,6 +72,7 @@ class RecurrentModel(WordModel):
             self.cross = MultiHeadAttention(width, config.heads, config.dropout, COPY_HEAD if copying else None, design)
             self.query_norm = nn.LayerNorm(width)
         self.combine, self.generator = nn.Linear(2 * width, width), nn.Linear(width, config.vocab_size)
+        self.decoder_norm = nn.LayerNorm(width)
         if copying:
             self.copy_head, self.gate = Head("cross", 0, COPY_HEAD), nn.Linear(width, 1)
         self.post_init()
@@ -99,7 +100,7 @@ class RecurrentModel(WordModel):
 
     def decode(self, ids: Ids, encoded: Unrolled) -> tuple[Float[Tensor, "article query width"], CopyWeights | None]:
         outputs, copies = zip(*(self._step(word, encoded) for word in self._embed(ids).unbind(1)), strict=True)
-        states = torch.stack(outputs, 1).view(len(encoded.ids), -1, self.config.width)
+        states = self.decoder_norm(torch.stack(outputs, 1)).view(len(encoded.ids), -1, self.config.width)
         return states, None if self.copy_head is None else torch.stack(copies, 2).flatten(1, 2)
 
     def _step(self, word: Vectors, encoded: Unrolled) -> tuple[Vectors, Any]:

@@ -27,6 +27,8 @@ def write_figures(audit: Audit, folder: Path) -> None:
         return
     with mpl.rc_context({**_STYLE, "axes.spines.right": False}):  # type: ignore[dict-item]
         for name, figure in zip(FIGURES, (_positions(audit), _tags(audit)), strict=True):
+            figure.get_layout_engine().execute(figure)  # type: ignore[union-attr]
+            figure.set_layout_engine(None)  # or each format would lay it out again
             for suffix, metadata in _UNDATED.items():
                 figure.savefig(folder / f"{name}.{suffix}", dpi=150, metadata=metadata)
 
