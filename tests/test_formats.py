@@ -5,6 +5,8 @@ import gzip
 import hashlib
 import io
 import json
+import re
+import zipfile
 
 import datasets
 import openpyxl
@@ -53,8 +55,6 @@ def workbook(**sheets):
         sheet = book.create_sheet(title)
         for row in rows:
             sheet.append(row)
-        for cell in (cell for row in sheet for cell in row if cell.data_type == "f"):
-            cell.data_type = "s"
     book.save(data)
     return data.getvalue()
 
@@ -164,6 +164,17 @@ def test_sheets_are_splits_or_are_chosen(tmp_path):
     assert "row 2 fills a cell to Excel's limit" in notes(file, sheet="June")
     with pytest.raises(HeadwiseError, match=r"\['May', 'June'\].*--sheet"):
         read(file)
+
+
+def test_a_formula_gives_its_saved_result(tmp_path):
+    with zipfile.ZipFile(io.BytesIO(workbook(S=[HEADER, ROWS[0], ["b", "=D3", "=E3"], ROWS[2]]))) as ours:
+        with zipfile.ZipFile(tmp_path / "a.xlsx", "w") as saved:
+            for name in ours.namelist():
+                text = re.sub(r"><f>D3</f>.*?</c>", ' t="str"><f>D3</f><v>Computed.</v></c>', ours.read(name).decode())
+                saved.writestr(name, re.sub(r"><f>E3</f>.*?</c>", ' t="str"><f>E3</f><v></v></c>', text))
+    assert read(tmp_path / "a.xlsx", summary_column="none")[1] == ["b", "Computed.", None]
+    assert read(tmp_path / "a.xlsx", drop_bad=True) == [ROWS[0], ROWS[2]]
+    assert "read as text (first: a.xlsx, sheet S, row 4)" in notes(tmp_path / "a.xlsx", drop_bad=True)
 
 
 def test_folders_that_datasets_saved_or_cloned(tmp_path):

@@ -18,6 +18,7 @@ Line = tuple[int, list[str]]  # a row's number in its file, and its cells
 HEAD_ROWS = 50
 HEAD_CHARACTERS = 1 << 20
 _LONGEST_NAME, _LONGEST_TITLE = 100, 400
+_WITHOUT_HEADER = "If the table has no header, remove any title and pass --header-row 0."
 _SPREADSHEET_ERRORS = frozenset(("#NAME?", "#VALUE!", "#REF!", "#N/A", "#DIV/0!", "#NUM!", "#NULL!"))
 
 
@@ -109,8 +110,8 @@ def _header(head: Sequence[Line], where: str, options: ReadOptions, texts: Seque
             return 0, []
         (number, cells), place = head[0], f"{where} {head[0][0]}"
     if given or any(map(is_prose, cells)):
-        raise HeadwiseError(f"{place} may or may not be a header. Pass --header-row {number}, or 0 for none.")
-    raise HeadwiseError(f"{no_article(place, cells)} If the table has no header, pass --header-row 0.")
+        raise HeadwiseError(f"{place} may be a header; if so, pass --header-row {number}. {_WITHOUT_HEADER}")
+    raise HeadwiseError(f"{no_article(place, cells)} {_WITHOUT_HEADER}")
 
 
 def _names(header: Sequence[str], place: str, options: ReadOptions, texts: Sequence[str]) -> list[str]:

@@ -3,12 +3,12 @@
 import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from headwise.corpus.formats.grid import Line, grid_rows, head_of, header_candidates
+from headwise.corpus.formats.grid import Line, grid_rows, head_of, header_candidates, is_prose
 from headwise.corpus.names import SPLIT_NAMES, UNSPLIT
 from headwise.corpus.reading import Reading, Row, Rows
 from headwise.corpus.records import ARTICLE_COLUMNS
@@ -23,7 +23,7 @@ def open_workbook(path: Path, reading: Reading, texts: Sequence[str] = ARTICLE_C
     chosen = reading.options.sheet
     with _opened(path) as book:
         sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible" or sheet.title == chosen]
-        heads = {sheet.title: head for sheet in sheets if (head := head_of(_cells(sheet)))}
+        heads = {sheet.title: head for sheet in sheets if (head := head_of(_cells(path, sheet, Reading())))}
     splits = {SPLIT_NAMES[key]: title for title in heads if (key := title.strip().lower()) in SPLIT_NAMES}
     if chosen is not None:
         titles = [title for title in heads if title.lower() == chosen.lower()]
@@ -42,16 +42,35 @@ def open_workbook(path: Path, reading: Reading, texts: Sequence[str] = ARTICLE_C
 
 def _sheet_rows(path: Path, title: str, reading: Reading, texts: Sequence[str]) -> Iterator[Row]:
     with _opened(path) as book:
-        for place, row in grid_rows(_cells(book[title]), f"{path}, sheet {title}, row", reading, texts, ragged=True):
+        lines = _cells(path, book[title], reading)
+        for place, row in grid_rows(lines, f"{path}, sheet {title}, row", reading, texts, ragged=True):
             if any(len(cell) == _EXCEL_CELL for cell in row.values()):
                 reading.note(f"{Path(place).name} fills a cell to Excel's limit, so its text was probably cut.", "cut")
             yield place, row
 
 
-def _cells(sheet: Any) -> Iterator[Line]:
+def _cells(path: Path, sheet: Any, reading: Reading) -> Iterator[Line]:
+    """A formula gives its saved result. pandas stores any text that starts with = as a formula, with no result."""
+    with ExitStack() as stack:
+        results = None
+        for number, cells in _rows(sheet):
+            values = [cell.value for cell in cells]
+            if formulas := [index for index, cell in enumerate(cells) if cell.data_type == "f"]:
+                results = results or _rows(stack.enter_context(_opened(path, results=True))[sheet.title])
+                saved = next(row for other, row in results if other == number)
+                for index in formulas:
+                    result, formula = saved[index].value, str(values[index])
+                    if saved[index].data_type == "n" and (result is None or (result == 0 and is_prose(formula))):
+                        place = f"{path.name}, sheet {sheet.title}, row {number}"
+                        reading.note(f"Formulas with no saved result were read as text (first: {place}).", "formula")
+                    else:
+                        values[index] = result
+            yield number, [_text(value) for value in values]
+
+
+def _rows(sheet: Any) -> Iterator[tuple[int, Any]]:
     sheet.reset_dimensions()  # some programs state too few rows
-    for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
-        yield number, [_text(value) for value in values]
+    return enumerate(sheet.iter_rows(), 1)
 
 
 def _text(value: object) -> str:
@@ -62,7 +81,7 @@ def _text(value: object) -> str:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _opened(path: Path, results: bool = False) -> Iterator[Any]:
     import openpyxl
 
     try:
@@ -74,7 +93,7 @@ def _opened(path: Path) -> Iterator[Any]:
                         "Save it as CSV."
                     )
             with warnings.catch_warnings(action="ignore"):  # about styles and extensions
-                book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+                book = openpyxl.load_workbook(file, read_only=True, data_only=results)
             with closing(book):
                 yield book
     except HeadwiseError:
