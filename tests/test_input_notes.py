@@ -1,6 +1,8 @@
 """What the user is told about a corpus, and what is undone in it."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -112,6 +114,28 @@ def test_an_interrupt_between_the_renames_brings_the_old_folder_back(tmp_path, m
         pass
     assert tiny.rows(tmp_path / "data", "test") == [{"id": "mine"}]
     assert [path.name for path in tmp_path.iterdir()] == ["data"]
+
+
+KILLED = """
+import os, pathlib
+from headwise.corpus.store import import_corpus
+rename = pathlib.Path.rename
+pathlib.Path.rename = lambda path, to: os.kill(os.getpid(), 9) if path.suffix == ".partial" else rename(path, to)
+import_corpus("new.jsonl", pathlib.Path("data"), replace=True)
+"""
+
+
+def test_a_killed_import_loses_nothing_and_its_leftovers_go(tmp_path):
+    (tmp_path / "data").mkdir()
+    write_json_lines(tmp_path / "data/test.jsonl", [{"id": "mine"}])
+    write_json_lines(tmp_path / "new.jsonl", [{"article": "New."}])
+    assert subprocess.run([sys.executable, "-c", KILLED], cwd=tmp_path).returncode == -9
+    with pytest.raises(HeadwiseError, match="--replace"):
+        import_corpus(tmp_path / "new.jsonl", tmp_path / "data")
+    assert tiny.rows(tmp_path / "data", "test") == [{"id": "mine"}]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["data", "new.jsonl"]
+    with staged_folder(tmp_path / "data") as first, staged_folder(tmp_path / "data"):
+        assert first.is_dir()  # a living writer's folder stays
 
 
 def test_an_import_never_reads_from_the_folder_that_it_replaces(tmp_path):

@@ -22,12 +22,15 @@ def progress(task: str, total: int, done: int = 0) -> Iterator[Callable[[int], N
     """Yield a function that advances a bar. Outside a terminal, print a line now and then instead."""
     if sys.stderr.isatty():
         from rich.console import Console
-        from rich.markup import escape
-        from rich.progress import MofNCompleteColumn, Progress
+        from rich.progress import MofNCompleteColumn, Progress, TextColumn
 
-        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        columns = (
+            TextColumn("{task.description}", markup=False),
+            *Progress.get_default_columns()[1:],
+            MofNCompleteColumn(),
+        )
         with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
-            handle = bar.add_task(escape(task), total=total, completed=done)
+            handle = bar.add_task(task, total=total, completed=done)
             yield lambda count: bar.advance(handle, count)
         return
 

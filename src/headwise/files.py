@@ -1,12 +1,13 @@
 """Digests, JSON, and folders that appear whole or not at all."""
 
+import glob
 import hashlib
 import json
 import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -90,18 +91,30 @@ def check_target(folder: Path) -> None:
 @contextmanager
 def staged_folder(folder: Path) -> Iterator[Path]:
     """Yield a scratch folder that takes the place of `folder` only if the block succeeds."""
+    from filelock import FileLock, Timeout
+
     check_target(folder)
     folder = folder.resolve()
-    scratch = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.partial")
-    scratch.mkdir(parents=True)
-    old = scratch.with_suffix(".old")
-    try:
-        yield scratch
-        if folder.exists():
-            folder.rename(old)
-        scratch.rename(folder)
-        shutil.rmtree(old, ignore_errors=True)
-    finally:
-        if old.exists() and not folder.exists():  # interrupted between the two renames
-            old.rename(folder)
-        shutil.rmtree(scratch, ignore_errors=True)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    for lock in folder.parent.glob(f".{glob.escape(folder.name)}.{'[0-9a-f]' * 8}.lock"):
+        with suppress(Timeout), FileLock(lock, timeout=0):  # nobody holds it, so its writer was killed
+            _tidy(folder, lock)
+    lock = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.lock")
+    with FileLock(lock):
+        try:
+            (scratch := lock.with_suffix(".partial")).mkdir()
+            yield scratch
+            if folder.exists():
+                folder.rename(lock.with_suffix(".old"))
+            scratch.rename(folder)
+        finally:
+            _tidy(folder, lock)
+
+
+def _tidy(folder: Path, lock: Path) -> None:
+    scratch, old = lock.with_suffix(".partial"), lock.with_suffix(".old")
+    if old.exists() and scratch.exists():  # it stopped between the two renames, so the old folder is still wanted
+        old.rename(folder.with_name(old.name[1:]) if folder.exists() else folder)
+    for leftover in (old, scratch):
+        shutil.rmtree(leftover, ignore_errors=True)
+    lock.unlink(missing_ok=True)
