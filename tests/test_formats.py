@@ -90,6 +90,7 @@ SAVED = {
     "lines.json": json_lines(),
     "lines.txt": json_lines(),
     "array.json": json.dumps(OBJECTS, ensure_ascii=False),
+    "missing values.json": json.dumps([row | {"score": float("nan")} for row in OBJECTS]),
     "array.jsonl": json.dumps(OBJECTS, indent=2, ensure_ascii=False),
     "wrapped.json": json.dumps({"version": {"major": 1}, "data": OBJECTS, "count": 3}),
     "wrapped and indented.json": json.dumps({"tags": ["a"], "rows": OBJECTS}, indent=1),
@@ -167,11 +168,11 @@ def test_sheets_are_splits_or_are_chosen(tmp_path):
 
 
 def test_a_formula_gives_its_saved_result(tmp_path):
-    with zipfile.ZipFile(io.BytesIO(workbook(S=[HEADER, ROWS[0], ["b", "=D3", "=E3"], ROWS[2]]))) as ours:
-        with zipfile.ZipFile(tmp_path / "a.xlsx", "w") as saved:
-            for name in ours.namelist():
-                text = re.sub(r"><f>D3</f>.*?</c>", ' t="str"><f>D3</f><v>Computed.</v></c>', ours.read(name).decode())
-                saved.writestr(name, re.sub(r"><f>E3</f>.*?</c>", ' t="str"><f>E3</f><v></v></c>', text))
+    data = io.BytesIO(workbook(S=[HEADER, ROWS[0], ["b", "=D3", "=E3"], ROWS[2]]))
+    with zipfile.ZipFile(data) as ours, zipfile.ZipFile(tmp_path / "a.xlsx", "w") as saved:
+        for name in ours.namelist():
+            text = re.sub(r"><f>D3</f>.*?</c>", ' t="str"><f>D3</f><v>Computed.</v></c>', ours.read(name).decode())
+            saved.writestr(name, re.sub(r"><f>E3</f>.*?</c>", ' t="str"><f>E3</f><v></v></c>', text))
     assert read(tmp_path / "a.xlsx", summary_column="none")[1] == ["b", "Computed.", None]
     assert read(tmp_path / "a.xlsx", drop_bad=True) == [ROWS[0], ROWS[2]]
     assert "read as text (first: a.xlsx, sheet S, row 4)" in notes(tmp_path / "a.xlsx", drop_bad=True)
@@ -331,6 +332,7 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(tmp_path, name, cont
         ("a.json", '[\n{"text": "a"},\n{"text": "b"}', "a.json, line 3: not JSON"),
         ("a.json", '[\n{"text": "a"},\n3]', r"a.json, line 3 \(item 2\): expected a JSON object"),
         ("a.xlsx", workbook(S=[HEADER, ROWS[0], [], ["d", None, "S"]]), "sheet S, row 4: the article is empty"),
+        ("a.json", '[{"text": "\\ud83d"}]', "holds half of a surrogate pair"),
         ("a.xlsx", b"PK cut off", "a.xlsx cannot be read as an xlsx"),
         ("a.parquet", pd.DataFrame({"text": ["a", None]}).to_parquet(), "a.parquet, row 2: the article is empty"),
         ("a.zip", b"PK", "Unpack it first"),
@@ -340,6 +342,20 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(tmp_path, name, cont
 def test_a_bad_row_is_named_by_file_and_line(tmp_path, name, content, message):
     with pytest.raises(HeadwiseError, match=message):
         read(put(tmp_path, {name: content}))
+
+
+def test_a_json_array_is_read_across_the_ends_of_its_pieces(tmp_path, monkeypatch):
+    objects = [{"id": float(n), "text": 'é😀"\\' * n + "a", "seen": [True, None, -1.5e-7]} for n in range(120)]
+    monkeypatch.setattr("headwise.lines._PIECE", 7)
+    monkeypatch.setattr("headwise.corpus.formats.json_rows._AHEAD", 40)
+    for indent in (None, 1):
+        file = put(tmp_path, {"a.json": json.dumps({"size": 1.25, "data": objects}, indent=indent)})
+        assert read(file) == [[str(n), row["text"], None] for n, row in enumerate(objects)]
+
+
+def test_a_files_name_need_not_be_utf_8(tmp_path):
+    manifest = import_corpus(put(tmp_path, {"caf\udce9.csv": table().encode("cp1252")}), tmp_path / "out")
+    assert manifest["source"] == manifest["notes"][0].split()[0] == "caf\ufffd.csv"
 
 
 def test_a_long_cell_and_a_late_accent(tmp_path):

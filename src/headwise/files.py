@@ -42,11 +42,11 @@ def read_json_lines(path: Path, lines: Iterable[tuple[int, str]] | None = None) 
             raise HeadwiseError(f"{place}: not JSON ({error}). JSON Lines holds one object a line.") from None
         if not isinstance(row, dict):
             raise HeadwiseError(f"{place}: expected a JSON object, found a {type(row).__name__}.")
-        _check_depth(row, place)
+        check_depth(row, place)
         yield place, row
 
 
-def _check_depth(row: dict[str, Any], place: str) -> None:
+def check_depth(row: dict[str, Any], place: str) -> None:
     level: list[Any] = [row]
     for _ in range(MAX_DEPTH):
         items = (item for value in level for item in (value.values() if isinstance(value, dict) else value))

@@ -41,4 +41,9 @@ class Reading:
     @property
     def notes(self) -> list[str]:
         skips = (f"Skipped {what}: {count} (first: {self._first[what]})." for what, count in self.skipped.items())
-        return [*self._notes.values(), *skips]
+        return [printable(note) for note in (*self._notes.values(), *skips)]
+
+
+def printable(text: str) -> str:
+    """A file's name may hold bytes that are no characters, which JSON and HTML cannot."""
+    return text.encode(errors="surrogateescape").decode(errors="replace")

@@ -7,7 +7,7 @@ from typing import Any
 from headwise.console import say
 from headwise.corpus.options import ReadOptions
 from headwise.corpus.readers import UNSPLIT, checked_articles, read_articles, read_records
-from headwise.corpus.reading import Reading
+from headwise.corpus.reading import Reading, printable
 from headwise.corpus.records import Record, article_digest
 from headwise.corpus.store import import_notes, is_untouched_demo
 from headwise.corpus.survey import Survey
@@ -26,7 +26,7 @@ def load_corpus(
     log, survey = Reading(ReadOptions.of(reading)), Survey()
     if isinstance(corpus, str | Path):
         path = Path(corpus)
-        source = path.resolve().name if path.exists() else str(corpus)
+        source = printable(path.resolve().name) if path.exists() else str(corpus)
         generated = path.exists() and is_untouched_demo(path if path.is_dir() else path.parent)
         records, earlier = read_articles(corpus, split, limit, log), import_notes(path)
     else:

@@ -10,7 +10,7 @@ from typing import Any
 from headwise.corpus.names import MANIFEST
 from headwise.corpus.options import AS_FOUND, ReadOptions
 from headwise.corpus.readers import UNSPLIT, open_source, read_records
-from headwise.corpus.reading import Reading, Rows
+from headwise.corpus.reading import Reading, Rows, printable
 from headwise.corpus.records import SPLITS, Record, article_digest
 from headwise.corpus.seen import Seen
 from headwise.corpus.survey import Survey
@@ -95,7 +95,7 @@ def import_corpus(
         return write_manifest(
             folder,
             generated=False,
-            source=str(source) if str(source).startswith("hf:") else Path(source).resolve().name,
+            source=str(source) if str(source).startswith("hf:") else printable(Path(source).resolve().name),
             articles={split: counts[split] for split in SPLITS},
             split_by_hash=UNSPLIT in splits,
             other_splits=sorted(set(splits) - {*SPLITS, UNSPLIT}),

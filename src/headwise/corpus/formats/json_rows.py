@@ -1,20 +1,23 @@
 """JSON Lines, and JSON arrays, which are parsed as a stream."""
 
+import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from headwise.corpus.reading import Reading, Row
 from headwise.errors import HeadwiseError
-from headwise.files import read_json_lines
-from headwise.lines import MAX_DEPTH, MAX_RECORD, too_deep, too_long
+from headwise.files import check_depth, read_json_lines
+from headwise.lines import MAX_RECORD, too_deep, too_long
 
 WRAPPERS = ("data", "rows", "records", "articles", "items")  # as in {"data": [...]}
 _WRAPPED = re.compile(rf'\{{[^\[]*"(?:{"|".join(WRAPPERS)})"\s*:\s*\[\s*\{{')
 _JSON = re.compile(r'\[?\s*\{\s*["}]')
-_STEP = 1 << 16
+_SPACE = re.compile(r"\s*")
+_DECODER = json.JSONDecoder()
+_AHEAD = 1 << 16  # characters
+_LONGEST_TOKEN = 32
 
 
 def opening(path: Path, reading: Reading) -> str:
@@ -22,7 +25,7 @@ def opening(path: Path, reading: Reading) -> str:
     text = ""
     for _, piece in reading.pieces(path):
         text += piece if piece.strip() else ""
-        if text.count("\n") > 1 or len(text) > _STEP:
+        if text.count("\n") > 1 or len(text) > _AHEAD:
             break
     return text.strip()
 
@@ -42,55 +45,108 @@ def json_rows(path: Path, reading: Reading) -> Iterator[Row]:
 
 def _streamed_rows(path: Path, reading: Reading) -> Iterator[Row]:
     """The items of an array, which an object may wrap; or objects that follow one another."""
-    from ijson import ObjectBuilder
-
-    depth, row_depth, wrapped, key = 0, 0, False, None
-    builder, place, count, start = None, f"{path}, line 1", 0, 0
-    for line, position, event, value in _events(path, reading):
-        if position - start > MAX_RECORD + _STEP:
-            raise too_long(place if builder else f"{path}, line {line}")
-        if event is None:
+    stream = _Stream(path, reading)
+    while stream.peek():
+        if stream.peek() == "[":
+            yield from _items(stream)
             continue
-        opens, closes = event.startswith("start_"), event.startswith("end_")
-        if event == "start_array" and (depth == 0 or (depth == 1 and not row_depth and key in WRAPPERS)):
-            if wrapped:
-                raise HeadwiseError(f"{path}, line {line}: a second list of rows. Keep one to a file.")
-            builder, row_depth, wrapped = None, depth + 1, depth == 1
-        elif closes and depth == row_depth:
-            row_depth = 0
-        elif builder is None and depth == row_depth:
-            builder, place = ObjectBuilder(), f"{path}, line {line} (item {count + 1})"
-        key = value if event == "map_key" else None
-        depth += opens - closes
-        wrapped = wrapped and depth > 0
-        if depth - row_depth > MAX_DEPTH:
-            raise too_deep(place)
-        if builder:
-            builder.event(event, value)
-            if depth == row_depth:
-                if not isinstance(builder.value, dict | str):
-                    raise HeadwiseError(f"{place}: expected a JSON object or a text, found {builder.value!r:.60}.")
-                yield place, builder.value if isinstance(builder.value, dict) else {"text": builder.value}
-                builder, count, start = None, count + 1, position
+        place, row, wraps, size = stream.place(), {}, False, 0
+        for _ in stream.entries("{", "}"):
+            start, key = stream.position, str(stream.value(place))
+            stream.expect(":")
+            if key in WRAPPERS and stream.peek() == "[":
+                if wraps:
+                    raise HeadwiseError(f"{stream.place()}: a second list of rows. Keep one to a file.")
+                wraps = True
+                yield from _items(stream)
+            else:
+                row[key] = stream.value(place)
+                if (size := size + stream.position - start) > MAX_RECORD:
+                    raise too_long(place)
+        if not wraps:
+            check_depth(row, place)
+            yield place, row
 
 
-def _events(path: Path, reading: Reading) -> Iterator[tuple[int, int, str | None, Any]]:
-    """The parser's events, each after its line and the characters read. None marks progress without an event."""
-    import ijson
+def _items(stream: "_Stream") -> Iterator[Row]:
+    for number, _ in enumerate(stream.entries("[", "]"), 1):
+        item = stream.value(place := f"{stream.place()} (item {number})")
+        if not isinstance(item, dict | str):
+            raise HeadwiseError(f"{place}: expected a JSON object or a text, found {item!r:.60}.")
+        check_depth(row := item if isinstance(item, dict) else {"text": item}, place)
+        yield place, row
 
-    events = ijson.sendable_list()
-    parser, line, position = ijson.basic_parse_coro(events, multiple_values=True), 1, 0
-    try:
-        for line, piece in reading.pieces(path):
-            for offset in range(0, len(piece), _STEP):
-                position += len(part := piece[offset : offset + _STEP])
-                parser.send(part.encode())
-                yield from ((line, position, *event) for event in events or [(None, None)])
-                events.clear()
-        parser.close()
-    except (ijson.JSONError, ValueError) as error:
-        reason = str(error).strip().split("\n")[0]
-        raise HeadwiseError(f"{path}, line {line}: not JSON ({reason}).") from None
-    finally:
-        with suppress(ijson.JSONError):  # a parser that is left early misses the end of its input
-            parser.close()
+
+class _Stream:
+    """A window on a file, from which `json` takes one value at a time.
+
+    So an array reads as JSON Lines does. ijson refuses the NaN that Python writes, and turns a broken escape into `?`.
+    """
+
+    def __init__(self, path: Path, reading: Reading) -> None:
+        self.path, self.position = path, 0
+        self._pieces, self._text, self._at, self._line = reading.pieces(path), "", 0, 1
+
+    def place(self) -> str:
+        self.peek()
+        return f"{self.path}, line {self._line}"
+
+    def peek(self) -> str:
+        """The next character that is not white space, or nothing at the end."""
+        while True:
+            self._advance(_SPACE.match(self._text, self._at).end())  # type: ignore[union-attr]
+            if len(self._text) - self._at > _LONGEST_TOKEN or not self._extend():
+                return self._text[self._at : self._at + 1]
+
+    def expect(self, marks: str) -> str:
+        if not (found := self.peek()) or found not in marks:
+            wanted = " or ".join(map(repr, marks))
+            raise HeadwiseError(
+                f"{self.place()}: not JSON (expected {wanted}, found {repr(found) if found else 'the end'})."
+            )
+        self._advance(self._at + 1)
+        return found
+
+    def entries(self, opening: str, closing: str) -> Iterator[None]:
+        """Stops before each entry of an array or object, for the caller to take it."""
+        self.expect(opening)
+        mark = self.expect(closing) if self.peek() == closing else ","
+        while mark == ",":
+            yield
+            mark = self.expect("," + closing)
+
+    def value(self, place: str) -> Any:
+        self.peek()
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self._text, self._at)
+            except RecursionError:
+                raise too_deep(place) from None
+            except json.JSONDecodeError as error:
+                cut_off = error.msg.startswith("Unterminated") or error.pos > len(self._text) - _LONGEST_TOKEN
+                if cut_off and len(self._text) - self._at > MAX_RECORD:
+                    raise too_long(place) from None
+                line = self._line + self._text.count("\n", self._at, error.pos)
+                if not (cut_off and self._extend()):
+                    raise HeadwiseError(f"{self.path}, line {line}: not JSON ({error.msg}).") from None
+            except ValueError as error:  # a number of thousands of digits
+                raise HeadwiseError(f"{place}: not JSON ({error}).") from None
+            else:
+                if end - self._at > MAX_RECORD:
+                    raise too_long(place)
+                self._advance(end)
+                return value
+
+    def _advance(self, to: int) -> None:
+        self._line += self._text.count("\n", self._at, to)
+        self.position, self._at = self.position + to - self._at, to
+
+    def _extend(self) -> bool:
+        """Doubles what is ahead, so that a long value is parsed only a few times."""
+        parts = [self._text[self._at :]]
+        wanted = max(min(len(parts[0]), MAX_RECORD - len(parts[0])), _AHEAD)
+        while wanted > 0 and (found := next(self._pieces, None)):
+            parts.append(found[1])
+            wanted -= len(found[1])
+        self._text, self._at = "".join(parts), 0
+        return len(parts) > 1
