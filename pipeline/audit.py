@@ -31,4 +31,4 @@ def main(study: Study, name: str) -> None:
 
 
 if __name__ == "__main__":
-    run_stage(main)
+    run_stage(main, shared=True)

@@ -17,7 +17,7 @@ def main(study: Study, name: str) -> None:
     # Trainer would resume a checkpoint made with other settings, data or code, so they name its folder.
     code = [digest_path(fingerprint_file(study, part)) for part in ("train", f"models/{run.model}")]
     key = digest(settings.model_dump(exclude={"decoding"}), run.seed, max_words, data, code)[:16]
-    with live_run(study.params.profile, name, key) as curves:
+    with live_run(study.params.profile, name, key, study.params.machines.tracking_uri) as curves:
         train_model(
             settings,
             *training_examples(study, settings),
@@ -31,4 +31,4 @@ def main(study: Study, name: str) -> None:
 
 
 if __name__ == "__main__":
-    run_stage(main)
+    run_stage(main, shared=True)

@@ -23,6 +23,7 @@ from headwise.models.loading import load_model
 from headwise.training.batches import Course, Material, TokenBatches
 from headwise.training.census import take_census
 from headwise.training.schedule import learning_rate
+from headwise.training.sharding import share_out
 from headwise.training.train import train_model
 from headwise.training.trainer import build_trainer
 
@@ -93,6 +94,17 @@ def test_two_accumulated_batches_give_the_gradient_of_one(demo, request, tmp_pat
         trainer.train()
     assert gradients[0].norm() > 0.1
     assert (gradients[0] - gradients[1]).norm() < (0.05 if trainer.args.bf16 else 1e-5) * gradients[0].norm()
+
+
+@given(st.integers(1, 6), st.integers(1, 8), st.lists(st.integers(1, 5), min_size=12, max_size=12))
+def test_processes_count_each_row_of_a_step_once_and_none_goes_without_a_batch(accumulate, processes, sizes):
+    course = [{"labels": 10 * number + torch.arange(size)[:, None]} for number, size in enumerate(sizes)]
+    shares, each = share_out(course, accumulate, processes)
+    for step in (0, 1):
+        taken = [shares[step * each * processes + index]["labels"] for index in range(each * processes)]
+        expected = torch.cat([batch["labels"] for batch in course[step * accumulate : (step + 1) * accumulate]])
+        assert all(map(len, taken))
+        assert sorted(row for row in torch.cat(taken).flatten().tolist() if row >= 0) == expected.flatten().tolist()
 
 
 @ON_THE_CPU

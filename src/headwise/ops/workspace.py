@@ -1,5 +1,6 @@
 """Making a study folder, switching its profile, and keeping data.dvc current."""
 
+import filecmp
 import itertools
 import shutil
 import subprocess
@@ -10,7 +11,9 @@ import headwise
 from headwise.corpus.demo.generate import write_demo
 from headwise.errors import HeadwiseError
 
-_GITIGNORE = "/data\n/out/\n/mlruns/*\n!/mlruns/README.md\n/mlflow.db\n/dvc_plots/\n/params.*.bak.yaml\n__pycache__/\n"
+# What a killed process leaves beside its output must not count as a change of the folder that holds it.
+_LEFTOVERS = "__pycache__\n.*.partial\n.*.old\n.*.unfinished\n"
+_GITIGNORE = f"/data\n/out/\n/mlruns/*\n!/mlruns/README.md\n/mlflow.db\n/dvc_plots/\n/params.*.bak.yaml\n{_LEFTOVERS}"
 
 
 def template_folder() -> Path:
@@ -20,14 +23,14 @@ def template_folder() -> Path:
 
 
 def init_study(folder: Path) -> None:
-    """A git and DVC repository with the pipeline, the profiles, the demo's settings and the demo corpus."""
+    """A git and DVC repository with the pipeline, the profiles, the sweeps, the demo's settings and the demo corpus."""
     if folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
         raise HeadwiseError(f"{folder} exists and is not an empty folder. Name a new one.")
     if not shutil.which("git"):
         raise HeadwiseError("A study is a git repository, and git is not installed.")
     template = template_folder()
     (folder / "mlruns").mkdir(parents=True)
-    for name in ("pipeline", "profiles"):
+    for name in ("pipeline", "profiles", "sweeps"):
         shutil.copytree(template / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("dvc.yaml", "mlruns/README.md"):
         shutil.copyfile(template / name, folder / name)
@@ -37,10 +40,40 @@ def init_study(folder: Path) -> None:
     _dvc(folder, "init")
     for option in ("core.analytics", "core.check_update"):
         _dvc(folder, "config", option, "false")
-    (folder / ".dvcignore").write_text("__pycache__\n")
+    (folder / ".dvcignore").write_text(_LEFTOVERS)
     write_demo(folder / "data")
     _dvc(folder, "add", "data")
     _run(folder, "git", "add", "--all")
+
+
+def update_study(folder: Path) -> tuple[list[str], Path | None]:
+    """Give a study this release's stages. Return the files written, and the folder with those that they replaced.
+
+    Profiles and sweeps are the user's settings, so only missing ones are added.
+    """
+    if not all((folder / name).is_file() for name in ("dvc.yaml", "params.yaml", "pipeline/fingerprint.py")):
+        raise HeadwiseError(f"{folder} is not a study. `headwise init DIR` makes one.")
+    template = template_folder()
+
+    def shipped(name: str) -> list[Path]:
+        files = (file for file in sorted((template / name).rglob("*")) if "__pycache__" not in file.parts)
+        return [file.relative_to(template) for file in files if file.is_file()]
+
+    code = [Path("dvc.yaml"), *shipped("pipeline")]
+    added = [name for name in (*code, *shipped("profiles"), *shipped("sweeps")) if not (folder / name).exists()]
+    replaced = [name for name in code if name not in added and not filecmp.cmp(template / name, folder / name, False)]
+    backup = next(path for number in itertools.count(1) if not (path := folder / f"stages.{number}.bak").exists())
+    for source, target, names in ((folder, backup, replaced), (template, folder, replaced + added)):
+        for name in names:
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source / name, target / name)
+    written = [name.as_posix() for name in replaced + added]
+    for file in (folder / ".gitignore", folder / ".dvcignore"):
+        lines = file.read_text().splitlines() if file.exists() else []
+        if missing := [line for line in _LEFTOVERS.splitlines() if line not in lines]:
+            file.write_text("\n".join(lines + missing) + "\n")
+            written.append(file.name)
+    return written, backup if replaced else None
 
 
 def use_profile(name: str, study: Path = Path()) -> Path | None:
@@ -66,6 +99,13 @@ def version_corpus(folder: Path) -> bool:
         return False
     _dvc(folder.parent, "add", "data")
     return True
+
+
+def reproduce(stage: str) -> None:
+    """Bring a stage of the study in the working directory up to date. DVC's messages go to standard error."""
+    dvc = ["dvc"] if shutil.which("dvc") else [sys.executable, "-m", "dvc"]
+    if subprocess.run([*dvc, "repro", stage], stdout=2).returncode:
+        raise HeadwiseError(f"`dvc repro {stage}` failed, as its message says.")
 
 
 def _dvc(folder: Path, *arguments: str) -> None:

@@ -1,143 +1,124 @@
 """Mirror each run's outputs in MLflow, once. A run restored from DVC's cache appears like any other."""
 
-import csv
-import filecmp
-import subprocess
-from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from headwise.console import say
 from headwise.files import digest, digest_path, read_json
-from headwise.ops.study import Run, Study
-from headwise.ops.tracking.store import (
-    CURRENT,
-    RESULT,
-    RUN,
-    TRAINING,
-    artifact_folder,
-    current_results,
-    find_runs,
-    log_metrics,
-    open_experiment,
+from headwise.ops.study import Study
+from headwise.ops.tracking import store
+from headwise.ops.tracking.results import (
+    HEAD_METRICS,
+    WITH_NULL,
+    Result,
+    describe,
+    figures_key,
+    source_tags,
+    study_results,
 )
+from headwise.ops.tracking.store import CURRENT, RESULT, RUN, TRAINING
 
-HEAD_METRICS = ("pos_kl", "nep", "ne_kl", "neighbor_ratio", "special_mass", "entropy", "confidence")
-WITH_NULL = ("pos_kl", "nep", "ne_kl")
+__all__ = ["HEAD_METRICS", "WITH_NULL", "track"]
+
+INTERVENTIONS, FILES = "headwise.interventions", "headwise.files"
 
 
 def track(study: Study) -> None:
     """A run whose results have changed gets a new MLflow run. The old one stays, with `headwise.current` false."""
-    profile = study.params.profile
-    results = {_result_key(study, run): run for run in study.runs}
-    stored = current_results(profile)
-    if stored.keys() == results.keys() and all(_has_report(stored[key], study, run) for key, run in results.items()):
+    profile, server, results = study.params.profile, study.params.machines.tracking_uri, study_results(study)
+    if not server and _is_current(profile, results):
         say("MLflow is up to date.")
         return
-    client, experiment = open_experiment(profile)
-    for key, run in results.items():
-        known = find_runs(client, experiment, RUN, run.name)
-        unfinished = [found for found in known if RESULT not in found.data.tags]
-        run_id = next((found.info.run_id for found in known if found.data.tags.get(RESULT) == key), None)
-        if run_id is None:
-            run_id = _mirror(client, experiment, study, run, unfinished)
-            client.set_tag(run_id, RESULT, key)  # last, so that a run with this tag is whole
-        elif not _has_report(run_id, study, run):
-            client.log_artifacts(run_id, str(study.audit_folder(run.name)))
-        for found in unfinished:
-            if found.info.run_id != run_id:
-                client.delete_run(found.info.run_id)
-        client.set_tag(run_id, CURRENT, "true")
-    for found in find_runs(client, experiment, CURRENT, "true"):
-        if found.data.tags.get(RESULT) not in results:
-            client.set_tag(found.info.run_id, CURRENT, "false")
-    say(f"MLflow now has {', '.join(run.name for run in study.runs)}. Open it with `headwise ui`.")
+    mirror = _Mirror(study, server, *store.open_experiment(profile, server))
+    with store.store_errors(server):
+        mirror.mark_current([mirror.update(result) for result in results])
+        mirror.end_stopped_runs()
+    where = f"It is at {server}." if server else "Open it with `headwise ui`."
+    say(f"MLflow now has {', '.join(result.name for result in results)}. {where}")
 
 
-def _has_report(run_id: str, study: Study, run: Run) -> bool:
-    copy = artifact_folder(run_id) / "report.html"
-    return copy.is_file() and filecmp.cmp(copy, study.audit_folder(run.name) / "report.html", shallow=False)
-
-
-def _result_key(study: Study, run: Run) -> str:
-    """How long training took, and which code ran it, do not make a result another."""
-    folder = study.audit_folder(run.name)
-    facts = read_json(folder / "run.json")
-    for name in ("seconds", "cpu_seconds", "steps_per_cpu_second", "processes", "resumed", "key"):
-        facts["model"].get("training", {}).pop(name, None)
-    return digest(run.name, facts, digest_path(folder / "heads.csv"))
-
-
-def _mirror(client: Any, experiment: str, study: Study, run: Run, unfinished: list[Any]) -> str:
-    from mlflow.entities import Param, RunTag
-
-    from headwise.report.folder import Audit
-    from headwise.report.study_page import headline_metrics
-
-    audit = Audit(study.audit_folder(run.name))
-    training = audit.run["model"].get("training", {}) if run.seed is not None else {}
-    live = (
-        found for found in unfinished if found.data.tags.get(TRAINING) == training.get("key") and not found.data.params
+def _is_current(profile: str, results: list[Result]) -> bool:
+    stored = store.current_results(profile)
+    return (
+        stored.keys() == {result.key for result in results}
+        and all(result.is_copied_to(store.artifact_folder(stored[result.key])) for result in results)
+        and not store.has_running_runs(profile)
     )
-    run_id: str = (
-        next(live, None) or client.create_run(experiment, run_name=run.name, tags={RUN: run.name})
-    ).info.run_id
-
-    params = {
-        "model": run.model,
-        "seed": run.seed,
-        "checkpoint": run.checkpoint if run.seed is None else None,
-        "data_hash": audit.run["corpus"]["data_hash"],
-        "taggers": audit.run["taggers"],
-        **audit.run["settings"],
-        **training.get("settings", {}),
-    }
-    tags = {
-        "mlflow.source.git.commit": _git("rev-parse", "HEAD"),
-        "headwise.version": audit.run["versions"]["headwise"],
-    }
-    tags["headwise.uncommitted_changes"] = str(bool(_git("status", "--porcelain", "--", ".", ":!dvc.lock"))).lower()
-    client.log_batch(
-        run_id,
-        params=[Param(name, str(value)) for name, value in _flattened(params)],
-        tags=[RunTag(name, value) for name, value in tags.items() if value],
-    )
-    metrics = headline_metrics(audit) | dict(_head_metrics(audit.heads))
-    if training:
-        metrics |= {"best_validation_loss": training["validation_loss"], "training_seconds": training["seconds"]}
-        _log_curves(client, run_id, study, run)
-    log_metrics(client, run_id, [(name, value, 0) for name, value in metrics.items()])
-    client.log_artifacts(run_id, str(audit.folder))
-    client.set_terminated(run_id, "FINISHED")
-    return run_id
 
 
-def _head_metrics(heads: Any) -> Iterator[tuple[str, float]]:
-    columns = [*HEAD_METRICS, *(f"{name}_{part}" for name in WITH_NULL for part in ("null", "excess"))]
-    for (kind, layer, head, name), value in (
-        heads.set_index(["kind", "layer", "head"])[columns].stack().dropna().items()
-    ):
-        yield f"{kind}.{layer}.{head}/{name}", float(value)
+@dataclass(frozen=True)
+class _Mirror:
+    study: Study
+    server: str | None
+    client: Any
+    experiment: str
 
+    def update(self, result: Result) -> str:
+        """The id of the result's run, made or completed as needed."""
+        known = store.find_runs(self.client, self.experiment, RUN, result.name)
+        unfinished = [run for run in known if RESULT not in run.data.tags and store.is_own(run, self.server)]
+        run = self._matching(result, known)
+        if run is None:
+            run = self._log(result, unfinished)
+            self._log_files(result, run)
+            self.client.set_terminated(run.info.run_id, "FINISHED")
+            self.client.set_tag(run.info.run_id, CURRENT, "false")
+            self.client.set_tag(run.info.run_id, RESULT, result.key)  # last, so that a run with this tag is whole
+        else:
+            self._log_files(result, run)
+        for other in unfinished:
+            if other.info.run_id != run.info.run_id:
+                store.discard(self.client, other)
+        return str(run.info.run_id)
 
-def _log_curves(client: Any, run_id: str, study: Study, run: Run) -> None:
-    """The points that live logging has not already put there."""
-    with (study.model_folder(run.name) / "curves.csv").open(newline="") as file:
-        points = [(row["curve"], float(row["value"]), int(row["step"])) for row in csv.DictReader(file)]
-    names = {name for name, _, _ in points}
-    logged = {(name, point.step) for name in names for point in client.get_metric_history(run_id, name)}
-    log_metrics(client, run_id, [(name, value, step) for name, value, step in points if (name, step) not in logged])
+    def mark_current(self, run_ids: list[str]) -> None:
+        if store.in_temporary_copy():  # the study's own folder still holds what it held
+            return
+        before = {run.info.run_id for run in store.find_runs(self.client, self.experiment, CURRENT, "true")}
+        for value, changed in (("false", before - set(run_ids)), ("true", set(run_ids) - before)):
+            for run_id in changed:
+                self.client.set_tag(run_id, CURRENT, value)
 
+    def end_stopped_runs(self) -> None:
+        """Those of seeds and models that were removed after their training was killed."""
+        for run in self.client.search_runs([self.experiment], "attributes.status = 'RUNNING'"):
+            if RUN in run.data.tags and store.is_own(run, self.server):
+                self.client.set_terminated(run.info.run_id, "KILLED")
 
-def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in values.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{name}.")
-        elif value is not None:
-            yield f"{prefix}{name}", value
+    def _matching(self, result: Result, known: list[Any]) -> Any:
+        """A run that was logged without interventions gains them. One that has others is another result."""
+        same = [run for run in known if run.data.tags.get(RESULT) == result.key]
+        same.sort(key=lambda run: run.data.tags.get(CURRENT) != "true")
+        if result.interventions:
+            wanted = (figures_key(result.interventions), None)
+            same = [run for key in wanted for run in same if run.data.tags.get(INTERVENTIONS) == key]
+        return next(iter(same), None)
 
+    def _log(self, result: Result, unfinished: list[Any]) -> Any:
+        """Into the run that has the training's live curves, if there is one."""
+        found = describe(self.study, result)
+        live = (run for run in unfinished if run.data.tags.get(TRAINING, "") == found.training_key)
+        run = next((run for run in live if not run.data.params), None) or self.client.create_run(
+            self.experiment, run_name=result.name, tags={RUN: result.name, **store.owner_tag(self.server)}
+        )
+        store.log_params(self.client, run.info.run_id, found.params, source_tags() | found.tags)
+        store.complete_curves(self.client, run.info.run_id, found.curves)
+        self._log_metrics(run, found.metrics)
+        return run
 
-def _git(*arguments: str) -> str:
-    try:
-        return subprocess.run(["git", *arguments], capture_output=True, text=True, check=True).stdout.strip()
-    except (OSError, subprocess.CalledProcessError):  # no git, or no commit yet
-        return ""
+    def _log_files(self, result: Result, run: Any) -> None:
+        """The files come last, so that a run which has them also has the interventions' metrics."""
+        run_id, files = run.info.run_id, result.files
+        key = digest({name: digest_path(file) for name, file in files.items()})
+        if run.data.tags.get(FILES) == key if self.server else result.is_copied_to(store.artifact_folder(run_id)):
+            return
+        if result.interventions:
+            self.client.set_tag(run_id, INTERVENTIONS, figures_key(result.interventions))
+            metrics = read_json(result.interventions / "metrics.json")
+            self._log_metrics(run, {name: value for name, value in metrics.items() if name not in run.data.metrics})
+        for name, file in files.items():
+            self.client.log_artifact(run_id, str(file), name.rpartition("/")[0] or None)
+        self.client.set_tag(run_id, FILES, key)
+
+    def _log_metrics(self, run: Any, metrics: dict[str, float]) -> None:
+        store.log_metrics(self.client, run.info.run_id, [(name, value, 0) for name, value in metrics.items()])

@@ -9,6 +9,7 @@ import time
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from headwise.config import load_params
 from headwise.errors import HeadwiseError
@@ -22,6 +23,8 @@ SECONDS_TO_START = 120
 @contextmanager
 def serve(port: int) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
     """Yield the link to the runs table, and the server, once it answers. It stops with the block."""
+    if Path("params.yaml").is_file() and (remote := load_params().machines.tracking_uri):
+        raise HeadwiseError(f"This study logs to the server at {remote}, which has the UI. Open that address.")
     if not DATABASE.is_file():
         raise HeadwiseError(
             f"{DATABASE} not found. Run `dvc repro` in a study first, and start the UI from its folder."
