@@ -4,14 +4,14 @@ import typer
 
 from headwise import __version__
 from headwise.allocator import keep_freed_memory
-from headwise.cli import compare, interventions, models, study
+from headwise.cli import compare, interventions, models, study, sweep
 from headwise.errors import exit_on_error
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     *(models.audit, compare.compare),
     *(interventions.ablate, interventions.attack, interventions.steer, interventions.importance),
-    *(models.summarize, models.rouge, study.init, study.use, study.demo, study.ui),
+    *(models.summarize, models.rouge, study.init, study.use, sweep.sweep, study.demo, study.ui),
 ):
     app.command()(command)
 app.command("import")(study.import_corpus)

@@ -1,0 +1,1 @@
+"""Optuna sweeps over a study's settings and seeds."""
