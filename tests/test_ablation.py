@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import tiny
 import torch
+import variants
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -139,6 +140,28 @@ def test_intervals_equal_scipys_at_the_corrected_level(seed, articles, family):
     assert [found["d_low"], found["d_high"]] == pytest.approx(np.array(expected))
 
 
+@pytest.mark.parametrize("name", ["bahdanau-copy", "memory", "coattention", "hard", "pruned"])
+def test_a_variant_takes_every_intervention(name, tmp_path, monkeypatch):
+    model, rows = variants.make(name), [Record("1", "a b c d . e f", "b c")]
+    monkeypatch.setattr("headwise.workflows.intervening.run.write_intervention_report", lambda found: None)
+    head = Head("memory" if name == "memory" else "cross", 0, 1)
+    if name == "pruned":
+        model.parts().attention["cross"][0].module.gates.shift.data[1] = -99
+    else:
+        silence(model, head)
+    settings = Intervention(iterations=2, curve=[], retries=0)
+    conditions = Conditions(decoding=Decoding(beams=2, min_length=2, max_length=4), settings=settings)
+    plan = Plan(ablate_all=True, attack=[[head]], importance=True)
+    found = run_interventions(model, rows, plan, tmp_path / "out", conditions, {"source": "generated"})
+    rises = {row["name"]: row["delta_nll_zero"] for row in found.table("verdicts")}
+    assert rises.pop(str(head)) == pytest.approx(0, abs=1e-6) and max(map(abs, rises.values())) > 1e-4
+    assert [(row["same_summary"], row["jsd"] > 0.4) for row in found.table("attack")] == [(True, True)]
+
+
+def test_a_count_that_never_varied_has_no_interval():
+    assert np.isnan(mean_effect("swaps", np.zeros((5, 1)), stepwise=True)["swaps_high"]).all()
+
+
 def test_no_change_in_twenty_does_not_prove_a_share_of_zero():
     assert share_effect("s", np.zeros((20, 2)))["s_high"] == pytest.approx([1 - 0.0125 ** (1 / 20)] * 2)
 
@@ -166,8 +189,7 @@ def test_verdicts(zero, uniform, articles, expected):
 def test_random_sets_match_kind_for_kind_and_avoid_the_role():
     heads = [Head(kind, 0, n) for kind in ("encoder", "cross") for n in range(4)]
     held, random = [heads[0], heads[4], heads[5]], np.random.default_rng(0)
-    for drawn in random_sets(held, heads, 20, random):
-        assert (drawn[0] in heads[1:4], drawn[1:]) == (True, heads[6:])
+    assert sorted(random_sets(held, heads, 20, random)) == [[head, *heads[6:]] for head in heads[1:4]]
     assert random_sets(heads[:3], heads, 3, random) == []
     roles = {heads[0]: ["entity:LOC"], heads[1]: ["positional"]}
     assert control_heads(heads[:4], roles, 2, random) == heads[2:4]

@@ -113,7 +113,20 @@ def test_an_interval_covers_seeds_and_articles_together():
     shifted = over_seeds_and_articles([(seed + articles + 2)[:, None] for seed in seeds], 4000, 1) - found
     assert shifted.value == pytest.approx(2) and shifted.p() < 0.001
     assert shifted.draws.std() == pytest.approx((2 * seeds.var() / 20) ** 0.5, rel=0.05)  # the articles cancel
-    assert over_seeds_and_articles([np.array([[1, 0], [1, 4]]), np.array([[5, np.nan], [3, 1]])], 100, 0).value == 3
+    assert over_seeds_and_articles([np.array([[1, 0], [1, 4]]), np.array([[5, np.nan], [3, 1]])], 100, 0).seeds == [
+        0.5,
+        4,
+    ]
+
+
+def test_the_best_of_many_tag_blind_heads_has_no_excess():
+    random = np.random.default_rng(0)
+    found = [over_seeds_and_articles([random.normal(size=(60, 64))], 200, 0) for _ in range(100)]
+    assert abs(np.mean([each.value for each in found])) < 0.04  # the plain maximum is 0.3
+    assert sum(each.interval()[0] > 0 for each in found) <= 5
+    assert over_seeds_and_articles([random.normal(size=(600, 64)) + np.eye(64)[7]], 200, 0).value == pytest.approx(
+        1, abs=0.1
+    )
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -145,6 +158,16 @@ def test_the_command_counts_recurrence_and_differences(audits, tmp_path):
     difference = found.tables["differences"].set_index("metric").loc["rouge1"]
     assert difference["difference"] == pytest.approx(rouge[0] - np.mean(rouge[1:]), abs=1e-3)
     assert difference["low"] < difference["difference"] < difference["high"]
+
+
+def test_one_seed_each_and_pruned_heads_hold_no_role(audits, tmp_path):
+    for name in ("plain", "blind-1"):
+        heads = headwise.api.Audit(shutil.copytree(audits / name, tmp_path / name)).heads
+        heads = heads.assign(role=["positional"] * 3 + [""] * 21, pruned=heads.index == 0)
+        heads.to_csv(tmp_path / name / "heads.csv", index=False)
+    found = compare(tmp_path, ["plain", "blind-1"], tmp_path)
+    assert {row["heads_per_seed"] for row in found.table("roles")} == {"2"}
+    assert len(found.tables["matches"]) == 23 and ">nan<" not in found.report.read_text()
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from headwise.analysis.statistics import Columns, mean, ratio
 class Estimate:
     value: float
     draws: Float[np.ndarray, " resample"]
+    seeds: Sequence[float] = ()
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         return Estimate(self.value - other.value, self.draws - other.draws)
@@ -29,7 +30,7 @@ class Estimate:
 
 
 def over_seeds_and_articles(seeds: Sequence[Columns], resamples: int, stream: int) -> Estimate:
-    """The mean over seeds of each seed's largest column mean. A seed's table has a column per head, or just one.
+    """The mean over seeds of each seed's best column. A seed's table has a column per head, or just one.
 
     Articles are drawn alike for any tables of one length, so two configurations stay paired on them. Seeds are drawn
     from the configuration's own `stream`, since seed 1 of one has nothing to do with seed 1 of another.
@@ -37,10 +38,19 @@ def over_seeds_and_articles(seeds: Sequence[Columns], resamples: int, stream: in
     articles = len(seeds[0])
     counts = np.random.default_rng(0).multinomial(articles, np.full(articles, 1 / articles), resamples)
     counts = np.vstack([np.ones(articles), counts])  # the first row is the sample itself
-    means = [ratio(counts @ np.nan_to_num(table), counts @ ~np.isnan(table)) for table in seeds]
-    largest = np.stack([np.fmax.reduce(each, axis=1) for each in means], 1)
+    best = np.stack([_best_mean(table, counts) for table in seeds], 1)
     drawn = np.random.default_rng([1, stream]).integers(len(seeds), size=(resamples, len(seeds)))
-    return Estimate(float(largest[0].mean()), np.take_along_axis(largest[1:], drawn, 1).mean(1))
+    return Estimate(float(best[0].mean()), np.take_along_axis(best[1:], drawn, 1).mean(1), best[0].tolist())
+
+
+def _best_mean(table: Columns, counts: Float[np.ndarray, "resample article"]) -> Float[np.ndarray, " resample"]:
+    """Each half of the articles is measured on the column that is best on the other. The largest mean of many columns
+    lies above 0 even on noise, and the more so the more heads a model has.
+    """
+    halves = [(counts[:, start::2], table[start::2]) for start in (0, 1)]
+    sums, sizes = (np.stack([count @ part(rows) for count, rows in halves]) for part in (np.nan_to_num, np.isfinite))
+    chosen = np.nan_to_num(ratio(sums, sizes), nan=-np.inf).argmax(-1, keepdims=True)[::-1]
+    return ratio(*(np.take_along_axis(each, chosen, -1).sum((0, 2)) for each in (sums, sizes)))
 
 
 def spearman(values: Columns, rouge: Float[np.ndarray, " article"]) -> dict[str, np.ndarray]:

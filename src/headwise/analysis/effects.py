@@ -10,13 +10,15 @@ ALPHA = 0.05
 Effect = dict[str, Float[np.ndarray, " column"]]
 
 
-def mean_effect(name: str, differences: Columns) -> Effect:
+def mean_effect(name: str, differences: Columns, stepwise: bool = False) -> Effect:
     """Each column's mean and its t interval. The columns are the family. Below two articles there is no interval.
 
-    A bootstrap cannot reach the far tails that a family of hundreds needs.
+    A bootstrap cannot reach the far tails that a family of hundreds needs. A `stepwise` measure, such as a count,
+    has no interval if it never varied: that it did not on these articles does not show that it cannot.
     """
     articles, average = (~np.isnan(differences)).sum(0), mean(differences)
     error = ratio(standard_deviation(differences), np.sqrt(articles))
+    error = np.where(stepwise & (error == 0), np.nan, error)
     reach = stats.t.isf(ALPHA / 2 / max(1, differences.shape[1]), np.maximum(articles - 1, 1)) * error
     return {name: average, f"{name}_low": average - reach, f"{name}_high": average + reach}
 

@@ -1,5 +1,6 @@
 """Match two models' heads one to one, by how alike they attend to the same articles."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -66,4 +67,6 @@ def match_heads(distances: Distances, resamples: int) -> Matching:
         "gain_high": high,
         "p": (1 + np.sum(np.array(shuffled) <= matched.mean() + 1e-9)) / (1 + resamples),
     }
+    if math.perm(max(means.shape), min(means.shape)) < 20:  # too few ways to pair them for any to be significant
+        summary["p"] = np.nan
     return Matching(first, second, means[first, second], means.mean(1)[first], summary)

@@ -40,19 +40,20 @@ def of_copy_head(head: Head) -> list[Ablation]:
 def random_sets(
     held: Sequence[Head], heads: Sequence[Head], draws: int, random: np.random.Generator
 ) -> list[list[Head]]:
-    """Sets of as many other heads, kind for kind. There are none if a kind has too few others."""
+    """Different sets of as many other heads, kind for kind. There are fewer, or none, if too few heads are left."""
     wanted = {kind: sum(head.kind == kind for head in held) for kind in dict.fromkeys(head.kind for head in held)}
     others = {kind: [head for head in heads if head.kind == kind and head not in held] for kind in wanted}
     if any(len(others[kind]) < count for kind, count in wanted.items()):
         return []
-    return [
-        [
+    drawn = (
+        tuple(
             others[kind][n]
             for kind, count in wanted.items()
             for n in sorted(random.permutation(len(others[kind]))[:count])
-        ]
-        for _ in range(draws)
-    ]
+        )
+        for _ in range(20 * draws)
+    )
+    return list(map(list, dict.fromkeys(drawn)))[:draws]
 
 
 def loss_per_token(forced: NextTokens) -> float:

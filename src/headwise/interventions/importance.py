@@ -1,6 +1,7 @@
 """How much each word of an article matters to a summary, by two measures that do not look at attention."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -17,18 +18,19 @@ from headwise.models.summarizer import NextTokens, Summarizer
 
 def gradient_times_input(summarizer: Summarizer, article: Text, summary: str) -> Float[np.ndarray, " word"]:
     """|embedding · the gradient of the summary's log-probability|, with a word's pieces summed before the sign goes."""
-    embedded: list[Tensor] = []
+    parts, embedded = parts_of(summarizer, "Importance"), dict[nn.Module, Tensor]()
 
     def detach(module: nn.Module, args: Any, output: Tensor) -> Tensor | None:
-        if embedded:
-            return None
-        embedded.append(output.detach().requires_grad_())
-        return embedded[0]
+        return None if module in embedded else embedded.setdefault(module, output.detach().requires_grad_())
 
-    with parts_of(summarizer, "Importance").embedding.register_forward_hook(detach), torch.enable_grad():
+    with ExitStack() as hooks, torch.enable_grad():
+        for module in (parts.embedding, *parts.other_embeddings):
+            hooks.enter_context(module.register_forward_hook(detach))
         forced = summarizer.log_probs([article], [summary])
-        (gradient,) = torch.autograd.grad(forced.log_probs[0].gather(1, forced.targets[0][:, None]).sum(), embedded)
-    per_piece, links = (gradient * embedded[0].detach())[0].sum(-1).float().cpu(), summarizer.source_links(article)
+        total, inputs = forced.log_probs[0].gather(1, forced.targets[0][:, None]).sum(), list(embedded.values())
+        gradients = torch.autograd.grad(total, inputs, materialize_grads=True)
+    products = [(gradient * each.detach())[0].sum(-1) for gradient, each in zip(gradients, inputs, strict=True)]
+    per_piece, links = torch.stack(products).sum(0).float().cpu(), summarizer.source_links(article)
     return torch.zeros(len(article)).index_add_(0, links.word, per_piece[links.piece] * links.share).abs().numpy()
 
 

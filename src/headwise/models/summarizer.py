@@ -50,6 +50,7 @@ class Parts:
     embedding: nn.Module  # its first call in a pass embeds the article's pieces
     encoder_layers: Sequence[nn.Module]  # each gives [batch, piece, width], alone or first in a tuple
     attention: Mapping[str, Sequence[AttentionParts]]  # by kind
+    other_embeddings: Sequence[nn.Module] = ()  # as `embedding`, for a model that reads the article in several ways
 
 
 class Summarizer(ABC):

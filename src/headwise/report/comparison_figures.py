@@ -13,9 +13,9 @@ METRIC_NAMES = {
     "rouge2": "ROUGE-2",
     "rougeL": "ROUGE-L",
     "rougeLsum": "ROUGE-Lsum",
-    "max_pos_kl_excess": "largest POS-KL excess",
-    "max_nep_excess": "largest NEP excess",
-    "max_neighbor_ratio": "largest neighbour ratio",
+    "best_pos_kl_excess": "best head's POS-KL excess",
+    "best_nep_excess": "best head's NEP excess",
+    "best_neighbor_ratio": "best head's neighbour ratio",
 }
 
 
@@ -25,7 +25,7 @@ def comparison_figures(found: ResultFolder) -> Iterator[Drawn]:
         yield Drawn("roles", "", _roles(roles, found.run["runs"]))
     scores = found.tables["configurations"].query("metric not in ('rouge2', 'rougeL', 'rougeLsum')")
     if len(scores):
-        yield Drawn("scores", "", _scores(scores, found.tables["runs"]))
+        yield Drawn("scores", "", _scores(scores))
     if "matches" in found.tables:
         matches, runs = found.tables["matches"], found.run["runs"]
         of_seeds = matches[matches["first"].map(runs) == matches["second"].map(runs)]
@@ -60,15 +60,16 @@ def _roles(roles: pd.DataFrame, runs: dict[str, str]) -> Figure:
     return figure
 
 
-def _scores(scores: pd.DataFrame, runs: pd.DataFrame) -> Figure:
-    places = {name: place for place, name in enumerate(dict.fromkeys(runs["configuration"]))}
+def _scores(scores: pd.DataFrame) -> Figure:
+    places = {name: place for place, name in enumerate(dict.fromkeys(scores["configuration"]))}
     metrics = [name for name in METRIC_NAMES if name in set(scores["metric"])]
     figure = Figure((10, 1 + 0.3 * len(places)), layout="constrained")
     panels = figure.subplots(1, len(metrics), sharey=True, squeeze=False)[0]
     for axes, metric in zip(panels, metrics, strict=True):
         rows = scores[scores["metric"] == metric]
         axes.hlines(rows["configuration"].map(places), rows["low"], rows["high"], color=COLOURS[5], linewidth=5)
-        axes.plot(runs[metric], runs["configuration"].map(places), "o", color="black", ms=3.5)
+        seeds = rows.assign(value=rows["per_seed"].str.split()).explode("value")
+        axes.plot(seeds["value"].astype(float), seeds["configuration"].map(places), "o", color="black", ms=3.5)
         axes.set(xlabel=METRIC_NAMES[metric], ylim=(len(places) - 0.5, -0.5))
         axes.locator_params("x", nbins=4)
     panels[0].set_yticks(list(places.values()), list(places))

@@ -29,9 +29,12 @@ def comparison_findings(found: Comparison) -> dict[str, list[str]]:
         for kind in dict.fromkeys(row["kind"] for row in matched):
             pairs = [row for row in matched if row["kind"] == kind]
             distance, chance = (sum(row[key] for row in pairs) / len(pairs) for key in ("distance", "chance"))
+            tested = [row["q"] <= rate for row in pairs if not math.isnan(row["q"])]
+            test = (
+                f"closer than chance in {sum(tested)} of {len(tested)} pairs of seeds" if tested else "too few to test"
+            )
             sentences.append(
-                f"Matched {kind} heads lie {distance:.2f} apart, against {chance:.2f} for any two: closer than chance "
-                f"in {sum(row['q'] <= rate for row in pairs)} of {len(pairs)} pairs of seeds."
+                f"Matched {kind} heads lie {distance:.2f} apart, against {chance:.2f} for any two: {test}."
             )
     return findings
 

@@ -38,6 +38,11 @@ class Audit:
         return heads.fillna({"role": ""}).copy()
 
     @cached_property
+    def live_heads(self) -> pd.DataFrame:
+        """Less the pruned ones, which still attend but reach nothing."""
+        return self.heads[~self.heads["pruned"].astype(bool)] if "pruned" in self.heads else self.heads
+
+    @cached_property
     def scores(self) -> pd.DataFrame:
         return pd.read_parquet(self.folder / "scores.parquet") if self._scores is None else self._scores
 

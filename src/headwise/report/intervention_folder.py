@@ -18,10 +18,10 @@ class Intervened(ResultFolder):
         """Each head's means over articles, for every ε and for the baselines."""
         if "attack_curve" not in self.tables:
             return []
-        means = {"jsd": "mean", "max_change": "median", "same_summary": "sum", "id": "size"}
-        groups = self.tables["attack_curve"].groupby(
-            ["kind", "layer", "head", "adversary", "epsilon"], dropna=False, sort=False
-        )
+        curve = self.tables["attack_curve"]
+        curve = curve.assign(jsd_unchanged=curve["jsd"].where(curve["same_summary"]))
+        means = {"jsd": "mean", "jsd_unchanged": "mean", "max_change": "median", "same_summary": "sum", "id": "size"}
+        groups = curve.groupby(["kind", "layer", "head", "group", "adversary", "epsilon"], dropna=False, sort=False)
         rows = groups.agg(means).rename(columns={"id": "articles"}).reset_index().to_dict("records")
         return [row | {"name": "{kind}.{layer}.{head}".format(**row)} for row in rows]
 

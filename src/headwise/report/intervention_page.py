@@ -4,7 +4,6 @@ import math
 from difflib import SequenceMatcher
 from typing import Any
 
-import numpy as np
 import regex
 
 from headwise.interventions.verdict import NO, UNDECIDED, YES
@@ -59,13 +58,12 @@ def intervention_metrics(found: Intervened) -> dict[str, float]:
     for row in found.table("ablation_roles"):
         name = f"role.{row['role'].replace(':', '.')}"
         metrics |= {f"{name}/{key}_{row['mode']}": row[key] for key in ("delta_nll", "random_delta_nll")}
-    if attacks := found.main_attacks():
-        for row in attacks:
-            metrics |= {
-                f"{row['name']}/attack_jsd": row["jsd"],
-                f"{row['name']}/attack_same_summary": row["same_summary"] / row["articles"],
-            }
-        metrics |= {f"attack_{key}": float(np.mean(found.tables["attack"][key])) for key in ("jsd", "same_summary")}
+    for row in found.main_attacks():
+        row["same_summary"] /= row["articles"]
+        metrics |= {f"{row['name']}/attack_{key}": row[key] for key in ("jsd", "jsd_unchanged", "same_summary")}
+    if (attacks := found.tables.get("attack")) is not None:
+        metrics |= {f"attack_{key}": float(attacks[key].mean()) for key in ("jsd", "same_summary")}
+        metrics["attack_jsd_unchanged"] = float(attacks["jsd"].where(attacks["same_summary"]).mean())
     for row in found.table("steering_effects"):
         metrics |= {f"{row['name']}/steering_{key}": row[key] for key in ("delta_to", "swaps", "swaps_difference")}
     metrics |= {f"{row['name']}/tau_gradient": row["tau_gradient"] for row in found.table("importance")}

@@ -13,7 +13,9 @@ from headwise.files import check_target, read_json
 from headwise.tables import read_csv
 
 Row = dict[str, Any]
-_TEXTS = dict.fromkeys(("role", "from", "configuration", "run", "first", "second", "runs_with_role"), str)
+_TEXTS = dict.fromkeys(
+    ("role", "from", "configuration", "run", "first", "second", "matched_role", "heads_per_seed", "per_seed"), str
+)
 
 
 def notebook_frame(report: Path) -> str:

@@ -10,10 +10,10 @@ from headwise.report.result_folder import Row
 
 _CLAIMS = {
     (YES, YES): "The model relies on it, and on where it attends.",
-    (YES, NO): "The model relies on its output, but not on where it attends.",
+    (YES, NO): "The model relies on its output, but does not need its learned attention.",
     (YES, UNDECIDED): "The model relies on it. Whether it matters where it attends cannot be told.",
     (NO, NO): "The model does not rely on it alone.",
-    (UNDECIDED, NO): "Where it attends does not matter. Whether its output does cannot be told.",
+    (UNDECIDED, NO): "The model does not need its learned attention. Whether it needs its output cannot be told.",
     (UNDECIDED, UNDECIDED): "Whether the model relies on it cannot be told from these articles.",
 }
 WITHOUT_AUDIT = 5  # heads that are described when none is chosen or known to be specialised
@@ -43,8 +43,8 @@ def verdicts(found: Intervened) -> list[dict[str, Any]]:
     told = [
         {
             **{key: row[key] for key in ("name", "role", "relies")},
-            "claim": _CLAIMS[row["relies"], row["relies_on_attention"]],
-            "evidence": [_loss(row), *evidence.pop(row["name"], ())],
+            "claim": "It is pruned." if row["pruned"] else _CLAIMS[row["relies"], row["relies_on_attention"]],
+            "evidence": [_loss(found, row), *evidence.pop(row["name"], ())],
         }
         for row in judged
     ]
@@ -63,33 +63,49 @@ def headline(found: Intervened) -> str:
     specialised = [row for row in heads if row["role"]]
     yes, no, unknown = (sum(row["relies"] == answer for row in specialised or heads) for answer in (YES, NO, UNDECIDED))
     among = f"{len(specialised)} specialised" if specialised else f"{len(heads)} ablated"
-    return f"Of {among} heads, the model relies on {yes}, does not on {no}, and {unknown} cannot be told."
+    own = " There are no references, and nearly any change raises the loss of a model's own summaries."
+    own *= found.run["loss_of"] != "references"
+    return f"Of {among} heads, the model relies on {yes}, does not on {no}, and {unknown} cannot be told.{own}"
 
 
-def _loss(row: Row) -> str:
+def _without(found: Intervened, row: Row) -> str:
+    return "without its context vector (copying intact)" if row["name"] == found.run["copy_head"] else "without it"
+
+
+def _loss(found: Intervened, row: Row) -> str:
     zero, uniform = (with_interval(row, f"delta_nll_{mode}", 3) for mode in ("zero", "uniform"))
-    return f"The loss per token moves by {zero} nats without it, and by {uniform} when it is uniform."
+    lowers = " So an edit lowers it." * (min(row["delta_nll_zero_high"], row["delta_nll_uniform_high"]) < 0)
+    return (
+        f"The loss per token moves by {zero} nats {_without(found, row)}, and by {uniform} when it is uniform.{lowers}"
+    )
 
 
 def _evidence(found: Intervened) -> Iterator[tuple[str, str]]:
     decoded = [row for row in found.table("ablation") if not math.isnan(row.get("changed", math.nan))]
     for row in decoded:
         rouge = f", and ROUGE-1 moves by {with_interval(row, 'delta_rouge1', 1)}" if "delta_rouge1" in row else ""
-        how = "Without it" if row["mode"] == "zero" else "When it is uniform"
+        how = _without(found, row).capitalize() if row["mode"] == "zero" else "When it is uniform"
         yield row["name"], f"{how}, {row['changed']:.0%} of {row['articles']} summaries change{rouge}."
     if paths := [row for row in found.table("ablation_copy") if row["mode"] == "uniform"]:
         both = " and by ".join(f"{with_interval(row, 'delta_nll', 3)} in its {row['path']} alone" for row in paths)
         yield paths[0]["name"], f"It is the copy head: uniform attention moves the loss by {both}."
     for row in found.main_attacks():
-        survived = f"{row['same_summary']} of {row['articles']} summaries survive the search"
-        yield (
-            row["name"],
-            f"Within ε = {row['epsilon']:g} its attention can move by {row['jsd']:.2f} of 0.69 nats, and {survived}.",
-        )
+        yield row["name"], _attack(row)
     for row in found.table("steering_effects"):
         yield row["name"], _steering(row)
     for row in found.table("importance"):
         yield row["name"], f"Its rank correlation with gradient × input is {with_interval(row, 'tau_gradient', 2)}."
+
+
+def _attack(row: Row) -> str:
+    others = [name for name in row["group"].split() if name != row["name"]]
+    attacked = f"Attacked within ε = {row['epsilon']:g}" + (f" together with {', '.join(others)}" if others else "")
+    if not row["same_summary"]:
+        return f"{attacked}, none of {row['articles']} summaries survives the search, at {row['jsd']:.2f} of 0.69 nats."
+    return (
+        f"{attacked}, {row['same_summary']} of {row['articles']} summaries survive the search, "
+        f"with its attention {row['jsd_unchanged']:.2f} of at most 0.69 nats away."
+    )
 
 
 def _steering(row: Row) -> str:

@@ -71,6 +71,11 @@ def _recipe(audit: Audit) -> str:
     return digest(made, settings["decoding"], settings["max_words"], audit.run.get("view", "attention"))
 
 
+def _weights(entry: Entry) -> list[object]:
+    model = entry.audit.run["model"]
+    return [model.get("revision"), *map(model.get("training", {}).get, ("seed", "data_seed"))]
+
+
 def check_comparable(entries: Sequence[Entry]) -> list[str]:
     """Refuse audits of different articles. Return what a reader of the comparison must know."""
     for first, second in combinations(entries, 2):
@@ -94,7 +99,13 @@ def check_comparable(entries: Sequence[Entry]) -> list[str]:
     small = [
         entry.name for entry in entries if len(entry.articles) < entry.audit.run["settings"]["analysis"]["min_articles"]
     ]
+    twice = [
+        f"{first.name} and {second.name}"
+        for first, second in combinations(entries, 2)
+        if first.configuration == second.configuration and _weights(first) == _weights(second) != [None] * 3
+    ]
     notes = (
+        (twice, f"These are counted as two seeds, but have the same seed or hub revision: {'; '.join(twice)}."),
         (
             few,
             f"With fewer than {ENOUGH_SEEDS} seeds, an interval understates how much seeds differ, and with one "

@@ -35,10 +35,13 @@ def match_tables(entries: Sequence[Entry], resamples: int) -> tuple[dict[str, pd
             if len(distances) < MIN_ARTICLES:
                 unmatched.append(f"{first.name} with {second.name} ({kind.name})")
                 continue
-            found = match_heads(np.stack(distances), resamples)
+            ours, theirs = _live_heads(first, kind), _live_heads(second, other)
+            if ours.empty or theirs.empty:
+                continue
+            found = match_heads(np.stack(distances)[:, ours.index][:, :, theirs.index], resamples)
             facts = {"same_configuration": first.configuration == second.configuration, "kind": kind.name}
             summaries.append(names | facts | {"pairs": len(found.first)} | found.summary)
-            ours, theirs = _heads(first, kind).iloc[found.first], _heads(second, other).iloc[found.second]
+            ours, theirs = ours.iloc[found.first], theirs.iloc[found.second]
             matched = {f"matched_{name}": theirs[name].to_numpy() for name in ("layer", "head", "role")}
             matches.append(
                 pd.DataFrame(
@@ -70,8 +73,10 @@ def _common_kinds(first: Entry, second: Entry) -> list[tuple[Kind, Kind]]:
     return [(Kind(**kind), theirs[kind["name"]]) for kind in first.audit.run["kinds"] if kind["name"] in theirs]
 
 
-def _heads(entry: Entry, kind: Kind) -> pd.DataFrame:
-    return entry.audit.heads.loc[entry.audit.heads["kind"] == kind.name, ["kind", "layer", "head", "role"]]
+def _live_heads(entry: Entry, kind: Kind) -> pd.DataFrame:
+    """Indexed by their place within the kind."""
+    heads = entry.audit.live_heads.loc[lambda table: table["kind"] == kind.name, ["kind", "layer", "head", "role"]]
+    return heads.set_axis(heads["layer"] * kind.heads + heads["head"])
 
 
 def _distances(kind: Kind, first: Entry, second: Entry, *kept: dict[str, np.ndarray]) -> Iterator[np.ndarray]:

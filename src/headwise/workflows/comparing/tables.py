@@ -35,7 +35,7 @@ def role_table(entries: Sequence[Entry]) -> pd.DataFrame:
         held = [
             [
                 (role, where)
-                for kind, roles in entry.audit.heads[["kind", "role"]].to_numpy()
+                for kind, roles in entry.audit.live_heads[["kind", "role"]].to_numpy()
                 for role in roles.split()
                 for where in (ANY_KIND, kind)
             ]
@@ -72,7 +72,7 @@ def configuration_tables(entries: Sequence[Entry], resamples: int) -> dict[str, 
         }
 
     own = [
-        (name, metric, len(group), len(ids), found.value, *found.interval())
+        (name, metric, len(group), len(ids), found.value, *found.interval(), " ".join(map(str, found.seeds)))
         for name, group in groups.items()
         for ids in [tuple(shared_ids(group))]
         for metric, found in estimates(name, ids).items()
@@ -88,7 +88,7 @@ def configuration_tables(entries: Sequence[Entry], resamples: int) -> dict[str, 
     )
     return {
         "configurations": pd.DataFrame(
-            own, columns=["configuration", "metric", "seeds", "articles", "mean", "low", "high"]
+            own, columns=["configuration", "metric", "seeds", "articles", "mean", "low", "high", "per_seed"]
         ),
         "differences": table.assign(
             q=table["p"].groupby(table["metric"]).transform(lambda p: corrected(p.to_numpy(float)))
@@ -98,20 +98,24 @@ def configuration_tables(entries: Sequence[Entry], resamples: int) -> dict[str, 
 
 def _per_article(entry: Entry, ids: Sequence[str]) -> dict[str, np.ndarray]:
     tables = {name: entry.rouge(name, ids)[:, None] for name in ROUGE if entry.audit.run["rouge"]}
-    no_sink = (entry.audit.heads["role"] != "sink").to_numpy(bool)
+    no_sink = entry.audit.live_heads.query("role != 'sink'").index
     for name in LARGEST:
         base = name.removesuffix("_excess")
         values = entry.scores(base, ids) - (entry.scores(f"{base}_null", ids) if base != name else 0)
-        tables |= {f"max_{name}": values[:, no_sink]} if np.isfinite(values[:, no_sink]).any() else {}
+        tables |= {f"best_{name}": values[:, no_sink]} if np.isfinite(values[:, no_sink]).any() else {}
     return tables
 
 
 def correlation_table(entries: Sequence[Entry]) -> pd.DataFrame:
     """Corrected over one run's heads, per metric."""
     parts = [pd.DataFrame(columns=["run", "metric", *HEAD_KEY, "role", "articles", "rho", "p", "q"])]
-    for entry in (entry for entry in entries if entry.audit.run["rouge"] and len(entry.audit.heads)):
-        ids, heads = list(entry.articles), entry.audit.heads[[*HEAD_KEY, "role"]].to_dict("list")
+    for entry in (entry for entry in entries if entry.audit.run["rouge"] and len(entry.audit.live_heads)):
+        ids, heads = list(entry.articles), entry.audit.live_heads
         for metric in ("pos_kl", "nep"):
-            found = spearman(entry.scores(metric, ids), entry.rouge("rouge1", ids))
-            parts.append(pd.DataFrame({"run": entry.name, "metric": metric} | heads | found).dropna(subset="rho"))
+            found = spearman(entry.scores(metric, ids)[:, heads.index], entry.rouge("rouge1", ids))
+            parts.append(
+                pd.DataFrame(
+                    {"run": entry.name, "metric": metric} | heads[[*HEAD_KEY, "role"]].to_dict("list") | found
+                ).dropna(subset="rho")
+            )
     return pd.concat(parts[1:] or parts)

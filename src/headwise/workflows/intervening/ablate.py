@@ -39,6 +39,7 @@ def ablate(trial: Trial, chosen: Sequence[Head], every_head: bool = True) -> Out
 
     tables = {"ablation": table(single)}
     tables["verdicts"] = verdict_table(tables["ablation"], trial.settings.min_delta_nll)
+    tables["verdicts"]["pruned"] = [each.heads[0] in summarizer.pruned for each in single[:: len(MODES)]]
     tables["ablation_articles"] = pd.DataFrame(
         {"id": record.id, **each.heads[0]._asdict(), "mode": each.mode, "delta_nll": rises[each][number]}
         | {"summary": after[each][number] if each in after else None}
@@ -102,7 +103,7 @@ def _changes(trial: Trial, before: Sequence[str], after: dict[Ablation, Sequence
         texts = [text for found in (before, *after.values()) for text in found]
         scores = score_articles(texts, references * (len(after) + 1)).reshape(-1, len(references), len(ROUGE))
         for name, differences in zip(ROUGE, (scores[1:] - scores[0]).T, strict=True):
-            columns |= mean_effect(f"delta_{name}", differences)
+            columns |= mean_effect(f"delta_{name}", differences, stepwise=True)
     return dict(zip(after, pd.DataFrame(columns).to_dict("records"), strict=True))
 
 

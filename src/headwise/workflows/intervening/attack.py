@@ -94,11 +94,19 @@ def _try(trial: Trial, article: int, candidates: Iterable[Attention], adversary:
     return replace(furthest, searches=len(failed))
 
 
+@torch.no_grad()
+def _splits_back(trial: Trial, article: int) -> bool:
+    """A heat map's rows come from the summary's text, and line up only if that gives the steps that were attacked."""
+    summary, texts = trial.summary(article), [trial.texts[article]]
+    return torch.equal(*(trial.summarizer.log_probs(texts, [each]).targets for each in (summary, str(summary))))
+
+
 def _example(trial: Trial, group: Group, table: pd.DataFrame, crafted: dict[Any, np.ndarray]) -> list[dict[str, Any]]:
     """Both heat maps of each head, on the article with the group's median divergence."""
     rows = table[table["group"] == " ".join(map(str, group))]
     ranked = rows.groupby("article")["jsd"].mean().sort_values(kind="stable")
-    article = int(ranked.index[(len(ranked) - 1) // 2])
+    middle_first = ranked.index[np.argsort(np.abs(np.arange(len(ranked)) - (len(ranked) - 1) // 2), kind="stable")]
+    article = int(next((each for each in middle_first if _splits_back(trial, each)), middle_first[0]))
     attention: Attention = {head: torch.from_numpy(crafted[article, str(head)]) for head in group}
     readings = []
     for edits in ({}, replayed(attention)):

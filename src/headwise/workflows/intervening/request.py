@@ -21,6 +21,8 @@ from headwise.tagging.tagset import ENTITY_CLASSES
 from headwise.workflows.intervening.run import Conditions, Plan, run_interventions
 from headwise.workflows.intervening.steer import Steering
 
+_TRAINING = ("seed", "data_seed", "validation_loss")
+
 
 @dataclass(frozen=True)
 class Request:
@@ -49,10 +51,9 @@ class Request:
         records, facts = load_corpus(corpus, split, limit and limit + (audit.run["articles"] if audit else 0), reading)
         records = unseen(records, audit)[:limit] if audit else records
         summarizer = load_model(model)
-        if audit and audit.run["kinds"] != [asdict(kind) for kind in summarizer.kinds]:
-            raise HeadwiseError(f"{audit.folder} is an audit of {audit.run['model']['name']}, which has other heads.")
-        if audit and Path(audit.run["model"]["name"]).name != Path(model).name:
-            say(f"Warning: {audit.folder} is an audit of {audit.run['model']['name']}. Roles hold for that model only.")
+        if audit and (doubt := _check_same_model(audit, summarizer)):
+            say(doubt)
+            facts = facts | {"notes": [*facts["notes"], doubt]}
         return cls(summarizer, records, facts, out, replace(conditions, max_words=max_words or summarizer.max_words))
 
     def run(self, plan: Plan) -> Intervened:
@@ -77,7 +78,7 @@ class Request:
 
     def steerings(self, named: Sequence[Head], to: str | None, source: str | None) -> list[Steering]:
         planned = {each.head: each.to for each in self.following_audit().steer}
-        roles = roles_by_head(self.conditions.audit.heads) if self.conditions.audit else {}
+        roles = roles_by_head(self.conditions.audit.live_heads) if self.conditions.audit else {}
         steerings = []
         for head in self.heads(named, list(planned)):
             target = to or planned.get(head, self.conditions.settings.steer_to)
@@ -86,6 +87,23 @@ class Request:
                 raise HeadwiseError(f"{head} would be steered from {source} to {target}. Change --from or --to.")
             steerings.append(Steering(head, target, source or (own if own != target else None)))
         return steerings
+
+
+def _check_same_model(audit: Audit, summarizer: Summarizer) -> str | None:
+    """Roles hold for one set of weights. Refuse what is surely another model, and name what may be."""
+    audited, facts = audit.run["model"], summarizer.facts
+    if audit.run["kinds"] != [asdict(kind) for kind in summarizer.kinds]:
+        raise HeadwiseError(f"{audit.folder} is an audit of {audited['name']}, which has other heads.")
+    ours, theirs = (
+        {"revision": each.get("revision"), **{key: each.get("training", {}).get(key) for key in _TRAINING}}
+        for each in (facts, audited)
+    )
+    known = [key for key in ours if None not in (ours[key], theirs[key])]
+    if other := [key for key in known if ours[key] != theirs[key]]:
+        raise HeadwiseError(f"{audit.folder} is an audit of {audited['name']}, a model with another {other[0]}.")
+    if known or audited["name"] == summarizer.name:
+        return None
+    return f"The roles come from an audit of {audited['name']}, and hold only if that is the same model."
 
 
 def classes(to: str | None, source: str | None) -> tuple[str | None, str | None]:

@@ -42,7 +42,7 @@ class Plan:
     @classmethod
     def following(cls, audit: Audit, summarizer: Summarizer, settings: Intervention) -> "Plan":
         """All four, on the audit's strongest specialised heads."""
-        heads, roles = strongest(audit.heads, summarizer.kinds, settings.heads), roles_by_head(audit.heads)
+        heads, roles = strongest(audit.live_heads, summarizer.kinds, settings.heads), roles_by_head(audit.live_heads)
         kinds = {kind.name: kind for kind in summarizer.kinds}
         steerings = []
         for head in (head for head in heads if kinds[head.kind].keys == "article"):
@@ -95,7 +95,7 @@ def run_interventions(
     cut = [record.text(conditions.max_words) for record in records]
     texts = [summarizer.readable(text) for text in cut]
     tags = conditions.tags or (taggers.tag(cut) if taggers and plan.steer else [])
-    roles = roles_by_head(audit.heads) if audit else {}
+    roles = roles_by_head(audit.live_heads) if audit else {}
     stated = {
         "max_words": conditions.max_words,
         "decoding": summarizer.decoding_settings(conditions.decoding),

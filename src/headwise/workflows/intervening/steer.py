@@ -115,8 +115,8 @@ def _effects(own: dict[Steering, pd.DataFrame], controls: dict[Steering, list[pd
     table = table.assign(**share_effect("changed", changed), changed_control=mean(changed_by_controls))
     for measure in MEASURES:
         values, control = columns(measure)
-        table = table.assign(**mean_effect(measure, values), **{f"{measure}_control": mean(control)})
-        table = table.assign(**mean_effect(f"{measure}_difference", values - control))
+        table = table.assign(**mean_effect(measure, values, stepwise=True), **{f"{measure}_control": mean(control)})
+        table = table.assign(**mean_effect(f"{measure}_difference", values - control, stepwise=True))
     return table
 
 
