@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 from mlflow import MlflowClient
@@ -37,7 +38,7 @@ def edit(study, change):
 
 
 def store(study):
-    client = MlflowClient(f"sqlite:///{study}/mlruns/mlflow.db")
+    client = MlflowClient(f"sqlite:///{quote(str(study))}/mlruns/mlflow.db")
     runs = client.search_runs([client.get_experiment_by_name("demo").experiment_id])
     return client, sorted(
         (found for found in runs if found.info.run_name != "comparison"), key=lambda found: found.info.run_name
@@ -46,14 +47,19 @@ def store(study):
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory, demo, checkpoints, flair_taggers, warm_start):
-    study = tmp_path_factory.mktemp("studies") / "my study"
+    study = tmp_path_factory.mktemp("studies") / 'it\'s "my" a%20b study?#'
     run(study.parent, "headwise", "init", study.name)
     shutil.copytree(demo, study / "data", dirs_exist_ok=True)
 
     def shrink(params):
         params["corpus"].update(test_articles=32, validation_articles=4)
         params["models"]["copy"]["training"].update(steps=8, validate_every=4, validation_articles=8)
-        params["pretrained"] = {"t5": {"checkpoint": str(checkpoints["t5"]), "articles": 3}}
+        params["pretrained"] = {
+            "t5": {
+                "checkpoint": str(shutil.copytree(checkpoints["t5"], study.parent / 'it\'s "a" $HOME; model')),
+                "articles": 3,
+            }
+        }
         params["tagging"] = {"pos": "lexicon", "ner": flair_taggers["ner_tagger"], "allow_demo_tagger": False}
         params["models"]["copy"]["decoding"].update(beams=2, max_length=8)
         params["analysis"].update(positional_ratio=0.0, match_articles=8)  # so that there are heads to intervene on
