@@ -263,6 +263,8 @@ def test_splits_are_kept_across_formats_and_folders(tmp_path):
     for folder in (tmp_path / "a", tmp_path / "b"):
         assert (read(folder, "train"), read(folder)) == (ROWS[:1], ROWS[2:])
     assert notes(tmp_path / "a") == "Not read: train.csv."
+    put(tmp_path / "c", {"a.json": json_lines(), "b.json": "{broken", "test/a.csv": table()})
+    assert notes(tmp_path / "c") == "Not read: b.json, test."
 
 
 def test_stories_are_unescaped_and_split_by_their_url_lists(tmp_path):

@@ -87,7 +87,8 @@ def _files_with_columns(
             file, split = folder / name, split_of(name)
             describes = split == UNSPLIT and suffix_of(name) == ".json"  # as such a file often does
             if describes and (has_shards or not _has_articles(file, reading)):
-                if opening(file, reading).startswith("[") or (name != MANIFEST and _has_articles(file, reading)):
+                may_hold_rows = not has_shards or opening(file, reading).startswith("[") or _has_articles(file, reading)
+                if may_hold_rows and name != MANIFEST:
                     unread.append(name)
             elif split in taken or (taken and UNSPLIT in (split, *taken)):
                 unread.append(name)
@@ -98,7 +99,7 @@ def _files_with_columns(
     if not shards:
         _note_unread(reading, [name for name in unread if name in candidates])
         return None
-    _note_unread(reading, unread)
+    _note_unread(reading, unread + [path.name for path in folders if path.name.lower() in SPLIT_NAMES])
     parts = [(folder / name, split, open_file(folder / name, reading)) for split in shards for name in shards[split]]
     return _joined(parts)
 

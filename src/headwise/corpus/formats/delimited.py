@@ -111,9 +111,12 @@ def _cells(lines: Iterable[tuple[int, str]], path: Path, dialect: Dialect, stric
             yield "\n" if number == 1 and _EXCEL_HINT.fullmatch(line) else line + "\n"
 
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
-    quoting = csv.QUOTE_MINIMAL if dialect.quoted else csv.QUOTE_NONE
     reader = csv.reader(
-        counted(), delimiter=dialect.delimiter, skipinitialspace=dialect.spaced, quoting=quoting, strict=strict
+        counted(),
+        delimiter=dialect.delimiter,
+        skipinitialspace=dialect.spaced,
+        quoting=csv.QUOTE_MINIMAL if dialect.quoted else csv.QUOTE_NONE,
+        strict=strict,
     )
     try:
         for cells in reader:
