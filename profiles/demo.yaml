@@ -52,7 +52,8 @@ analysis:
   false_discovery_rate: 0.05
 
 interventions:  # on validation articles
-  articles: 40
+  articles: 50
+  decoded_articles: 30
   heads: 4
   attack_articles: 3
   epsilon: 0.01

@@ -57,6 +57,7 @@ analysis:
 
 interventions:  # on validation articles
   articles: 100
+  decoded_articles: 100
   heads: 8
   attack_articles: 20
   epsilon: 0.01

@@ -58,7 +58,8 @@ analysis:
   false_discovery_rate: 0.05
 
 interventions:  # on validation articles
-  articles: 30
+  articles: 100
+  decoded_articles: 30
   heads: 4
   attack_articles: 4
   epsilon: 0.01

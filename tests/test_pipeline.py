@@ -63,7 +63,9 @@ def study(tmp_path_factory, demo, checkpoints, flair_taggers, warm_start):
         params["tagging"] = {"pos": "lexicon", "ner": flair_taggers["ner_tagger"], "allow_demo_tagger": False}
         params["models"]["copy"]["decoding"].update(beams=2, max_length=8)
         params["analysis"].update(positional_ratio=0.0, match_articles=8)  # so that there are heads to intervene on
-        params["interventions"].update(articles=3, heads=1, attack_articles=1, iterations=2, curve=[], retries=0)
+        params["interventions"].update(
+            articles=4, decoded_articles=3, heads=1, attack_articles=1, iterations=2, curve=[]
+        )
         params["interventions"]["per_model"] = {"t5": {"articles": 0}}
 
     edit(study, shrink)

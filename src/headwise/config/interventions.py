@@ -13,8 +13,9 @@ Epsilon = Annotated[float, Field(ge=1e-5, le=1)]
 class Intervention(Settings):
     """What one model is put through. The commands take their articles and heads from their own options."""
 
-    articles: Count = 30
+    articles: Count = 100
     heads: Count = 4
+    decoded_articles: Positive = 30
     controls: Positive = 3
     min_delta_nll: Weight = 0.01
     attack_articles: Count = 4

@@ -20,7 +20,9 @@ class Intervened(ResultFolder):
             return []
         curve = self.tables["attack_curve"]
         curve = curve.assign(jsd_unchanged=curve["jsd"].where(curve["same_summary"]))
-        means = {"jsd": "mean", "jsd_unchanged": "mean", "max_change": "median", "same_summary": "sum", "id": "size"}
+        curve = curve.assign(first_try=curve["same_summary"] & (curve["searches"] == 1))
+        means = {"jsd": "mean", "jsd_unchanged": "mean", "max_change": "median", "id": "size"}
+        means |= {"same_summary": "sum", "first_try": "sum"}
         groups = curve.groupby(["kind", "layer", "head", "group", "adversary", "epsilon"], dropna=False, sort=False)
         rows = groups.agg(means).rename(columns={"id": "articles"}).reset_index().to_dict("records")
         return [row | {"name": "{kind}.{layer}.{head}".format(**row)} for row in rows]

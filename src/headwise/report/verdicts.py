@@ -85,7 +85,7 @@ def _evidence(found: Intervened) -> Iterator[tuple[str, str]]:
     for row in decoded:
         rouge = f", and ROUGE-1 moves by {with_interval(row, 'delta_rouge1', 1)}" if "delta_rouge1" in row else ""
         how = _without(found, row).capitalize() if row["mode"] == "zero" else "When it is uniform"
-        yield row["name"], f"{how}, {row['changed']:.0%} of {row['articles']} summaries change{rouge}."
+        yield row["name"], f"{how}, {row['changed']:.0%} of {row['decoded_articles']:.0f} summaries change{rouge}."
     if paths := [row for row in found.table("ablation_copy") if row["mode"] == "uniform"]:
         both = " and by ".join(f"{with_interval(row, 'delta_nll', 3)} in its {row['path']} alone" for row in paths)
         yield paths[0]["name"], f"It is the copy head: uniform attention moves the loss by {both}."
@@ -111,12 +111,13 @@ def _attack(row: Row) -> str:
 def _steering(row: Row) -> str:
     if not row["articles"]:
         return f"It could not be steered: no article has a word of the class {row['to']}."
-    own = (
-        f"Steered onto {row['to']} in {row['articles']} articles, it changes a summary's count of {row['to']} by "
-        f"{signed(row['delta_to'], 2)} and turns {row['from'] or 'another entity'} into {row['to']} "
-        f"{row['swaps']:.2f} times a summary"
+    count, swaps = (
+        f", which is {with_interval(row, f'{measure}_difference', 2)} more than control heads give"
+        for measure in ("delta_to", "swaps")
     )
-    if not row["controls"]:
-        return f"{own}; there is no control head."
-    beyond = [with_interval(row, f"{measure}_difference", 2) for measure in ("delta_to", "swaps")]
-    return f"{own}: {beyond[0]} and {beyond[1]} beyond {row['controls']} control heads."
+    count, swaps = (count, swaps) if row["controls"] else ("", ". There is no control head")
+    return (
+        f"Steered onto {row['to']} in {row['articles']} articles, it moves a summary's count of {row['to']} by "
+        f"{signed(row['delta_to'], 2)}{count}. {row['from'] or 'Another entity'} turns into {row['to']} "
+        f"{row['swaps']:.2f} times a summary{swaps}."
+    )

@@ -19,7 +19,7 @@ Rises = dict[Ablation, np.ndarray]  # of the loss, per article
 Groups = dict[tuple[str, str], list[Ablation]]  # by role and mode: the role's heads, then each random set
 
 
-def ablate(trial: Trial, chosen: Sequence[Head], every_head: bool = True) -> Outcome:
+def ablate(trial: Trial, chosen: Sequence[Head], every_head: bool, decoded_articles: int | None) -> Outcome:
     """The loss is measured for every head. Summaries are decoded again for the chosen ones."""
     summarizer = trial.summarizer
     single = of_each_head(summarizer.heads() if every_head else chosen)
@@ -28,8 +28,8 @@ def ablate(trial: Trial, chosen: Sequence[Head], every_head: bool = True) -> Out
     groups = _role_groups(trial) if every_head else {}
     rises = _loss_rises(trial, [*single, *paths, *(each for group in groups.values() for each in group)])
     decoded = [each for each in (*single, *paths) if each.heads[0] in chosen]
-    before, after = _summaries(trial, decoded)
-    changes = _changes(trial, before, after)
+    before, after = _summaries(fewer := trial.first(decoded_articles), decoded)
+    changes = _changes(fewer, before, after)
 
     def table(ablations: Sequence[Ablation]) -> pd.DataFrame:
         rows = pd.DataFrame({**trial.describe(each.heads[0]), "mode": each.mode} for each in ablations)
@@ -42,7 +42,7 @@ def ablate(trial: Trial, chosen: Sequence[Head], every_head: bool = True) -> Out
     tables["verdicts"]["pruned"] = [each.heads[0] in summarizer.pruned for each in single[:: len(MODES)]]
     tables["ablation_articles"] = pd.DataFrame(
         {"id": record.id, **each.heads[0]._asdict(), "mode": each.mode, "delta_nll": rises[each][number]}
-        | {"summary": after[each][number] if each in after else None}
+        | {"summary": after[each][number] if number < len(after.get(each, ())) else None}
         for number, record in enumerate(trial.records)
         for each in single
     )
@@ -104,7 +104,7 @@ def _changes(trial: Trial, before: Sequence[str], after: dict[Ablation, Sequence
         scores = score_articles(texts, references * (len(after) + 1)).reshape(-1, len(references), len(ROUGE))
         for name, differences in zip(ROUGE, (scores[1:] - scores[0]).T, strict=True):
             columns |= mean_effect(f"delta_{name}", differences, stepwise=True)
-    return dict(zip(after, pd.DataFrame(columns).to_dict("records"), strict=True))
+    return dict(zip(after, pd.DataFrame({"decoded_articles": len(before), **columns}).to_dict("records"), strict=True))
 
 
 def _role_table(groups: Groups, rises: Rises) -> pd.DataFrame:

@@ -17,11 +17,11 @@ from headwise.workflows.intervening.trial import Outcome, Trial
 from headwise.workflows.sharing import Arrays
 
 Group = Sequence[Head]  # attacked together
-WORDS_SHOWN = 40
+WORDS_SHOWN = 22  # of each map
 
 
-def attack(trial: Trial, groups: Sequence[Group], limit: int | None = None) -> Outcome:
-    done = trial.work.map("attacking", trial.each_article(limit), lambda chunk: _attack(trial, groups, chunk[0]))
+def attack(trial: Trial, groups: Sequence[Group]) -> Outcome:
+    done = trial.work.map("attacking", trial.each_article(), lambda chunk: _attack(trial, groups, chunk[0]))
     rows, crafted = [], {}
     for article, arrays in enumerate(done):
         rows += json.loads(arrays["rows"].item())
@@ -116,7 +116,7 @@ def _example(trial: Trial, group: Group, table: pd.DataFrame, crafted: dict[Any,
     for head, row in zip(group, rows[rows["article"] == article].itertuples(), strict=True):
         place = [each for each in trial.summarizer.heads() if each.kind == head.kind].index(head)
         maps = np.stack([reading.attention[head.kind].weights[place] for reading in readings])
-        shown = np.sort(np.argsort(-maps.max((0, 1), initial=0), kind="stable")[:WORDS_SHOWN])
+        shown = np.unique(np.argsort(-maps.max(1, initial=0), kind="stable")[:, :WORDS_SHOWN])
         learned, adversarial = maps[..., shown].astype(float).round(3).tolist()
         examples.append(
             {"head": str(head), "id": row.id, "jsd": row.jsd, "before": row.summary_before, "after": row.summary_after}

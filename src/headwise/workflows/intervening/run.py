@@ -34,6 +34,7 @@ from headwise.workflows.versions import versions
 class Plan:
     ablate_all: bool = False  # the loss without each head
     ablate: Sequence[Head] = ()  # the summaries without these
+    decoded_articles: int | None = None  # for those summaries, for steering and for importance
     attack: Sequence[Group] = ()
     attack_articles: int | None = None
     steer: Sequence[Steering] = ()
@@ -52,6 +53,7 @@ class Plan:
         return cls(
             ablate_all=bool(kinds),
             ablate=heads,
+            decoded_articles=settings.decoded_articles,
             attack=[(head,) for head in heads if is_cross(kinds[head.kind]) and settings.attack_articles],
             attack_articles=settings.attack_articles,
             steer=steerings,
@@ -105,10 +107,13 @@ def run_interventions(
     work = SharedWork(out, team, summarizer, [inputs, [digest(each.pos, each.ner) for each in tags]])
     trial = Trial(summarizer, records, texts, conditions.decoding, conditions.settings, roles, work)
 
-    outcomes = [ablate(trial, plan.ablate, plan.ablate_all)] if plan.ablate_all or plan.ablate else []
-    outcomes += [attack(trial, plan.attack, plan.attack_articles)] if plan.attack else []
-    outcomes += [steer(trial, plan.steer, taggers, tags)] if plan.steer and taggers else []
-    outcomes += [importance(trial)] if plan.importance else []
+    outcomes = (
+        [ablate(trial, plan.ablate, plan.ablate_all, plan.decoded_articles)] if plan.ablate_all or plan.ablate else []
+    )
+    outcomes += [attack(trial.first(plan.attack_articles), plan.attack)] if plan.attack else []
+    fewer = trial.first(plan.decoded_articles)
+    outcomes += [steer(fewer, plan.steer, taggers, tags[: plan.decoded_articles])] if plan.steer and taggers else []
+    outcomes += [importance(fewer)] if plan.importance else []
     run = {
         "model": {"name": summarizer.name, **summarizer.facts},
         "kinds": [asdict(kind) for kind in summarizer.kinds],

@@ -1,7 +1,7 @@
 """What every intervention starts from, and what it gives back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -34,8 +34,11 @@ class Trial:
             self._summaries[article] = self.summarizer.summarize_exactly(self.texts[article], self.decoding)
         return self._summaries[article]
 
-    def each_article(self, limit: int | None = None) -> list[Sequence[int]]:
-        return chunked(range(len(self.texts))[:limit], 1)
+    def first(self, count: int | None) -> "Trial":
+        return replace(self, records=self.records[:count], texts=self.texts[:count])
+
+    def each_article(self) -> list[Sequence[int]]:
+        return chunked(range(len(self.texts)), 1)
 
     def seed(self, *purpose: object) -> int:
         """A draw depends on the setting and on what it is for, never on what was drawn before."""
