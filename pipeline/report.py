@@ -27,7 +27,7 @@ def main(study: Study) -> None:
     for name, audit in audits.items():
         write_json(study.out / "metrics" / f"{name}.json", headline_metrics(audit))
     results = pd.DataFrame(result_row(run.model, run.seed, audits[run.name]) for run in study.runs)
-    for file in map(Path, filter(None, (study.out / "results.csv", study.params.publish))):
+    for file in (Path(name) for name in (study.out / "results.csv", study.params.publish) if name):
         file.parent.mkdir(parents=True, exist_ok=True)
         write_csv(results.astype({"seed": "Int64"}), file)
 

@@ -37,5 +37,10 @@ def _centred(vectors: Tensor) -> Tensor:
 def position_table(shares: Float[np.ndarray, "article layer 2"], resamples: int) -> pd.DataFrame:
     own = shares[..., 0]
     low, high = bootstrap_interval(own, resamples) if own.shape[1] else ([], [])
-    table = {"own_word": mean(own), "own_word_low": low, "own_word_high": high, "chance": mean(shares[..., 1])}
+    table: dict[str, object] = {
+        "own_word": mean(own),
+        "own_word_low": low,
+        "own_word_high": high,
+        "chance": mean(shares[..., 1]),
+    }
     return pd.DataFrame({"layer": np.arange(own.shape[1]), **table}).dropna()

@@ -22,7 +22,8 @@ WORDS_SHOWN = 22  # of each map
 
 def attack(trial: Trial, groups: Sequence[Group]) -> Outcome:
     done = trial.work.map("attacking", trial.each_article(), lambda chunk: _attack(trial, groups, chunk[0]))
-    rows, crafted = [], {}
+    rows: list[dict[str, Any]] = []
+    crafted: dict[tuple[int, str], np.ndarray] = {}
     for article, arrays in enumerate(done):
         rows += json.loads(arrays["rows"].item())
         crafted |= {(article, name): weights for name, weights in arrays.items() if name != "rows"}
@@ -50,7 +51,7 @@ class _Tried:
 def _attack(trial: Trial, groups: Sequence[Group], article: int) -> Arrays:
     settings, summary, name = trial.settings, trial.summary(article), trial.records[article].id
     search = trial.summarizer.decoding_settings(trial.decoding)
-    forced, rows, arrays = ForcedPass(trial.summarizer, [trial.texts[article]], [summary]), [], {}
+    forced, rows, arrays = ForcedPass(trial.summarizer, [trial.texts[article]], [summary]), [], dict[str, np.ndarray]()
     for group in groups:
         adversary = Adversary(forced, group, search.get("beams", search.get("num_beams", 1)), trial.seed(name, group))
         main = _try(
