@@ -2,6 +2,7 @@
 
 import json
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import variants
 
 import headwise
 from headwise.attention.multihead import recorded
-from headwise.config import Decoding, TrainedModel, Training
+from headwise.config import Decoding, Tagging, TrainedModel, Training, load_params
 from headwise.corpus.words import split_words
 from headwise.errors import HeadwiseError
 from headwise.models.loading import load_model
@@ -93,6 +94,26 @@ def test_supervision_reaches_sparse_and_recurrent_heads(name):
     with recorded([module := model.attention_layers()["cross"][0]]) as weights:
         model.eval()(**batch)
     assert weights[module][1, 1, :, 5].min() > 0.9
+
+
+def test_a_study_tags_training_articles_up_to_the_cap_and_only_for_supervision(
+    demo, flair_taggers, tmp_path, monkeypatch
+):
+    from headwise.corpus.splits import prepare_splits
+    from headwise.ops.study import Study
+    from headwise.ops.study_examples import training_examples
+
+    params = load_params(Path(__file__).parents[1] / "profiles/attention.yaml")
+    tagging = Tagging(pos=flair_taggers["pos_tagger"], ner=flair_taggers["ner_tagger"])
+    monkeypatch.chdir(tmp_path)
+    study = Study(params.model_copy(update={"tagging": tagging}))
+    study.splits.mkdir(parents=True)
+    prepare_splits(demo, study.splits)
+    train, _ = training_examples(study, settings_of([{"heads": ["cross.0.1"], "tag": "LOC", "articles": 3}]))
+    assert ["ner" in row for row in train] == [True] * 3 + [False] * 147
+    assert len(train[2]["ner"]) == len(split_words(train[2]["article"]))
+    assert [name for name, model in params.models.items() if model.needs_tags] == ["supervised"]
+    assert "ner" not in training_examples(study, params.models["dot"])[0][0]
 
 
 def test_training_batches_carry_the_query_and_the_vocabulary_has_its_words():

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 from jaxtyping import Float
@@ -29,6 +29,10 @@ class BidirectionalLayer(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.onward, self.backward = (nn.LSTM(width, width // 2, batch_first=True) for _ in range(2))
+
+    def train(self, mode: bool = True) -> Self:
+        """The LSTMs have no dropout, and stay in training mode: cuDNN gives no gradient outside it."""
+        return super().train(True)
 
     def forward(self, states: States, mirror: Ids) -> States:
         backward = _taken(self.backward(_taken(states, mirror))[0], mirror)

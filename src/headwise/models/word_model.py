@@ -25,6 +25,7 @@ TINY = 1e-20
 
 Ids = Int[Tensor, "batch position"]
 CopyWeights = Float[Tensor, "article query source"]
+Inputs = tuple[Ids, Ids, Tensor | None, Ids | None]  # input_ids, labels, attention_mask, query_ids
 
 
 class WordModelConfig(PretrainedConfig):
@@ -119,7 +120,7 @@ class WordModel(PreTrainedModel):
             return {"loss": self._loss_with_objectives(inputs, smoothing, guides)}
         return {"loss": _mean(*self._token_losses(*inputs, smoothing))}
 
-    def _loss_with_objectives(self, inputs: tuple[Any, ...], smoothing: float, guides: Tensor | None) -> Tensor:
+    def _loss_with_objectives(self, inputs: Inputs, smoothing: float, guides: Tensor | None) -> Tensor:
         (input_ids, labels, _, query_ids), layers = inputs, self.attention_layers()
         sides = {module: kind.queries for kind in self.kinds() for module in layers[kind.name]}
         sampling = [module for module in sides if module.distribution.reinforce]
@@ -180,7 +181,7 @@ class WordModel(PreTrainedModel):
         return (1 - smoothing) * losses - smoothing * vocabulary.mean(-1) if smoothing else losses, real
 
     @torch.no_grad()
-    def _baseline(self, inputs: tuple[Any, ...], smoothing: float) -> Float[Tensor, " token"]:
+    def _baseline(self, inputs: Inputs, smoothing: float) -> Float[Tensor, " token"]:
         """The losses when every hard head takes its likeliest key, as in self-critical training."""
         try:
             return self.eval()._token_losses(*inputs, smoothing)[0]
