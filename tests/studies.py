@@ -8,6 +8,7 @@ import socket
 import subprocess
 import time
 from pathlib import Path
+from urllib.parse import quote
 
 from mlflow import MlflowClient
 from ruamel.yaml import YAML
@@ -66,7 +67,7 @@ def free_port():
 
 def mlflow_runs(where, experiment="demo", deleted=False):
     """A client of a study's own store or of a server, and its runs by name."""
-    client = MlflowClient(where if isinstance(where, str) else f"sqlite:///{where}/mlruns/mlflow.db")
+    client = MlflowClient(where if isinstance(where, str) else f"sqlite:///{quote(str(where))}/mlruns/mlflow.db")
     runs = client.search_runs([client.get_experiment_by_name(experiment).experiment_id], run_view_type=1 + 2 * deleted)
     return client, sorted(runs, key=lambda found: (found.info.run_name, found.info.start_time))
 

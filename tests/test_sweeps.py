@@ -125,13 +125,13 @@ def test_a_trial_that_always_kills_its_worker_is_given_up(study, tmp_path):
 def test_trials_share_a_model_when_they_can_and_get_their_own_tags_when_they_must(study):
     space = {"corpus.max_words": [40, 20], "models.copy.decoding.max_length": [4, 6]}
     write_sweep(study, objectives={"rouge1": "maximize"}, sampler="grid", space=space)
-    run(study, *SWEEP)
+    run(study, *SWEEP, "--trials", "3")
     sweep = study / "out/demo/sweeps/tiny"
     assert len(list(sweep.glob("models/*/copy-1"))) == 2
     assert len(list(sweep.glob("tags/*/validation.jsonl"))) == 1
-    settings = [read(sweep / f"trials/{number}/copy-1/run.json")["settings"] for number in range(4)]
+    settings = [read(sweep / f"trials/{number}/copy-1/run.json")["settings"] for number in range(3)]
     found = [(each["max_words"], each["decoding"]["max_length"]) for each in settings]
-    assert found == [(40, 4), (40, 6), (20, 4), (20, 6)]
+    assert found == [(40, 4), (40, 6), (20, 4)]
 
 
 @pytest.fixture

@@ -23,10 +23,19 @@ _IMPORT_NOTES = {
 }
 
 
-def init(folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")]) -> None:
+def init(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")],
+    update: Annotated[bool, Option("--update", help="Give the study in DIR this release's stages instead.")] = False,
+) -> None:
     """Make a study: git, DVC, settings and the demo corpus."""
-    from headwise.ops.workspace import init_study
+    from headwise.ops.workspace import init_study, update_study
 
+    if update:
+        written, backup = update_study(folder)
+        print(f"Wrote {', '.join(written)}." if written else "The study is up to date.")
+        if backup:
+            print(f"The earlier files are in {backup}. Carry over any edits of yours, and then delete it.")
+        return
     init_study(folder)
     print(f"Made a study. Run it with:\n  cd {shlex.quote(str(folder))} && dvc repro")
 

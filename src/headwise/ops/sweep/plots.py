@@ -48,7 +48,9 @@ def _plots(plan: Plan, trials: Sequence[FrozenTrial]) -> Iterator[tuple[str, Cal
         if varied > 1 and len({trial.values[index] for trial in complete}) > 1:
             kinds["parallel"] = plots.plot_parallel_coordinate
             if len(complete) >= TRIALS_FOR_IMPORTANCE:
-                kinds["importance"] = plots.plot_param_importances
+                # The share of the variance over the whole space. Optuna's default looks only at the best tenth.
+                evaluator = optuna.importance.FanovaImportanceEvaluator(seed=0)
+                kinds["importance"] = partial(plots.plot_param_importances, evaluator=evaluator)
         yield from ((f"{kind}_{name}", partial(plot, study, target_name=name)) for kind, plot in kinds.items())
 
 

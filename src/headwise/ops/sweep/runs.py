@@ -86,7 +86,8 @@ class SweepRuns:
     def _complete(self, run_id: str, trial: FrozenTrial) -> None:
         curve = f"{self.plan.model}-{self.plan.seeds(trial.params)[0]}/{LOSS}"
         store.complete_curves(self.client, run_id, [(curve, loss, at) for at, loss in trial.user_attrs.get(CURVE, [])])
-        store.log_metrics(self.client, run_id, [(*each, 0) for each in trial.user_attrs.get(METRICS, {}).items()])
+        metrics = trial.user_attrs.get(METRICS, {})
+        store.log_metrics(self.client, run_id, [(name, value, 0) for name, value in metrics.items()])
         for name in ("report.html", "heads.csv"):  # of the trials that ran in this folder
             for file in trial_folder(self.plan, trial.number).glob(f"[!.]*/{name}"):
                 self.client.log_artifact(run_id, str(file), file.parent.name)

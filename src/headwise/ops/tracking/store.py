@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from filelock import FileLock
 
@@ -28,8 +29,8 @@ OWNER = "headwise.owner"  # who may replace a run that is not whole
 _KIND = {"mlflow.experimentKind": "custom_model_development"}  # or the UI offers its pages for chatbots
 
 
-def database_uri() -> str:
-    return f"sqlite:///{DATABASE.resolve().as_posix()}"
+def database_uri(file: Path = DATABASE) -> str:
+    return f"sqlite:///{quote(file.resolve().as_posix())}"
 
 
 def in_temporary_copy() -> bool:
@@ -75,6 +76,7 @@ def open_experiment(profile: str, server: str | None = None) -> tuple[Any, str]:
     from mlflow import MlflowClient
 
     logging.getLogger("mlflow").setLevel(logging.WARNING)
+    logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)  # it prints a traceback of what it raises
     if os.environ.get("MLFLOW_TRACKING_URI", server) not in (server, ""):
         say("MLFLOW_TRACKING_URI is not used: machines.tracking_uri in params.yaml chooses a server.", once=True)
     with store_errors(server):
@@ -98,12 +100,13 @@ def open_experiment(profile: str, server: str | None = None) -> tuple[Any, str]:
 
 def _create_database() -> None:
     """MLflow builds it in many steps, and cannot open one whose building was stopped."""
-    from mlflow import MlflowClient
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     for leftover in FOLDER.glob(".new-*"):
         leftover.unlink()
     scratch = FOLDER.resolve() / f".new-{uuid.uuid4().hex[:8]}.db"
-    MlflowClient(f"sqlite:///{scratch.as_posix()}").search_experiments()
+    # MLflow pastes the artifacts' place into SQL. Its own default is a bare path, which may hold an apostrophe.
+    SqlAlchemyStore(database_uri(scratch), ARTIFACTS.resolve().as_uri()).engine.dispose()
     scratch.replace(DATABASE)
 
 
