@@ -22,6 +22,7 @@ from headwise.corpus.names import (
     suffix_of,
     words_of,
 )
+from headwise.corpus.options import NONE
 from headwise.corpus.reading import Reading, Row, Rows
 from headwise.corpus.records import column_for
 from headwise.corpus.sources import JSON, UNREADABLE, WITH_COLUMNS, is_plain_text, open_columns, open_file
@@ -100,8 +101,22 @@ def _files_with_columns(
         _note_unread(reading, [name for name in unread if name in candidates])
         return None
     _note_unread(reading, unread + [path.name for path in folders if path.name.lower() in SPLIT_NAMES])
+    for found in shards.values():
+        _check_alike(folder, found)
     parts = [(folder / name, split, open_file(folder / name, reading)) for split in shards for name in shards[split]]
     return _joined(parts)
+
+
+def _check_alike(folder: Path, shards: Sequence[str]) -> None:
+    """Shards are read one after another, so their names must not say that they hold different things."""
+    halves = {
+        side: {pair_key(name): name for name in shards if side_of(name) == side} for side in ("article", "summary")
+    }
+    if paired := sorted(halves["article"].keys() & halves["summary"].keys()):
+        ours, theirs = (names[paired[0]] for names in halves.values())
+        raise HeadwiseError(f"{folder / ours} and {theirs} look like halves of a pair. Put both columns in one file.")
+    if {"training", "testing"} <= {word for name in shards for word in words_of(name)}:
+        raise HeadwiseError(f"{folder} has training and testing files. To keep the splits, name them train and test.")
 
 
 def _has_articles(file: Path, reading: Reading) -> bool:
@@ -139,6 +154,17 @@ def _text_files(folder: Path, names: Sequence[str], reading: Reading) -> dict[st
     named_as_splits = all(
         SPLIT_NAMES.keys() & (words := words_of(name)) and all(map(str.isalpha, words)) for name in names
     )
+    if (
+        not named_as_splits
+        and all(SPLIT_NAMES.keys() & words_of(name) for name in names)
+        and len(set(map(split_of, names))) > 1
+    ):
+        if reading.options.separator != NONE:
+            raise HeadwiseError(
+                f"{folder / names[0]} may be a shard or one article. For an article a line, pass --delimiter none. "
+                "For an article a file, put each split's files in a folder of its name."
+            )
+        named_as_splits = True
     lone = len(names) == 1 and (suffix_of(names[0]) != ".txt" or _has_articles(folder / names[0], reading))
     if named_as_splits or lone:
         return _joined([(folder / name, split_of(name), open_file(folder / name, reading)) for name in names])
@@ -204,6 +230,11 @@ def _parallel_folders(articles: Path, summaries: Path, reading: Reading) -> dict
         for name, file in side.items():
             split = SPLIT_NAMES.get(name.split("/")[0].lower(), UNSPLIT) if "/" in name else UNSPLIT
             splits.setdefault(split, ({}, {}))[index][name] = file
+    if UNSPLIT in splits and len(splits) > 1:
+        stray = next(file for side in splits[UNSPLIT] for file in side.values())
+        raise HeadwiseError(
+            f"{stray} is in no train, validation or test folder, unlike other files. Move it, or rename its folder."
+        )
     if UNSPLIT in splits or not splits:
         return {UNSPLIT: partial(document_rows, ours, theirs, reading)}
     return {split: partial(document_rows, *sides, reading) for split, sides in splits.items()}

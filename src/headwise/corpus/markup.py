@@ -13,16 +13,24 @@ _ESCAPED = re.compile(r"\\+(?=[/*])")
 _S_MARKER = re.compile(r"</?s>", re.IGNORECASE)
 
 
-def plain_article(text: str) -> str:
+def unmarked_article(text: str) -> str:
     """An article may quote a marker, so its markers count only if it starts with one."""
-    return _unescaped(_without_s(without_markers(text) if text.lstrip().startswith("<t>") else text))
+    return without_markers(text) if text.lstrip().startswith("<t>") else text
+
+
+def has_escapes(text: str) -> bool:
+    return _BRACKET.search(text) is not None
+
+
+def plain_article(text: str) -> str:
+    return _unescaped(without_s(unmarked_article(text)))
 
 
 def plain_summary(text: str) -> str:
-    return _unescaped(_without_s(without_markers(text)))
+    return _unescaped(without_s(without_markers(text)))
 
 
-def _without_s(text: str) -> str:
+def without_s(text: str) -> str:
     """`<s>` is also HTML, so it counts only where it encloses the text."""
     bare = text.strip()
     enclosed = bare[:3].lower() == "<s>" and bare[-4:].lower() == "</s>"

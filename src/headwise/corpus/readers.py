@@ -12,7 +12,7 @@ from headwise.corpus.formats.arrow import open_hub
 from headwise.corpus.names import SPLIT_NAMES, UNSPLIT
 from headwise.corpus.options import AS_FOUND, ReadOptions
 from headwise.corpus.reading import Reading, Rows
-from headwise.corpus.records import Record, column_for, to_record
+from headwise.corpus.records import Record, column_for, find_column, to_record
 from headwise.corpus.seen import Seen
 from headwise.corpus.sources import open_file
 from headwise.corpus.words import has_words
@@ -38,6 +38,11 @@ def read_records(rows: Rows, split: str, options: ReadOptions = AS_FOUND) -> Ite
         record = to_record(row, place, str(number) if split == UNSPLIT else f"{split}-{number}", options)
         if number == 1:
             _say_columns(row, place, options)
+            if split == UNSPLIT and find_column(row, ("split",)):
+                say(
+                    f"Warning: {place}: the column `split` is not used. To keep splits, save a file for each.",
+                    once=True,
+                )
         if (first := seen.add(record.id, place)) is not None:
             raise HeadwiseError(
                 f"{place}: the id {record.id!r:.100} is also at {first}. Make the ids unique, or pass --id-column none."

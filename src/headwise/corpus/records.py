@@ -1,11 +1,12 @@
 """A corpus row, and how one is found in the columns that people use."""
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from headwise.corpus.markup import plain_article, plain_summary
+from headwise.corpus.markup import plain_article, plain_summary, unmarked_article
 from headwise.corpus.options import AS_FOUND, NONE, ReadOptions
 from headwise.corpus.words import Text, split_words
 from headwise.errors import HeadwiseError
@@ -15,7 +16,7 @@ from headwise.lines import MAX_RECORD, too_long
 SPLITS = ("train", "validation", "test")
 
 ID_COLUMNS = ("id",)
-ARTICLE_COLUMNS = ("article", "document", "dialogue", "text", "content", "article_text", "body", "source", "src")
+ARTICLE_COLUMNS = ("article", "document", "dialogue", "text", "content", "source", "article_text", "body", "src")
 SUMMARY_COLUMNS = ("reference", "summary", "highlights", "abstract", "target", "abstract_text", "tgt")
 COLUMNS = {"article": ARTICLE_COLUMNS, "summary": SUMMARY_COLUMNS, "id": ID_COLUMNS}
 
@@ -27,6 +28,8 @@ class Record:
     summary: str | None = None
     query: str | None = None
     numbered: bool = False  # the row had no id, so its position is its id
+    # Where escapes were undone, the digest of the article with them, which has always chosen its split.
+    escaped_digest: int | None = dataclasses.field(default=None, compare=False)
 
     def text(self, max_words: int) -> Text:
         """The article as a model is given it."""
@@ -103,7 +106,9 @@ def to_record(row: Mapping[str, Any], place: str, default_id: str, options: Read
         raise no_article(place, list(row))
     name, query = id_field(row, place, options), text_field(row, ("query",), place)
     summary = summary and plain_summary(summary)
-    return Record(name or default_id, plain_article(article), summary, query, numbered=name is None)
+    plain, escaped = plain_article(article), unmarked_article(article)
+    original = None if plain == escaped else int(article_digest(escaped), 16)
+    return Record(name or default_id, plain, summary, query and plain_article(query), name is None, original)
 
 
 def no_article(place: str, columns: Sequence[str]) -> HeadwiseError:

@@ -129,7 +129,7 @@ def _assign(
                 reading.skip(f"rows with an empty {empty[0]}", place)
                 continue
             key = article_digest(record.article)
-            split = _split_by_hash(key) if given == UNSPLIT else given
+            split = _split_by_hash(record.escaped_digest or int(key, 16)) if given == UNSPLIT else given
             if (home := homes.add(key, split)) not in (None, split):
                 counts["dropped_leaked" if drop_bad else "leaked"] += 1
                 if drop_bad:
@@ -146,6 +146,6 @@ def _leak_notes(count: int) -> list[str]:
     return [leaks] if count else []
 
 
-def _split_by_hash(key: str) -> str:
+def _split_by_hash(key: int) -> str:
     """90, 5 and 5 percent, by the article's text: order does not matter, and repeats stay together."""
-    return {0: "test", 1: "validation"}.get(int(key, 16) % 20, "train")
+    return {0: "test", 1: "validation"}.get(key % 20, "train")

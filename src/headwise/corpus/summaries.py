@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from headwise.console import say
-from headwise.corpus.markup import plain_summary
+from headwise.corpus.formats.grid import is_prose
+from headwise.corpus.markup import has_escapes, plain_summary, without_s
+from headwise.corpus.names import suffix_of
 from headwise.corpus.reading import Reading, Rows
 from headwise.corpus.records import SUMMARY_COLUMNS, Record, id_field, text_field
 from headwise.corpus.sources import open_columns
@@ -24,6 +26,11 @@ def read_summaries(path: Path, columns: Sequence[str] = PREDICTION_COLUMNS) -> S
     if sheets and len(sheets) > 1:
         raise HeadwiseError(f"{path} has a sheet for each split. Save the one with these summaries alone.")
     found = _from_rows(sheets.popitem()[1], columns) if sheets else [line for _, line in reading.lines(path)]
+    first, second = [*found[:2], "", ""][:2] if isinstance(found, list) and not sheets else ("", "")
+    if suffix_of(path) in (".csv", ".tsv") and len(first.split()) == 1 and is_prose(second):
+        raise HeadwiseError(
+            f"{path}, line 1: {first!r} looks like a header. Name the column one of {', '.join(columns)}."
+        )
     for note in reading.notes:
         say(f"Warning: {note}", once=True)
     return found
@@ -92,4 +99,6 @@ def read_pairs(predictions: Path, references: Path) -> tuple[list[str], list[str
         raise HeadwiseError(f"{predictions} has {len(ours)} summaries and {references} has {len(theirs)}.")
     if empty := [number for number, text in enumerate(theirs, 1) if not has_words(text)]:
         raise HeadwiseError(f"{references}: reference {empty[0]} is empty, and would score 0 whatever was predicted.")
-    return ours, theirs
+    if any(map(has_escapes, ours)) != any(map(has_escapes, theirs)):
+        say("Warning: only one of the files has Penn escapes such as -LRB-, which ROUGE counts as words.")
+    return list(map(without_s, ours)), list(map(without_s, theirs))

@@ -4,7 +4,7 @@ import ast
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import tee
 from statistics import mean
 from typing import Any
 
@@ -65,19 +65,25 @@ def grid_rows(
     lines: Iterable[Line], where: str, reading: Reading, texts: Sequence[str] = ARTICLE_COLUMNS, ragged: bool = False
 ) -> Iterator[Row]:
     """`where` is a place without its number. Only in a `ragged` grid may a row end early."""
-    lines = iter(lines)
-    if not (head := head_of(lines)):
+    ahead, lines = tee(lines)
+    if not (head := head_of(ahead)):
         return
+    del ahead  # or it would hold on to every row
     last, header = _header(head, where, reading.options, texts)
     names = _names(header, f"{where} {last}", reading.options, texts) if last else _guess(head, where, reading.options)
     needed = max(index for index, name in enumerate(header or names, 1) if name.strip())
     ids = [name for name in names if name.lower() == (reading.options.column("id") or "id").lower()]
     if above := [number for number, _ in head if number < last]:
         reading.skip("rows above the header", f"{where} {above[0]}", len(above))
-    for number, cells in chain(head, lines):
-        if number <= last or not filled(cells):
-            continue
+    # In a lone column of summaries, which pair by order, an empty row is an empty summary.
+    by_order, empty = texts != ARTICLE_COLUMNS and len(names) == 1, list[Row]()
+    for number, cells in lines:
         place = f"{where} {number}"
+        if number <= last or not filled(cells):
+            empty += [(place, {names[0]: ""})] * (by_order and number > last)
+            continue
+        yield from empty
+        empty.clear()
         if filled(cells[len(names) :]) or (len(cells) < needed and not ragged):
             advice = "Name that column." if ragged else "Mend its quotes, or pass --delimiter."
             raise HeadwiseError(f"{place}: {len(cells)} cells, where the table has {len(names)} columns. {advice}")

@@ -6,13 +6,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from headwise.corpus.formats.grid import is_prose
+from headwise.corpus.names import suffix_of
 from headwise.corpus.reading import Reading, Row
+from headwise.corpus.records import ARTICLE_COLUMNS
 from headwise.errors import HeadwiseError
 from headwise.files import check_depth, read_json_lines
 from headwise.lines import MAX_RECORD, too_deep, too_long
 
 WRAPPERS = ("data", "rows", "records", "articles", "items")  # as in {"data": [...]}
 _WRAPPED = re.compile(rf'\{{[^\[]*"(?:{"|".join(WRAPPERS)})"\s*:\s*\[\s*\{{')
+_LINES = (".jsonl", ".ndjson")
 _JSON = re.compile(r'\[?\s*\{\s*["}]')
 _SPACE = re.compile(r"\s*")
 _DECODER = json.JSONDecoder()
@@ -38,7 +42,7 @@ def json_rows(path: Path, reading: Reading) -> Iterator[Row]:
     """The content tells the two apart, since either is often named as the other."""
     first, _, second = opening(path, reading).partition("\n")
     indented = first.strip() == "{" or (first.startswith("{") and first.rstrip().endswith(("[", ",")))
-    if first.startswith("[") or indented or (not second and _WRAPPED.match(first)):
+    if first.startswith("[") or indented or (not second and _WRAPPED.match(first) and suffix_of(path) not in _LINES):
         return _streamed_rows(path, reading)
     return read_json_lines(path, reading.lines(path))
 
@@ -54,7 +58,7 @@ def _streamed_rows(path: Path, reading: Reading) -> Iterator[Row]:
         for _ in stream.entries("{", "}"):
             start, key = stream.position, str(stream.value(place))
             stream.expect(":")
-            if key in WRAPPERS and stream.peek() == "[":
+            if key in WRAPPERS and stream.peek() == "[" and not _has_text(row):
                 if wraps:
                     raise HeadwiseError(f"{stream.place()}: a second list of rows. Keep one to a file.")
                 wraps = True
@@ -63,9 +67,19 @@ def _streamed_rows(path: Path, reading: Reading) -> Iterator[Row]:
                 row[key] = stream.value(place)
                 if (size := size + stream.position - start) > MAX_RECORD:
                     raise too_long(place)
+        if wraps and _has_text(row):
+            raise HeadwiseError(
+                f"{place}: an object has both a text and a list of rows. If it is a row, put its text first."
+            )
         if not wraps:
             check_depth(row, place)
             yield place, row
+
+
+def _has_text(row: dict[str, Any]) -> bool:
+    """A wrapper may describe its rows, as `"source": "CNN"` does."""
+    texts = {key.lower(): str(value) for key, value in row.items()}
+    return "article" in texts or any(is_prose(texts.get(name, "")) for name in ARTICLE_COLUMNS if name != "source")
 
 
 def _items(stream: "_Stream") -> Iterator[Row]:

@@ -1,6 +1,6 @@
 """Plain text: an article a line or an article a file, with any summaries in a parallel file or folder."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from headwise.corpus.reading import Reading, Row
@@ -8,6 +8,7 @@ from headwise.errors import HeadwiseError
 from headwise.lines import MAX_RECORD, too_long
 
 Files = Mapping[str, str]  # paths by id; as strings, since a folder may hold a hundred thousand
+Lines = tuple[int, tuple[str, ...]]  # a line's number, and its text in each file
 
 
 def whole_text(path: Path, reading: Reading) -> str:
@@ -20,7 +21,18 @@ def whole_text(path: Path, reading: Reading) -> str:
 
 
 def line_rows(path: Path, reading: Reading) -> Iterator[Row]:
-    return ((f"{path}, line {number}", {"article": line}) for number, line in reading.lines(path) if line.strip())
+    for number, (line,) in _filled(((number, (line,)) for number, line in reading.lines(path)), path, reading):
+        yield f"{path}, line {number}", {"article": line}
+
+
+def _filled(lines: Iterable[Lines], path: Path, reading: Reading) -> Iterator[Lines]:
+    """Blank lines before the end are counted, since a file of summaries may have a line for each."""
+    last = 0
+    for number, texts in lines:
+        if any(map(str.strip, texts)):
+            reading.skip("blank lines", f"{path}, line {last + 1}", number - last - 1)
+            last = number
+            yield number, texts
 
 
 def paired_line_rows(articles: Path, summaries: Path, reading: Reading) -> Iterator[Row]:
@@ -31,10 +43,12 @@ def paired_line_rows(articles: Path, summaries: Path, reading: Reading) -> Itera
             f"{articles} has {counts[0]} lines and {summaries} has {counts[1]}. Each article needs its summary on the "
             "same line; look for a line break inside a text."
         )
-    for (number, article), (_, summary) in zip(reading.lines(articles), reading.lines(summaries), strict=False):
-        if article.strip() or summary.strip():
-            at_fault = summaries if article.strip() and not summary.strip() else articles
-            yield f"{at_fault}, line {number}", {"article": article, "summary": summary}
+    pairs = zip(reading.lines(articles), reading.lines(summaries), strict=False)
+    for number, (article, summary) in _filled(
+        ((n, (ours, theirs)) for (n, ours), (_, theirs) in pairs), articles, reading
+    ):
+        at_fault = summaries if article.strip() and not summary.strip() else articles
+        yield f"{at_fault}, line {number}", {"article": article, "summary": summary}
 
 
 def _count(path: Path, reading: Reading) -> int:

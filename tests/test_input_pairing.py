@@ -1,0 +1,72 @@
+"""Inputs that could pair an article with the wrong text, or lose a corpus's splits."""
+
+import json
+
+import pytest
+from test_formats import put, read, texts
+
+from headwise.corpus.records import article_digest
+from headwise.corpus.selection import load_corpus
+from headwise.corpus.store import import_corpus
+from headwise.corpus.summaries import read_pairs, read_summaries
+from headwise.errors import HeadwiseError
+
+TEXT = "Rain fell on the town for a week."
+
+
+def test_an_empty_summary_keeps_its_place(tmp_path):
+    assert read_summaries(put(tmp_path, {"a.csv": 'summary\nOne.\n""\n\nFour.\n\n'})) == ["One.", "", "", "Four."]
+
+
+def test_an_unknown_header_is_no_summary(tmp_path):
+    with pytest.raises(HeadwiseError, match="'output' looks like a header"):
+        read_summaries(put(tmp_path, {"a.csv": f"output\n{TEXT}\n"}))
+
+
+def test_a_blank_line_is_counted_unless_it_ends_the_file(tmp_path):
+    assert load_corpus(put(tmp_path, {"a.txt": f"{TEXT}\n\nIt ended.\n\n\n"}))[1]["skipped"] == 1
+
+
+@pytest.mark.parametrize(("name", "indent"), [("a.jsonl", None), ("a.json", None), ("a.json", 2)])
+@pytest.mark.parametrize("items", [[], [{"text": "x"}]])
+def test_a_rows_own_list_is_no_wrapper(tmp_path, name, indent, items):
+    row = {"id": "a", "article": TEXT, "summary": "Rain.", "items": items}
+    assert read(put(tmp_path, {name: json.dumps(row, indent=indent)})) == [["a", TEXT, "Rain."]]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"a.json": json.dumps({"items": [{"text": "x"}], "article": TEXT}, indent=1)}, "both a text and a list"),
+        (
+            dict.fromkeys(["articles/test/1.txt", "summaries/test/1.txt", "articles/notes.txt"], TEXT),
+            "notes.txt is in no",
+        ),
+        (dict.fromkeys(["training.csv", "testing.csv"], f"text\n{TEXT}"), "name them train and test"),
+        (dict.fromkeys(["articles.csv", "summaries.csv"], f"text\n{TEXT}"), "halves of a pair"),
+        (dict.fromkeys(["train-00.txt", "test-00.txt"], TEXT), "--delimiter none"),
+    ],
+)
+def test_what_would_be_misread_is_refused(tmp_path, files, message):
+    with pytest.raises(HeadwiseError, match=message):
+        read(put(tmp_path, files), drop_bad=True)
+
+
+def test_numbered_text_shards_keep_their_splits(tmp_path):
+    folder = put(tmp_path, {"train-0.txt": "One.", "test-0.txt": "Two.\nThree.", "test-1.txt": "Four."})
+    assert [article for article, _ in texts(folder, delimiter="none")] == ["Two.", "Three.", "Four."]
+
+
+def test_rouge_drops_enclosing_markers_and_warns_of_one_sided_escapes(tmp_path, capsys):
+    files = [put(tmp_path, {name: text}) for name, text in (("p", "a ( b"), ("r", "<s> a </s> <s> -LRB- b </s>"))]
+    assert read_pairs(*files) == (["a ( b"], ["a\n-LRB- b"])
+    assert "only one of the files has Penn escapes" in capsys.readouterr().err
+
+
+def test_an_escaped_article_stays_in_the_split_that_its_escaped_text_gave(tmp_path):
+    articles = [f"Story {number} -LRB- CNN -RRB- ." for number in range(100)]
+    import_corpus(
+        put(tmp_path, {"a.jsonl": "\n".join(json.dumps({"article": text}) for text in articles)}), tmp_path / "data"
+    )
+    expected = [str(row) for row, text in enumerate(articles, 1) if int(article_digest(text), 16) % 20 == 0]
+    assert [row[0] for row in read(tmp_path / "data")] == expected != []
