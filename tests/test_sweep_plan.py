@@ -88,6 +88,15 @@ def test_a_wrong_sweep_is_refused_before_any_work(text, message):
         plan(text)
 
 
+@pytest.mark.parametrize(
+    ("key", "objective", "warns"),
+    [("vocabulary", "validation_loss", True), ("vocabulary", "rouge1", False), ("width", "validation_loss", False)],
+)
+def test_a_sweep_warns_of_losses_that_cannot_be_compared(capsys, key, objective, warns):
+    plan(f"trials: 2\nspace: {{models.copy.architecture.{key}: [64, 128]}}", f"{{{objective}: minimize}}")
+    assert ("changes what validation_loss measures" in capsys.readouterr().err) == warns
+
+
 def test_an_unknown_objective_is_told_the_known_ones():
     with pytest.raises(HeadwiseError, match="rougeLsum.*found 'bleu'"):
         plan("", "{bleu: maximize}")

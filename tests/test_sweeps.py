@@ -122,6 +122,14 @@ def test_a_trial_that_always_kills_its_worker_is_given_up(study, tmp_path):
     assert "No trial was completed (1 failed)" in said[2]
 
 
+def test_a_trial_that_the_model_refuses_fails_with_the_reason_and_the_sweep_goes_on(study):
+    fixed = {"models.copy.training.supervision": [{"heads": ["encoder.0.1"], "tag": "NOUN", "articles": 20}]}
+    write_sweep(study, sampler="grid", fixed=fixed, space={"models.copy.architecture.heads": [1, 2]})
+    run(study, *SWEEP)
+    assert list(trials(study)["state"]) == ["fail", "complete"]
+    assert "encoder.0.1" in trials(study)["reason"][0]
+
+
 def test_trials_share_a_model_when_they_can_and_get_their_own_tags_when_they_must(study):
     space = {"corpus.max_words": [40, 20], "models.copy.decoding.max_length": [4, 6]}
     write_sweep(study, objectives={"rouge1": "maximize"}, sampler="grid", space=space)

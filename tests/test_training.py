@@ -184,6 +184,18 @@ def test_a_cut_off_checkpoint_is_named_and_never_used(overfitted, tmp_path, caps
     assert (folder / "m/curves.csv").read_text() == (tmp_path / "m/curves.csv").read_text()
 
 
+def test_a_model_that_prunes_its_heads_keeps_its_last_checkpoint(demo, tmp_path):
+    origin = {"architecture": Architecture(**SMALL.model_dump() | {"pruning": {"penalty": 0.01}})}
+    rows = tiny.rows(demo, "train")[:4], tiny.rows(demo, "validation")
+    record = train(demo, tmp_path / "m", origin=origin, rows=rows, steps=60, validate_every=20)
+    with (tmp_path / "m/curves.csv").open() as file:
+        losses = [float(row["value"]) for row in csv.DictReader(file) if row["curve"] == "validation_loss"]
+    assert (record["best_step"], record["validation_loss"]) == (60, losses[-1])
+    forced = load_model(tmp_path / "m").log_probs(*([row[key] for row in rows[1]] for key in ("article", "summary")))
+    loss = torch.nn.functional.nll_loss(forced.log_probs.transpose(1, 2), forced.targets).item()
+    assert abs(loss - losses[-1]) < abs(loss - min(losses))
+
+
 def test_the_pace_leaves_validation_out(demo, tmp_path):
     class SlowValidation(TrainerCallback):
         def on_prediction_step(self, *_, **__):

@@ -1,4 +1,4 @@
-"""The settings that say where a study runs. None of them changes what is measured."""
+"""The settings that say where a study runs. Only `processes` touches a result, through dropout's draws."""
 
 import re
 from typing import Any

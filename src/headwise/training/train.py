@@ -16,12 +16,12 @@ from headwise.config import TrainedModel
 from headwise.console import progress, say
 from headwise.errors import HeadwiseError
 from headwise.files import staged_folder, write_json
-from headwise.models.loading import TRAINING_FILE, TRAINING_FORMAT
+from headwise.models.loading import TRAINING_FILE, TRAINING_FORMAT, read_config
 from headwise.training.census import Examples
 from headwise.training.checkpoints import checkpoint_step, last_whole_checkpoint
 from headwise.training.setup import set_up
 from headwise.training.sharding import from_all
-from headwise.training.trainer import Pace, Watch, build_trainer, writing
+from headwise.training.trainer import Pace, Watch, build_trainer, judging_settings, writing
 
 CURVES_FILE = "curves.csv"
 CURVES = {"loss": "train_loss", "eval_loss": "validation_loss", "learning_rate": "learning_rate"}
@@ -41,18 +41,24 @@ def train_model(
 ) -> dict[str, Any]:
     """Keep the checkpoint with the lowest validation loss, and return what `training.json` says of it.
 
+    A model that prunes its heads keeps the last instead: an early one, whose gates are still open, would win.
     Training resumes from the checkpoints in `work`, so that folder's name must change with settings, data and code.
     Under torchrun every process calls this, all must see `work`, and the first writes `out`.
     """
     started, cpu_started, training = time.monotonic(), time.process_time(), settings.training
     data_seed = seed if training.data_seed is None else training.data_seed
-    setup = set_up(settings, train, validation, seed=seed, data_seed=data_seed, max_words=max_words)
+    if settings.checkpoint:
+        read_config(settings.checkpoint)  # a hub that cannot be reached is no fault of the settings
+    with judging_settings():
+        setup = set_up(settings, train, validation, seed=seed, data_seed=data_seed, max_words=max_words)
     summarizer, census = setup.summarizer, setup.census
 
     if work is None and int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise HeadwiseError("Under torchrun, give `work`: a folder for checkpoints that every process can see.")
     work = work or Path(tempfile.mkdtemp())
     trainer = build_trainer(summarizer.model, setup.course, setup.validation, training, data_seed, work)
+    keep_last = settings.architecture is not None and settings.architecture.pruning is not None
+    trainer.args.load_best_model_at_end = not keep_last
     first, processes, pace = trainer.is_world_process_zero(), trainer.args.world_size, Pace()
     resumed = from_all(last_whole_checkpoint(work, processes) if first else None)[0]
     with progress(f"training {out.name}", training.total_steps) if first else nullcontext(lambda _: None) as advance:
@@ -60,6 +66,8 @@ def train_model(
             trainer.add_callback(callback)
         trainer.train(resume_from_checkpoint=resumed)
     cpu_seconds, step_seconds = map(sum, zip(*from_all((time.process_time() - cpu_started, pace.seconds)), strict=True))
+    losses = {log["step"]: log["eval_loss"] for log in trainer.state.log_history if "eval_loss" in log}
+    kept = max(losses) if keep_last else checkpoint_step(trainer.state.best_model_checkpoint)
 
     record = {
         "format": TRAINING_FORMAT,
@@ -71,8 +79,8 @@ def train_model(
         "articles": len(train),
         "articles_cut": census.articles_cut,
         "summaries_cut": census.summaries_cut,
-        "best_step": checkpoint_step(trainer.state.best_model_checkpoint),
-        "validation_loss": trainer.state.best_metric,
+        "best_step": kept,
+        "validation_loss": losses[kept],
         "device": trainer.args.device.type,
         "bf16": trainer.args.bf16,
         "resumed": resumed is not None,

@@ -23,8 +23,16 @@ from headwise.training.sharding import UNCOUNTED_LABELS, Batches, share_out
 LOSS_POINTS = 200
 
 
-class Diverged(HeadwiseError):
-    """The loss is not a number. Other settings may do well, so a sweep goes on."""
+class UnfitSettings(HeadwiseError):
+    """The model refuses its settings, or its loss is not a number. Other settings may do well, so a sweep goes on."""
+
+
+@contextmanager
+def judging_settings() -> Iterator[None]:
+    try:
+        yield
+    except HeadwiseError as error:
+        raise UnfitSettings(str(error)) from None
 
 
 class BatchTrainer(Trainer):
@@ -101,7 +109,7 @@ class Watch(TrainerCallback):
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
         if not all(math.isfinite(logs.get(name, 0)) for name in ("loss", "eval_loss")):
-            raise Diverged(f"The loss is not finite at step {state.global_step}. Lower learning_rate.")
+            raise UnfitSettings(f"The loss is not finite at step {state.global_step}. Lower learning_rate.")
 
 
 class Pace(TrainerCallback):

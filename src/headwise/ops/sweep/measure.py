@@ -22,7 +22,7 @@ from headwise.ops.sweep.plan import Plan
 from headwise.ops.validation import check_scores
 from headwise.report.headline import headline_metrics
 from headwise.training.train import train_model
-from headwise.training.trainer import Diverged
+from headwise.training.trainer import UnfitSettings, judging_settings
 from headwise.workflows.audit import AuditSettings, run_audit
 
 
@@ -64,7 +64,7 @@ class Bench:
                         callbacks=callbacks,
                         provenance={"data_hash": describe_splits(self.study.splits)["data_hash"]},
                     )
-                except (optuna.TrialPruned, Diverged):  # nothing will resume these
+                except (optuna.TrialPruned, UnfitSettings):  # nothing will resume these
                     shutil.rmtree(work, ignore_errors=True)
                     raise
         return out
@@ -73,10 +73,13 @@ class Bench:
         params, splits, taggers = self.study.params, describe_splits(self.study.splits), study_taggers(self.study)
         records = load_records(self.study.splits, "validation", params.corpus.validation_articles)
         tags = read_tags(self.study, "validation", taggers)
+        summarizer = study_model(replace(run, checkpoint=model.as_posix()) if model else run)
+        with judging_settings():
+            summarizer.decoding_settings(run.decoding)
         analysis = params.analysis.model_copy(update={"match_articles": 0})  # trials are not matched head by head
         corpus = {"source": "the validation split", "split": "validation", "notes": splits.get("notes", [])}
         audit = run_audit(
-            study_model(replace(run, checkpoint=model.as_posix()) if model else run),
+            summarizer,
             records,
             taggers,
             out,

@@ -21,6 +21,13 @@ from headwise.ops.sweep.space import Point, Space
 SEED = "seed"  # the one dimension of a sweep without a space
 RANDOM_TRIALS = 10
 _SEARCHABLE = ("corpus.max_words", "corpus.validation_articles", "tagging", "analysis")
+_CHANGE_THE_LOSS = (
+    "checkpoint",
+    "architecture.vocabulary",
+    "architecture.recurrent",
+    "training.max_summary_words",
+    "training.validation_articles",
+)
 
 
 class Plan:
@@ -35,6 +42,8 @@ class Plan:
         self._check_keys()
         self.space = Space(sweep.space or {SEED: list(self._base["seeds"])}, self._fractional())
         self.example = self._first_valid()
+        if (sweep.pruning or LOSS in sweep.objectives) and (keys := self._changing_the_loss()):
+            say(f"Warning: {keys[0]} changes what {LOSS} measures, and this sweep ranks or prunes trials by it.")
 
     def values(self, point: Point) -> dict[str, Any]:
         """The whole of params.yaml for a trial."""
@@ -107,6 +116,13 @@ class Plan:
                     f"Searching {key} cannot change what the sweep measures. "
                     f"Search settings under {', '.join((self.section, *_SEARCHABLE))}. Seeds go under `seeds`."
                 )
+
+    def _changing_the_loss(self) -> list[str]:
+        """The searched keys that are, hold or lie within a setting under which losses cannot be compared."""
+        keys = [f"{self.section}.{name}." for name in _CHANGE_THE_LOSS]
+        return [
+            key for key in self.sweep.space if any(f"{key}.".startswith(k) or k.startswith(f"{key}.") for k in keys)
+        ]
 
     def _fractional(self) -> set[str]:
         """The searched settings whose present or default value is a fraction."""

@@ -39,7 +39,7 @@ def _plots(plan: Plan, trials: Sequence[FrozenTrial]) -> Iterator[tuple[str, Cal
     if any(trial.user_attrs.get(CURVE) for trial in trials if trial.state != TrialState.FAIL):
         yield "validation_loss", partial(_loss_curves, trials)
     if len(names) in (2, 3):
-        yield "pareto_front", partial(plots.plot_pareto_front, _view(plan, trials, slice(None)), target_names=names)
+        yield "pareto_front", partial(plots.plot_pareto_front, _view(plan, trials, slice(None)), target_names=[*names])
     for index, name in enumerate(names):
         study = _view(plan, trials, slice(index, index + 1))  # given a `target`, Optuna takes lower to be better
         kinds: dict[str, Callable[..., Any]] = {"slice": plots.plot_slice}

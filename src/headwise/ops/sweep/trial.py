@@ -16,7 +16,7 @@ from headwise.ops.sweep.measure import Bench, validation_loss
 from headwise.ops.sweep.plan import Plan
 from headwise.ops.sweep.pruning import CURVE, Pruner
 from headwise.ops.tracking.results import read_curves
-from headwise.training.trainer import Diverged
+from headwise.training.trainer import UnfitSettings
 
 METRICS, REASON = "metrics", "reason"  # a trial's attributes
 
@@ -50,8 +50,8 @@ def run_trial(plan: Plan, trial: optuna.Trial, origin: str, curves: Callable[[st
                 found |= bench.audit(run, model, trial_folder(plan, trial.number) / run.name)
         except optuna.TrialPruned as reason:
             return Outcome(TrialState.PRUNED, attributes={REASON: str(reason)})
-        except (Diverged, torch.OutOfMemoryError) as error:
-            return Outcome(TrialState.FAIL, attributes={REASON: str(error).split("\n")[0]})
+        except (UnfitSettings, torch.OutOfMemoryError) as error:
+            return Outcome(TrialState.FAIL, attributes={REASON: " ".join(str(error).split())[:500]})
         if undefined := [name for name in plan.sweep.objectives if name not in found]:
             return Outcome(TrialState.FAIL, attributes={REASON: f"{run.name} has no {undefined[0]}"})
     metrics = _over_seeds(measured)

@@ -50,12 +50,11 @@ def is_own(run: Any, server: str | None) -> bool:
 def store_errors(server: str | None) -> Iterator[None]:
     """Turn a server that does not answer, or a database that cannot be written, into a message."""
     from mlflow.exceptions import MlflowException
-    from requests import RequestException
     from sqlalchemy.exc import SQLAlchemyError
 
     try:
         yield
-    except (MlflowException, RequestException, SQLAlchemyError, sqlite3.Error) as error:
+    except (MlflowException, OSError, SQLAlchemyError, sqlite3.Error) as error:
         cause: BaseException = error
         while deeper := cause.__cause__ or cause.__context__:
             cause = deeper
