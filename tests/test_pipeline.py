@@ -190,7 +190,9 @@ def test_a_third_seed_trains_only_that_seed_and_leaves_when_removed(study):
 
 
 def test_a_lost_store_is_filled_again_without_recomputing(study, tmp_path):
-    copy = shutil.copytree(study, tmp_path / "copy", ignore=shutil.ignore_patterns("mlruns", "mlflow.db", "audits"))
+    copy = shutil.copytree(
+        study, tmp_path / "copy", ignore=shutil.ignore_patterns("mlruns", "mlflow.db", "audits", "interventions")
+    )
     assert repro(copy) == set()
     client, runs = store(copy)
     assert len(runs) == 3
@@ -232,7 +234,7 @@ def test_import_versions_the_corpus_and_a_leak_stops_the_pipeline(study, tmp_pat
     copy = shutil.copytree(study, tmp_path / "copy", ignore=shutil.ignore_patterns("mlruns", "mlflow.db", "out"))
     source = shutil.copytree(study / "data", tmp_path / "source")
     shutil.copyfile(source / "test.jsonl", source / "validation.jsonl")
-    assert "40 articles also occur in another split" in run(copy, "headwise", "import", source)
+    assert "40 articles leak" in run(copy, "headwise", "import", source)
     assert (copy / "data.dvc").read_text() != (study / "data.dvc").read_text()
     edit(copy, lambda params: params["tagging"].update(pos={"train": ["data/labelled-train.conllu"]}))
     assert "headwise use small" in run(copy, "dvc", "repro", fails=True)
