@@ -18,7 +18,8 @@ def importance(trial: Trial) -> Outcome:
     table = pd.DataFrame(map(trial.describe, trial.cross_heads()))
     for measure in ("gradient", "leave_one_out"):
         taus = np.array([row.get(measure, [np.nan] * len(table)) for row in found], float)
-        table = table.assign(**mean_effect(f"tau_{measure}", taus), **{f"{measure}_articles": (~np.isnan(taus)).sum(0)})
+        effect = {name: values.clip(-1, 1) for name, values in mean_effect(f"tau_{measure}", taus).items()}
+        table = table.assign(**effect, **{f"{measure}_articles": (~np.isnan(taus)).sum(0)})
     checked = [
         (record.id, row["words"], row["both"])
         for record, row in zip(trial.records, found, strict=True)
