@@ -6,6 +6,7 @@ from typing import get_args
 
 import optuna
 import pytest
+from dvc.repo import Repo
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from optuna.trial import TrialState
@@ -184,7 +185,7 @@ def test_an_older_study_gets_the_new_stages_and_keeps_its_edits():
     Path("pipeline").mkdir()
     Path("profiles").mkdir()
     mine = {
-        "dvc.yaml": "stages: {}",
+        "dvc.yaml": "stages: {old: {cmd: old}}",
         "pipeline/fingerprint.py": "# edited",
         "profiles/demo.yaml": "x",
         ".dvcignore": "a",
@@ -199,3 +200,5 @@ def test_an_older_study_gets_the_new_stages_and_keeps_its_edits():
     assert Path("profiles/demo.yaml").read_text() == "x"
     assert {"a", ".*.partial"} <= set(Path(".dvcignore").read_text().split())
     assert update_study(Path()) == ([], None)
+    with Repo.init(no_scm=True) as repo:
+        assert {stage.path for stage in repo.index.stages} == {str(Path("dvc.yaml").resolve())}

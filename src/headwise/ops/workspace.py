@@ -12,7 +12,8 @@ from headwise.corpus.demo.generate import write_demo
 from headwise.errors import HeadwiseError
 
 # What a killed process leaves beside its output must not count as a change of the folder that holds it.
-_LEFTOVERS = "__pycache__\n.*.partial\n.*.old\n.*.unfinished\n.*.????????.lock\n"
+# Nor may DVC read the dvc.yaml that an update has put aside.
+_LEFTOVERS = "__pycache__\n.*.partial\n.*.old\n.*.unfinished\n.*.????????.lock\nstages.*.bak\n"
 _GITIGNORE = f"/data\n/out/\n/mlruns/*\n!/mlruns/README.md\n/mlflow.db\n/dvc_plots/\n/params.*.bak.yaml\n{_LEFTOVERS}"
 
 
