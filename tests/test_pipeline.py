@@ -183,8 +183,11 @@ def test_a_third_seed_trains_only_that_seed_and_leaves_when_removed(study):
     edit(study, lambda params: params["seeds"].append(3))
     assert repro(study) == {*(f"{stage}@copy-3" for stage in PER_RUN), "compare", "report"}
     assert len(store(study)[1]) == 4
+    compared = study / "out/demo/comparison/runs.csv"
+    assert "copy-3" in compared.read_text()
     edit(study, lambda params: params["seeds"].remove(3))
     repro(study)
+    assert "copy-3" not in compared.read_text()
     assert "copy-3" not in (study / "out/demo/report.html").read_text() + run(study, "dvc", "metrics", "show")
     assert [found.data.tags["headwise.current"] for found in store(study)[1]] == ["true", "true", "false", "true"]
 
