@@ -54,7 +54,7 @@ def _streamed_rows(path: Path, reading: Reading) -> Iterator[Row]:
         if stream.peek() == "[":
             yield from _items(stream)
             continue
-        place, row, wraps, size = stream.place(), {}, False, 0
+        place, row, wraps, size = stream.place(), dict[str, Any](), False, 0
         for _ in stream.entries("{", "}"):
             start, key = stream.position, str(stream.value(place))
             stream.expect(":")
