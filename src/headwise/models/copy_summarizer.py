@@ -13,6 +13,7 @@ from headwise.attention.heads import Head
 from headwise.attention.multihead import recorded
 from headwise.attention.reading import PieceReading
 from headwise.config import Decoding, validated
+from headwise.console import say
 from headwise.corpus.sentences import sentence_ranges
 from headwise.corpus.words import Text, list_words, split_words
 from headwise.decoding.beam import Search, beam_search
@@ -116,7 +117,7 @@ class CopySummarizer(Trainable):
         spans = [None if token == "\n" else next(offsets) for token in tokens]
         emitted, fed = Alignment.of([*spans, None], written), Alignment.of([None, *spans], written)
         sides = {"article": self.source_links(article), "summary": emitted}
-        if (query := query_of(article) if self.model.reads_query else None) is not None:
+        if (query := query_of(article, self.max_words) if self.model.reads_query else None) is not None:
             sides["query"] = Alignment.of(query.offsets, query)
         links = {k.name: (fed, fed) if k.keys == "summary" else (sides[k.queries], sides[k.keys]) for k in self.kinds}
         layers = {kind: [weights[module][0] for module in modules] for kind, modules in self._modules.items()}
@@ -135,7 +136,8 @@ class CopySummarizer(Trainable):
     def _queries(self, articles: Iterable[Text]) -> dict[str, Tensor]:
         if not self.model.reads_query:
             return {}
-        return {"query_ids": padded([self.vocabulary.encode_query(query_of(text).words) for text in articles], PAD)}
+        queries = (query_of(text, self.max_words) for text in articles)
+        return {"query_ids": padded([self.vocabulary.encode_query(query.words) for query in queries], PAD)}
 
     def _encode(self, inputs: dict[str, Tensor]) -> Cache:
         inputs.update({name: tensor.to(self.model.device) for name, tensor in inputs.items()})
@@ -146,9 +148,12 @@ class CopySummarizer(Trainable):
         return self.model.decode(shift_right(inputs["labels"]), encoded)
 
 
-def query_of(article: Text) -> Text:
-    """Co-attention's second input: the article's query, whole, or its first sentence if the query has no words."""
-    return split_words(article.query or "") or article.first(sentence_ranges(article)[0][1])
+def query_of(article: Text, max_words: int) -> Text:
+    """Co-attention's second input: the article's query, or its first sentence if the query has no words."""
+    query = split_words(article.query or "", max_words + 1)
+    if len(query) > max_words:
+        say(f"Warning: queries of more than {max_words} words are cut there.", once=True)
+    return query.first(max_words) or article.first(sentence_ranges(article)[0][1])
 
 
 class _Stepper:

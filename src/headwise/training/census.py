@@ -46,7 +46,7 @@ def take_census(examples: Examples, max_words: int, max_summary_words: int, what
             lengths[index] = len(article), len(summary)
             counts.update(article[:max_words] + summary[:max_summary_words])
             if queries:
-                counts.update(list_words(row.get("query") or ""))
+                counts.update(list_words(row.get("query") or "", max_words))
             advance(1)
     lowered: Counter[str] = Counter()
     for word, count in counts.items():
