@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+import variants
 from hypothesis import given
 from hypothesis import strategies as st
 from test_ablation import ARTICLE, SUMMARY, records, silence
@@ -100,6 +101,14 @@ def test_gradient_times_input_equals_a_finite_difference(checkpoints, name):
 
     slopes = [abs(scaled(word, 1.004) - scaled(word, 0.996)) / 0.008 for word in range(len(text))]
     assert found == pytest.approx(slopes, rel=0.05, abs=0.02 * max(slopes))
+
+
+def test_importance_follows_the_memory_where_nothing_else_reads_the_article():
+    model = variants.make("memory")
+    for head in (head for head in model.heads() if head.kind == "cross"):
+        silence(model, head)
+    model.model.gate.weight.data[:], model.model.gate.bias.data[:] = 0, -100
+    assert gradient_times_input(model, split_words("a b c d"), "b c").min() > 1e-5
 
 
 def test_a_word_that_only_copying_can_write_is_infinitely_important(checkpoints):

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import tiny
 import torch
+import variants
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import headwise
@@ -50,6 +51,10 @@ def test_own_word_shares_by_hand():
     inputs = torch.eye(4)[[0, 1, 2, 2]]  # the last word repeats the third
     shares = own_word_shares(inputs, [inputs * 3 + 7, inputs[[1, 0, 3, 2]], torch.ones(4, 5)])
     assert shares[:2].tolist() == [[1, 6 / 16], [0.5, 6 / 16]] and np.isnan(shares[2]).all()
+
+
+def test_an_lstms_states_are_not_held_against_its_embeddings():
+    assert probe(variants.make("luong"), split_words("a b c"), "b").states == []
 
 
 def test_an_audit_has_both_views_and_finds_where_words_are_lost(checkpoints, demo, options, tmp_path, browser):

@@ -134,11 +134,14 @@ class Adversary:
     def _within(self, attention: Attention, epsilon: float) -> Attention:
         """Draw the steps that break ε back toward the learned attention, until none does."""
         kept = torch.ones_like(self.probabilities[:, 0])
-        for _ in range(REPAIRS):
+        for attempt in range(2 * REPAIRS):
             drawn = {head: self.learned[head].lerp(rows, kept[:, None]) for head, rows in attention.items()}
             change = self.change(drawn)
             if not (broken := change > epsilon).any():
                 return drawn
+            if attempt >= REPAIRS:  # step by step does not settle, so all go back together
+                kept = kept / 2
+                continue
             kept = torch.where(broken, kept * (0.9 * epsilon / change).clamp_min(0.3), kept)
             if (stubborn := broken & (kept < 0.2)).any():  # the fault lies with what earlier steps left in the cache
                 kept[: int(stubborn.nonzero()[0])] *= 0.75

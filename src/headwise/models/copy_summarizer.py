@@ -84,7 +84,8 @@ class CopySummarizer(Trainable):
             kind: [AttentionParts(module, module.value, module.output_weight()) for module in modules]
             for kind, modules in self._modules.items()
         }
-        return Parts(self.model, self.model.embedding, list(self.model.encoder), attention)
+        model = self.model
+        return Parts(model, model.embedding, model.residual_encoder_layers(), attention, model.other_embeddings())
 
     def log_probs(self, articles: Sequence[Article], summaries: Sequence[str]) -> NextTokens:
         texts = [self.readable(article) for article in articles]

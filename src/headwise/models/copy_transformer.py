@@ -158,6 +158,12 @@ class CopyTransformer(WordModel):
             layers |= zip(COATTENTION, ([self.coattention.to_article], [self.coattention.to_query]), strict=True)
         return layers
 
+    def residual_encoder_layers(self) -> list[nn.Module]:
+        return list(self.encoder)
+
+    def other_embeddings(self) -> list[nn.Module]:
+        return [] if self.memory is None else [self.memory.keys, self.memory.values]
+
     def encode(self, input_ids: Ids, attention_mask: Tensor | None = None, query_ids: Ids | None = None) -> Encoded:
         allowed = None if attention_mask is None else attention_mask[:, None, None, :].bool()
         positions = torch.arange(input_ids.shape[1], device=input_ids.device)

@@ -91,6 +91,14 @@ class WordModel(PreTrainedModel):
         """Read further summary tokens, a whole summary or one step's, and add them to the cache."""
         raise NotImplementedError
 
+    def residual_encoder_layers(self) -> list[nn.Module]:
+        """Those whose states are in the embeddings' basis, as an LSTM's are not."""
+        return []
+
+    def other_embeddings(self) -> list[nn.Module]:
+        """Tables that read the article beside `embedding`."""
+        return []
+
     def get_input_embeddings(self) -> nn.Embedding:
         return self.embedding
 
