@@ -22,6 +22,7 @@ from headwise.interventions.edits import Listen
 from headwise.interventions.verdict import verdict_table
 from headwise.models.loading import load_model
 from headwise.models.reuse import ForcedPass
+from headwise.report.verdicts import with_interval
 from headwise.workflows.intervening.run import Conditions, Plan, run_interventions
 
 ARTICLE, SUMMARY = "Police arrested Ada Belson in Corford on suspicion of fraud.", "Ada Belson is held."
@@ -192,8 +193,13 @@ def test_random_sets_match_kind_for_kind_and_avoid_the_role():
     assert sorted(random_sets(held, heads, 20, random)) == [[head, *heads[6:]] for head in heads[1:4]]
     assert random_sets(heads[:3], heads, 3, random) == []
     roles = {heads[0]: ["entity:LOC"], heads[1]: ["positional"]}
-    assert control_heads(heads[:4], roles, 2, random) == heads[2:4]
-    assert control_heads(heads[:4], roles, 4, random) == heads[1:4]
+    assert control_heads(heads[:4], roles, "LOC", 2, random) == heads[2:4]
+    assert control_heads(heads[:4], roles, "LOC", 4, random) == heads[1:4]
+    assert [control_heads(heads[:4], roles, "ORG", count, random) for count in (3, 4)] == [heads[1:4], heads[:4]]
+
+
+def test_an_interval_that_just_spans_zero_shows_it():
+    assert with_interval({"d": 0.011, "d_low": -0.0004, "d_high": 0.0224}, "d", 3) == "+0.011 (−0.000 to +0.022)"
 
 
 def test_the_roles_take_turns_in_the_budget(checkpoints):

@@ -37,8 +37,11 @@ def entity_class(roles: Sequence[str]) -> str | None:
     return next((name for name in ENTITY_CLASSES if f"entity:{name}" in roles), None)
 
 
-def control_heads(candidates: Sequence[Head], roles: Roles, count: int, random: np.random.Generator) -> list[Head]:
-    """At random: heads without a role, then if those are too few, any but entity heads."""
+def control_heads(
+    candidates: Sequence[Head], roles: Roles, source: str | None, count: int, random: np.random.Generator
+) -> list[Head]:
+    """At random: heads without a role first, entity heads last, and never one of the class `source`."""
     shuffled = [candidates[index] for index in random.permutation(len(candidates))]
-    allowed = [head for head in shuffled if entity_class(roles.get(head, ())) is None]
-    return sorted(sorted(allowed, key=lambda head: head in roles)[:count])
+    classes = {head: entity_class(roles.get(head, ())) for head in shuffled}
+    allowed = [head for head in shuffled if source is None or classes[head] != source]
+    return sorted(sorted(allowed, key=lambda head: (head in roles, classes[head] is not None))[:count])

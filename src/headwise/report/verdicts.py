@@ -20,7 +20,7 @@ WITHOUT_AUDIT = 5  # heads that are described when none is chosen or known to be
 
 
 def signed(value: float, digits: int) -> str:
-    return "–" if math.isnan(value) else f"{round(value, digits) + 0.0:+.{digits}f}".replace("-", "−")
+    return "–" if math.isnan(value) else f"{value + 0.0:+.{digits}f}".replace("-", "−")
 
 
 def with_interval(row: Row, name: str, digits: int) -> str:

@@ -73,7 +73,8 @@ def _controls(trial: Trial, steering: Steering, asked: Sequence[Steering]) -> li
     summarizer, kind = trial.summarizer, steering.head.kind
     taken = {summarizer.copy_head, *summarizer.pruned, *(each.head for each in asked)}
     candidates = [head for head in summarizer.heads() if head.kind == kind and head not in taken]
-    heads = control_heads(candidates, trial.roles, trial.settings.controls, trial.random("controls", kind))
+    random = trial.random("controls", kind)
+    heads = control_heads(candidates, trial.roles, steering.source, trial.settings.controls, random)
     return [Steering(head, steering.to, steering.source) for head in heads]
 
 
