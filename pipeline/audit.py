@@ -1,6 +1,6 @@
 """Audit one run on the test articles."""
 
-from headwise.corpus.splits import describe_splits, load_records
+from headwise.corpus.splits import load_records, split_facts
 from headwise.ops.stage import run_stage
 from headwise.ops.study import Study
 from headwise.ops.study_models import study_model
@@ -10,7 +10,7 @@ from headwise.workflows.audit import AuditSettings, run_audit
 
 
 def main(study: Study, name: str) -> None:
-    run, params, splits = study.run(name), study.params, describe_splits(study.splits)
+    run, params = study.run(name), study.params
     records, taggers = load_records(study.splits, "test", run.articles), study_taggers(study)
     tags = read_tags(study, "test", taggers)
     run_audit(
@@ -20,12 +20,7 @@ def main(study: Study, name: str) -> None:
         study.audit_folder(name),
         AuditSettings(max_words=params.corpus.max_words, decoding=run.decoding, analysis=params.analysis),
         check=check_scores,
-        corpus={
-            "source": "the test split",
-            "split": "test",
-            "notes": splits.get("notes", []),
-            **{key: splits[key] for key in ("generated", "data_hash")},
-        },
+        corpus=split_facts(study.splits, "test"),
         tags=[tags[record.id] for record in records],
     )
 

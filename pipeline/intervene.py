@@ -1,7 +1,7 @@
 """Test whether one run relies on its specialised heads, on validation articles: the test articles chose the heads."""
 
 from headwise.console import say
-from headwise.corpus.splits import describe_splits, load_records
+from headwise.corpus.splits import load_records, split_facts
 from headwise.ops.stage import run_stage
 from headwise.ops.study import Study
 from headwise.ops.study_models import study_model
@@ -29,9 +29,7 @@ def main(study: Study, name: str) -> None:
         taggers=taggers,
         tags=[tags[record.id] for record in records],
     )
-    facts = describe_splits(study.splits)
-    origin = {key: facts[key] for key in ("generated", "data_hash", "notes")}
-    origin |= {"source": "the validation split", "split": "validation"}
+    origin = split_facts(study.splits, "validation")
     run_interventions(summarizer, records, Plan.following(audit, summarizer, settings), out, conditions, origin)
 
 

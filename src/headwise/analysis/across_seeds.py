@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import stats
 
-from headwise.analysis.statistics import Columns, mean, ratio
+from headwise.analysis.statistics import Columns, corrected, mean, ratio, resampled_counts
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,7 @@ def over_seeds_and_articles(seeds: Sequence[Columns], resamples: int, stream: in
     from the configuration's own `stream`, since seed 1 of one has nothing to do with seed 1 of another.
     """
     articles = len(seeds[0])
-    counts = np.random.default_rng(0).multinomial(articles, np.full(articles, 1 / articles), resamples)
-    counts = np.vstack([np.ones(articles), counts])  # the first row is the sample itself
+    counts = np.vstack([np.ones(articles), resampled_counts(articles, resamples)])  # the first row is the sample itself
     best = np.stack([_best_mean(table, counts) for table in seeds], 1)
     drawn = np.random.default_rng([1, stream]).integers(len(seeds), size=(resamples, len(seeds)))
     return Estimate(float(best[0].mean()), np.take_along_axis(best[1:], drawn, 1).mean(1), best[0].tolist())
@@ -64,11 +63,3 @@ def spearman(values: Columns, rouge: Float[np.ndarray, " article"]) -> dict[str,
     freedom = np.where(articles > 2, articles - 2, np.nan)
     p = 2 * stats.t.sf(np.abs(rho) * np.sqrt(freedom / np.maximum(1 - rho**2, 1e-300)), freedom)
     return {"articles": articles, "rho": rho, "p": p, "q": corrected(p)}
-
-
-def corrected(p: np.ndarray) -> np.ndarray:
-    """Benjamini–Hochberg, over those that are not missing."""
-    q = np.full(len(p), np.nan)
-    if (tested := ~np.isnan(p)).any():
-        q[tested] = stats.false_discovery_control(p[tested])
-    return q

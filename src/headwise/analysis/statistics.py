@@ -23,14 +23,18 @@ def standard_deviation(values: Columns) -> Float[np.ndarray, " column"]:
     return np.sqrt(ratio(np.nansum((values - mean(values)) ** 2, 0), (~np.isnan(values)).sum(0) - 1))
 
 
+def resampled_counts(articles: int, resamples: int) -> Float[np.ndarray, "resample article"]:
+    """How often each resample draws each article. The draws are the same in every call."""
+    return np.random.default_rng(0).multinomial(articles, np.full(articles, 1 / articles), resamples).astype(float)
+
+
 def bootstrap_interval(values: Columns, resamples: int) -> Float[np.ndarray, "2 column"]:
     """The 95% percentile interval of each column's mean.
 
     A resample is a count per article, so that thousands of columns cost one matrix product.
     `scipy.stats.bootstrap` would copy every column for every resample.
     """
-    articles = len(values)
-    counts = np.random.default_rng(0).multinomial(articles, np.full(articles, 1 / articles), resamples).astype(float)
+    counts = resampled_counts(len(values), resamples)
     present = ~np.isnan(values)
     means = ratio(counts @ np.where(present, values, 0), counts @ present)
     interval = np.full((2, values.shape[1]), np.nan)
@@ -46,6 +50,11 @@ def q_values(differences: Float[np.ndarray, "article head"]) -> Float[np.ndarray
     articles, average = (~np.isnan(differences)).sum(0), mean(differences)
     error = ratio(standard_deviation(differences), np.sqrt(articles))
     p = np.where(error == 0, average <= 0, stats.t.sf(ratio(average, error), np.maximum(articles - 1, 1)))
+    return corrected(p)
+
+
+def corrected(p: np.ndarray) -> np.ndarray:
+    """Benjamini-Hochberg, over those that are not missing."""
     q = np.full(len(p), np.nan)
     if (tested := ~np.isnan(p)).any():
         q[tested] = stats.false_discovery_control(p[tested])

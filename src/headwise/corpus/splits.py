@@ -86,6 +86,13 @@ def describe_splits(folder: Path) -> dict[str, Any]:
     return {"notes": []} | facts
 
 
+def split_facts(folder: Path, split: str) -> dict[str, Any]:
+    """What a result's run.json says of the split that it was measured on."""
+    facts = describe_splits(folder)
+    kept = {key: facts[key] for key in ("notes", "generated", "data_hash")}
+    return {"source": f"the {split} split", "split": split, **kept}
+
+
 def load_split(folder: Path, split: str, limit: int | None = None) -> datasets.Dataset:
     if (folder / "splits.json").exists():
         describe_splits(folder)  # refuses a newer format

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from headwise.analysis.tag_metrics import ENTITY_COLUMNS, POS_COLUMNS
+from headwise.report.drawing import COLOURS
 from headwise.report.folder import Audit
 
 FIGURES = {
@@ -17,7 +18,6 @@ FIGURES = {
     "figure4-tags": "Figure 4. Where the three cross-attention heads with the highest POS-KL (left) and NEP (right) "
     "attend. A dash marks each head's null; grey is the share of words in the articles and in the summaries.",
 }
-_COLOURS = ("#0072B2", "#E69F00", "#009E73")  # Okabe and Ito's, which colour-blind readers can tell apart
 _STYLE = {"font.size": 9, "pdf.fonttype": 42, "svg.hashsalt": "headwise", "axes.spines.top": False}
 _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
 
@@ -67,7 +67,7 @@ def _tags(audit: Audit) -> Figure:
 def _bars(axes: Axes, audit: Audit, heads: pd.DataFrame, metric: str, label: str, columns: tuple[str, ...]) -> None:
     places, width = np.arange(len(columns)), 0.17
     slots: Iterator[np.ndarray] = (places + (slot - 2) * width for slot in range(5))
-    for colour, (_, head) in zip(_COLOURS, heads.dropna(subset=metric).nlargest(3, metric).iterrows(), strict=False):
+    for colour, (_, head) in zip(COLOURS, heads.dropna(subset=metric).nlargest(3, metric).iterrows(), strict=False):
         at = next(slots)
         name = f"cross.{head['layer']}.{head['head']} ({label} {head[metric]:.2f})"
         axes.bar(at, head[list(columns)].to_numpy(float), width, color=colour, label=name)

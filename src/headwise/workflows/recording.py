@@ -83,10 +83,10 @@ def record_rows(summarizer: Summarizer, items: Mapping[str, Item], analysis: Ana
     names = choose_sample(list(items), analysis.match_articles) if summarizer.kinds else []
     found: dict[str, dict[str, np.ndarray]] = {view: {} for view in (PLAIN, NORM)}
     for name in names:
-        item = items[name]
+        item, row = items[name], list(items).index(name)
         forced = lead(item.text.text) if item.record.summary is None else item.record.summary
         for view, reading in views_of(probe(summarizer, item.text, forced, analysis.norm_weighted)).items():
             for kind, attention in reading.attention.items():
-                key = f"{list(items).index(name)}.{kind}"
+                key = f"{row}.{kind}"
                 found[view][f"{key}.weights"], found[view][f"{key}.words"] = sample_rows(name, attention)
     return dict(found)

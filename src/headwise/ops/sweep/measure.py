@@ -11,7 +11,7 @@ from filelock import FileLock
 from transformers import TrainerCallback
 
 from headwise.config import Params
-from headwise.corpus.splits import describe_splits, load_records
+from headwise.corpus.splits import describe_splits, load_records, split_facts
 from headwise.files import digest, read_json
 from headwise.models.loading import TRAINING_FILE
 from headwise.ops.study import Run, Study
@@ -70,14 +70,13 @@ class Bench:
         return out
 
     def audit(self, run: Run, model: Path | None, out: Path) -> dict[str, float]:
-        params, splits, taggers = self.study.params, describe_splits(self.study.splits), study_taggers(self.study)
+        params, taggers = self.study.params, study_taggers(self.study)
         records = load_records(self.study.splits, "validation", params.corpus.validation_articles)
         tags = read_tags(self.study, "validation", taggers)
         summarizer = study_model(replace(run, checkpoint=model.as_posix()) if model else run)
         with judging_settings():
             summarizer.decoding_settings(run.decoding)
         analysis = params.analysis.model_copy(update={"match_articles": 0})  # trials are not matched head by head
-        corpus = {"source": "the validation split", "split": "validation", "notes": splits.get("notes", [])}
         audit = run_audit(
             summarizer,
             records,
@@ -85,7 +84,7 @@ class Bench:
             out,
             AuditSettings(max_words=params.corpus.max_words, decoding=run.decoding, analysis=analysis),
             check=check_scores,
-            corpus=corpus | {key: splits[key] for key in ("generated", "data_hash")},
+            corpus=split_facts(self.study.splits, "validation"),
             tags=[tags[record.id] for record in records],
         )
         return headline_metrics(audit)

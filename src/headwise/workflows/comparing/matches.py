@@ -8,8 +8,8 @@ from zipfile import BadZipFile
 import numpy as np
 import pandas as pd
 
-from headwise.analysis.across_seeds import corrected
 from headwise.analysis.matching import head_distances, match_heads
+from headwise.analysis.statistics import corrected
 from headwise.attention.heads import Kind
 from headwise.corpus.sentences import lead
 from headwise.errors import HeadwiseError

@@ -7,9 +7,10 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from headwise.analysis.across_seeds import Estimate, corrected, over_seeds_and_articles, spearman
+from headwise.analysis.across_seeds import Estimate, over_seeds_and_articles, spearman
 from headwise.analysis.heads import HEAD_KEY
 from headwise.analysis.rouge import ROUGE
+from headwise.analysis.statistics import corrected
 from headwise.report.headline import LARGEST, headline_metrics
 from headwise.workflows.comparing.entries import Entry, by_configuration, shared_ids
 
