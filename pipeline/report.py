@@ -11,6 +11,7 @@ from headwise.report.comparison_page import Comparison
 from headwise.report.folder import Audit
 from headwise.report.headline import headline_metrics, result_row
 from headwise.report.intervention_folder import Intervened
+from headwise.report.published import publish_tables
 from headwise.report.study_page import write_plot_tables, write_study_report
 from headwise.tables import write_csv
 
@@ -19,9 +20,8 @@ def main(study: Study) -> None:
     audits = {run.name: Audit(study.audit_folder(run.name)) for run in study.runs}
     intervened = {run.name: Intervened(study.intervention_folder(run.name)) for run in study.runs}
     curves = {run.name: study.model_folder(run.name) / "curves.csv" for run in study.runs if run.seed is not None}
-    write_study_report(
-        study.params.profile, audits, study.out / "report.html", intervened, Comparison(study.comparison)
-    )
+    comparison = Comparison(study.comparison)
+    write_study_report(study.params.profile, audits, study.out / "report.html", intervened, comparison)
     write_plot_tables(audits, curves, study.out / "plots")
     (study.out / "metrics").mkdir(exist_ok=True)
     for name, audit in audits.items():
@@ -30,6 +30,8 @@ def main(study: Study) -> None:
     for file in (Path(name) for name in (study.out / "results.csv", study.params.publish) if name):
         file.parent.mkdir(parents=True, exist_ok=True)
         write_csv(results.astype({"seed": "Int64"}), file)
+    if study.params.publish_tables:
+        publish_tables(audits, intervened, comparison, Path(study.params.publish_tables))
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from headwise.analysis.across_seeds import over_seeds_and_articles, spearman
 from headwise.analysis.matching import head_distances, match_heads
 from headwise.cli.app import app
 from headwise.errors import HeadwiseError
+from headwise.workflows.comparing.claims import count_heads, highest_head
 from headwise.workflows.comparing.entries import entries_of
 from headwise.workflows.comparing.run import run_comparison
 
@@ -158,6 +159,49 @@ def test_the_command_counts_recurrence_and_differences(audits, tmp_path):
     difference = found.tables["differences"].set_index("metric").loc["rouge1"]
     assert difference["difference"] == pytest.approx(rouge[0] - np.mean(rouge[1:]), abs=1e-3)
     assert difference["low"] < difference["difference"] < difference["high"]
+
+
+def test_a_count_of_heads_has_those_that_surely_and_possibly_meet_the_rule():
+    noise = np.array([-1, 1] * 50)[:, None] * 0.1  # a standard error of 0.01
+    margins = noise + [0.2, 0.01, -0.01, -0.2, np.nan]
+    holds = np.array([True, True, False, False, False])
+    assert count_heads("n", holds, margins) == {"n": 2, "n_low": 1, "n_high": 3}
+    assert count_heads("n", holds, margins, noise + [0, 1, -1, 1, 1]) == {"n": 2, "n_low": 0, "n_high": 2}
+
+
+def test_the_highest_heads_interval_allows_for_its_being_the_highest():
+    random, names = np.random.default_rng(0), list(map(str, range(64)))
+    found = [highest_head("top", names, random.normal(size=(60, 64)), np.zeros((60, 64))) for _ in range(200)]
+    assert min(each["top"] for each in found) > 0  # though every head's true mean is 0
+    assert sum(each["top_low"] > 0 for each in found) <= 10
+
+
+def test_the_papers_measures_are_those_of_the_audits_own_files(audits, tmp_path, browser):
+    found = compare(audits, ["plain", "$x$ <b>", "blind-1"], tmp_path, ["one"] * 3)
+    plain, permuted, blind = (headwise.api.Audit(audits / name) for name in found.run["runs"])
+    run = found.table("runs")[0]
+    assert run["entity_share"] == pytest.approx(plain.run["article_shares"]["nep"])
+    lead = plain.run["rouge"]["rouge2"] - plain.run["lead_rouge"]["rouge2"]
+    assert run["rouge2_over_lead_low"] < run["rouge2_over_lead"] == pytest.approx(lead, abs=1e-3)
+    ours, *others = (audit.run["rouge"]["rouge1"] for audit in (plain, permuted, blind))
+    assert run["rouge1_over_other_seeds"] == pytest.approx(ours - np.mean(others), abs=1e-3)
+
+    kinds = found.tables["kinds"].set_index(["run", "kind"])
+    for kind, heads in plain.heads.groupby("kind"):
+        row = kinds.loc["plain", kind]
+        assert (row["heads"], row["positional_heads"]) == (8, (heads["neighbor_ratio"] >= 0.6).sum())
+        if kind == "decoder":
+            assert np.isnan(row["top_nep"])
+            continue
+        assert row["twice_share_heads"] == (heads["nep"] >= 2 * plain.run["article_shares"]["nep"]).sum()
+        for metric in ("pos_kl", "nep"):
+            best = heads.loc[heads[metric].idxmax()]
+            assert row[f"top_{metric}_head"] == f"{kind}.{best['layer']}.{best['head']}"
+            for end in ("", "_null", "_excess"):
+                assert row[f"top_{metric}{end}"] == pytest.approx(best[metric + end], abs=1e-6)
+    page = browser.new_page()
+    page.goto(found.report.as_uri())
+    assert page.locator("#kinds tbody tr").count() == 9 and "nan" not in page.text_content("#kinds")
 
 
 def test_one_seed_each_and_pruned_heads_hold_no_role(audits, tmp_path):

@@ -9,8 +9,13 @@ from typer.testing import CliRunner
 
 import headwise
 from headwise.cli.app import app
+from headwise.config import Decoding, Intervention, validated
+from headwise.corpus.selection import load_corpus
 from headwise.errors import HeadwiseError
 from headwise.models.loading import load_model
+from headwise.report.folder import Audit
+from headwise.report.verdicts import headline
+from headwise.workflows.intervening.run import Conditions, Plan, run_interventions
 
 AWKWARD = "<b>$x_{$</b> </script> {{ x }} &amp;"
 SHORT = ("--max-words", 40, "--beams", 2, "--min-length", 4, "--max-length", 6)
@@ -60,6 +65,31 @@ def test_ablate_follows_an_audit_on_other_articles(checkpoints, corpus, audit, t
     page.goto((tmp_path / "out/report.html").as_uri())
     assert "0% of 10 summaries change" in page.inner_text(".verdict[data-head='cross.0.1'][data-relies=no]")
     assert AWKWARD in page.text_content("#ablation details")
+
+
+def test_a_budget_ablates_fewer_heads_and_finds_the_same_losses(checkpoints, corpus, audit, tmp_path):
+    model, (records, facts) = load_model(checkpoints["copy"]), load_corpus(str(corpus), None, 10)
+
+    def intervene(name, **budget):
+        settings = Intervention(attack_articles=0, decoded_articles=2, importance=False, **budget)
+        decoding = Decoding(beams=1, min_length=2, max_length=3)
+        conditions = Conditions(max_words=40, decoding=decoding, settings=settings, audit=Audit(audit))
+        plan = Plan.following(Audit(audit), model, settings)
+        return run_interventions(model, records, plan, tmp_path / name, conditions, facts)
+
+    every, roles = intervene("all"), intervene("roles", ablate="roles")
+    chosen = intervene("chosen", ablate="chosen", chosen=["encoder.0.1"])
+    for found, head in ((roles, "cross.0.1"), (chosen, "encoder.0.1")):
+        expected = [(head, row["delta_nll"]) for row in every.table("ablation") if row["name"] == head]
+        assert [(row["name"], row["delta_nll"]) for row in found.table("ablation")] == expected
+        assert "importance" not in found.tables
+    pd.testing.assert_frame_equal(roles.tables["ablation_roles"], every.tables["ablation_roles"])
+    assert "ablation_roles" not in chosen.tables
+    assert "heads that were ablated" in headline(roles) and "were ablated" not in headline(every)
+    with pytest.raises(HeadwiseError, match="has no head cross.9.0"):
+        intervene("wrong", chosen=["cross.9.0"])
+    with pytest.raises(HeadwiseError, match="at least one head"):
+        validated(Intervention, {"ablate": "roles", "heads": 0}, "params.yaml")
 
 
 def test_attack_shows_both_heat_maps_of_awkward_text(checkpoints, corpus, tmp_path, browser):

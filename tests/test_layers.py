@@ -2,6 +2,8 @@
 
 import ast
 
+import pytest
+
 from headwise.ops.fingerprint import PACKAGE
 
 LAYERS = [
@@ -17,19 +19,41 @@ RANK = {name: rank for rank, names in enumerate(LAYERS) for name in names.split(
 HOMES = {"mlflow": "ops", "dvc": "ops", "optuna": "ops", "great_expectations": "ops", "flair": "tagging"}
 
 
-def imports():
-    for file in PACKAGE.rglob("*.py"):
+def imports(package):
+    """Each part of the package with each dotted name that it imports, lazily too."""
+    for file in package.rglob("*.py"):
+        part = file.relative_to(package).parts[0].removesuffix(".py")
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom):
-                for module in [node.module] if isinstance(node, ast.ImportFrom) else [a.name for a in node.names]:
-                    yield file.relative_to(PACKAGE).parts[0].removesuffix(".py"), module.split(".")
+                assert not getattr(node, "level", 0), f"{file} has a relative import, which fingerprints do not follow"
+                within = node.module.split(".") if isinstance(node, ast.ImportFrom) else []
+                yield from ((part, within + each.name.split(".")) for each in node.names)
 
 
-def test_imports_point_down():
-    own = [(part, module[1]) for part, module in imports() if module[0] == "headwise" and len(module) > 1]
-    assert len(own) > 100
-    assert [(part, other) for part, other in own if RANK[other] > RANK[part]] == []
+def faults(package):
+    found = list(imports(package))
+    own = {(part, name[1]) for part, name in found if name[0] == "headwise" and name[1:] and name[1] in RANK}
+    upward = {(part, other) for part, other in own if RANK[other] > RANK[part]}
+    mutual = {(part, other) for part, other in own if part < other and (other, part) in own}
+    return upward | mutual | {(part, name[0]) for part, name in found if HOMES.get(name[0], part) != part}
 
 
-def test_platform_libraries_stay_at_home():
-    assert [(part, module) for part, module in imports() if HOMES.get(module[0], part) != part] == []
+def test_imports_point_down_and_platform_libraries_stay_at_home():
+    assert {part for part, _ in imports(PACKAGE)} == set(RANK)
+    assert faults(PACKAGE) == set()
+
+
+@pytest.mark.parametrize(
+    ("line", "fault"),
+    [
+        ("from headwise.ops.study import Study", ("models", "ops")),
+        ("from headwise import report", ("models", "report")),
+        ("def late():\n    import headwise.cli.app", ("models", "cli")),
+        ("import mlflow.store", ("models", "mlflow")),
+        ("from headwise.decoding import beam", ("decoding", "models")),
+    ],
+)
+def test_a_wrong_import_is_found(tmp_path, line, fault):
+    (tmp_path / "models.py").write_text(line)
+    (tmp_path / "decoding.py").write_text("import headwise.models")
+    assert faults(tmp_path) == {fault}

@@ -4,7 +4,6 @@ import csv
 import json
 import re
 import shutil
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +12,7 @@ from urllib.parse import quote
 import pytest
 from mlflow import MlflowClient
 from ruamel.yaml import YAML
+from studies import GIT, free_port, run, stages
 
 from headwise.ops.fingerprint import PACKAGE
 
@@ -20,15 +20,9 @@ pytestmark = pytest.mark.system
 PER_RUN = ("train", "audit", "intervene")
 
 
-def run(study, *command, fails=False):
-    done = subprocess.run(command, cwd=study, capture_output=True, text=True)
-    assert bool(done.returncode) == fails, done.stdout + done.stderr
-    return done.stdout + done.stderr
-
-
 def repro(study):
     """The stages that ran, other than the two that always do."""
-    return set(re.findall(r"Running stage '(.*)'", run(study, "dvc", "repro"))) - {"fingerprint", "track"}
+    return stages(run(study, "dvc", "repro"))
 
 
 def edit(study, change):
@@ -69,7 +63,7 @@ def study(tmp_path_factory, demo, checkpoints, flair_taggers, warm_start):
         params["interventions"]["per_model"] = {"t5": {"articles": 0}}
 
     edit(study, shrink)
-    run(study, "git", "-c", "user.name=Test", "-c", "user.email=test@example.org", "commit", "-qam", "Start")
+    run(study, *GIT, "commit", "-qam", "Start")
     per_seed = {f"{stage}@copy-{seed}" for stage in PER_RUN for seed in (1, 2)}
     assert repro(study) == {
         "prepare",
@@ -121,6 +115,24 @@ def test_interventions_use_other_articles_than_the_audit(study):
         ]
 
 
+def test_publishing_repeats_only_the_report_and_gives_away_no_text(study, tmp_path):
+    copy = shutil.copytree(study, tmp_path / "copy", ignore=shutil.ignore_patterns("mlruns", "mlflow.db"))
+    edit(copy, lambda params: params.update(publish="docs/results.csv", publish_tables="docs/tables"))
+    assert stages(run(copy, "dvc", "repro", "report")) == {"report"}
+    assert (copy / "docs/results.csv").read_text() == (study / "out/demo/results.csv").read_text()
+    files = {file.name: file.read_text() for file in (copy / "docs/tables").iterdir()}
+    assert {"runs.csv", "kinds.csv", "heads.csv", "verdicts.csv", "attacks.csv", "steering_effects.csv"} <= set(files)
+    assert files["heads.csv"].count("\ncopy-2,") == files["verdicts.csv"].count("\ncopy-2,") == 24
+    rows = [json.loads(line) for split in ("test", "validation") for line in (copy / f"data/{split}.jsonl").open()]
+    with (study / "out/demo/interventions/copy-1/attack.csv").open() as file:
+        texts = [row["summary_before"] for row in csv.DictReader(file)]
+    texts += [row[key] for row in rows for key in ("article", "summary")]
+    assert not [text for text in texts if text[:20] in "".join(files.values())]
+
+    (copy / "docs/tables/notes.txt").write_text("Mine.")
+    assert "holds notes.txt" in run(copy, "python", "pipeline/report.py", fails=True)
+
+
 def test_a_second_repro_does_nothing(study):
     assert repro(study) == set()
     assert "MLflow is up to date" in run(study, "python", "pipeline/track.py")
@@ -150,11 +162,8 @@ def test_the_studys_report_has_each_runs_figures_and_table(study, browser):
 
 
 def test_mlflows_ui_compares_the_seeds_and_shows_the_report(study, browser):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
     server = subprocess.Popen(
-        [Path(sys.executable).with_name("headwise"), "ui", "--port", str(port)],
+        [Path(sys.executable).with_name("headwise"), "ui", "--port", str(free_port())],
         cwd=study,
         stdout=subprocess.PIPE,
         text=True,

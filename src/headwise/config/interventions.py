@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from headwise.config.attention import HeadName
 from headwise.config.base import Count, Name, Positive, Seed, Settings, Share, Weight, validated
 from headwise.errors import HeadwiseError
 
@@ -15,6 +16,8 @@ class Intervention(Settings):
 
     articles: Count = 100
     heads: Count = 4
+    chosen: list[HeadName] = []  # in place of the strongest
+    ablate: Literal["all", "roles", "chosen"] = "all"
     decoded_articles: Positive = 30
     controls: Positive = 3
     min_delta_nll: Weight = 0.01
@@ -25,10 +28,17 @@ class Intervention(Settings):
     retries: Count = 3
     steer_to: Literal["PER", "LOC", "ORG", "MISC"] = "PER"
     strength: Share = 1.0
+    importance: bool = True
     leave_one_out_articles: Count = 2
     leave_one_out_words: Annotated[int, Field(ge=3)] = 40
     batch_size: Positive = 16
     seed: Seed = 0
+
+    @model_validator(mode="after")
+    def _check_heads(self) -> Self:
+        if self.ablate == "roles" and not (self.heads or self.chosen):
+            raise ValueError("ablate: roles goes with at least one head: raise `heads`, or name some under `chosen`")
+        return self
 
 
 class Interventions(Intervention):

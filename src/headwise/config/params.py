@@ -69,6 +69,7 @@ class Params(Settings):
     interventions: Interventions = Interventions()
     machines: Machines = Machines()
     publish: Annotated[str, Field(pattern=r"\.csv$")] | None = None
+    publish_tables: Annotated[str, Field(min_length=1)] | None = None
 
     @model_validator(mode="after")
     def _check_runs(self) -> Self:

@@ -34,7 +34,7 @@ def write_fingerprints(study: Study, scripts: Path) -> None:
     }
     stages = [stage for stage in STAGES if (scripts / f"{stage}.py").is_file()]  # an older study has fewer
     lists = {stage: _imported(scripts / f"{stage}.py") | _on_disk(*files.get(stage, ())) for stage in stages}
-    lists["report"]["publish"] = digest(params.publish)
+    lists["report"]["publish"] = digest(params.publish, params.publish_tables)
     # dvc.yaml cannot name a key that may be missing, such as `architecture`, `checkpoint` or `interventions`.
     for name, model in params.models.items():
         origin = model.model_dump(include={"architecture", "checkpoint"})

@@ -6,6 +6,7 @@ from typing import Any
 
 from headwise.analysis.row_metrics import OFFSETS
 from headwise.attention.heads import Head
+from headwise.report.caveats import caveats as caveats
 from headwise.report.folder import Audit
 
 Row = dict[str, Any]
@@ -77,14 +78,9 @@ def findings(audit: Audit) -> list[dict[str, Any]]:
             found[-1]["details"] = [(nearest["name"], f"comes nearest, but {_shortfall(nearest, settings)}.")]
     if any(head["role"] == "sink" for head in heads):
         found.append(finding("sink", _SINK, "special_mass", _sink))
-    if any(head["pruned"] for head in heads) or _settings(run, "architecture").get("pruning"):
+    if any(head["pruned"] for head in heads) or audit.trained_with("architecture").get("pruning"):
         found.append(_survivors(heads))
     return found
-
-
-def _settings(run: Row, section: str) -> Row:
-    """What params.yaml said when the model was trained, if Headwise trained it."""
-    return run["model"].get("training", {}).get("settings", {}).get(section, {})
 
 
 def _marks(head: Row) -> str:
@@ -148,62 +144,3 @@ def _shortfall(head: Row, settings: Row) -> str:
 
 def _sink(head: Row) -> str:
     return f"gives {head['special_mass']:.0%} of its attention to special tokens and the prefix."
-
-
-def _supervised(supervision: Row) -> str:
-    teacher = f"{supervision['teacher_head']} of {supervision['teacher']}" if supervision.get("teacher") else None
-    target = supervision.get("tag") or teacher or f"marked sentences ({supervision['sentences']})"
-    return f"Training drew {', '.join(supervision['heads'])} toward {target}: that attention was taught, not found."
-
-
-def caveats(audit: Audit) -> list[str]:
-    """What a reader must know before quoting the numbers."""
-    run, counts = audit.run, audit.run["counts"]
-    training = _settings(run, "training")
-    needed = run["settings"]["analysis"]["min_articles"]
-    warmup = training.get("copy_warmup", {}).get("steps", 0)
-    lessons = " and ".join(
-        f"{lesson['steps']:,} steps on the first {lesson['max_words']} words"
-        for lesson in training.get("curriculum", [])
-    )
-    notes = (
-        (
-            run.get("view") == "norm",
-            "Every figure here is of norm-weighted attention: "
-            "each weight is scaled by the size of what its value adds.",
-        ),
-        (run["corpus"].get("generated"), "The articles are generated text. These figures say nothing about real news."),
-        *((True, note) for note in run["corpus"].get("notes", [])),
-        (True, f"Parts of speech: {run['taggers']['pos']}. Entities: {run['taggers']['ner']}."),
-        (
-            run["model"]["architecture"] == "t5",
-            "T5 begins “a” and some other words with a piece of white space, which counts for that word. "
-            "A head that attends to such pieces looks like a DET head.",
-        ),
-        (warmup, f"Training began with {warmup:,} steps of copy warm-up, which shapes the heads under study."),
-        (lessons, f"Training had a length curriculum: {lessons}."),
-        *((True, _supervised(each)) for each in training.get("supervision", [])),
-        (run["settings"]["decoding"] is None, "The summaries were given, not decoded by this audit."),
-        (
-            counts["articles_cut_at_max_words"],
-            f"{counts['articles_cut_at_max_words']:,} articles were cut at {run['settings']['max_words']} words.",
-        ),
-        (
-            counts["words_past_model_limit"],
-            f"{counts['words_past_model_limit']:,} words of {counts['articles_cut_at_model_limit']:,} articles "
-            "lay past the model's limit, and are in neither the attention nor the baseline.",
-        ),
-        (
-            counts["summary_words_past_model_limit"],
-            f"{counts['summary_words_past_model_limit']:,} summary words lay past the model's limit, and have no rows.",
-        ),
-        (
-            run["kinds"] and run["articles"] >= needed > run["articles"] - counts["empty_summaries"],
-            f"Cross-attention heads are given no tag role: fewer than {needed} articles have a summary.",
-        ),
-        (
-            counts["empty_summaries"],
-            f"Empty summaries: {counts['empty_summaries']:,}. Their articles count for encoder heads and ROUGE only.",
-        ),
-    )
-    return [note for applies, note in notes if applies]

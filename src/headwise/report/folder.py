@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from headwise.errors import HeadwiseError, check_format
-from headwise.files import check_target, read_json, read_json_lines
-from headwise.report.result_folder import notebook_frame
+from headwise.files import read_json, read_json_lines
+from headwise.report.result_folder import names_to_replace, notebook_frame
 from headwise.tables import read_csv
 
 AUDIT_FORMAT = 1
@@ -60,6 +60,10 @@ class Audit:
         """The same audit with each weight scaled by the size of its value, if that was asked for."""
         return Audit(self.folder / "norm") if (self.folder / "norm").is_dir() else None
 
+    def trained_with(self, section: str) -> dict[str, Any]:
+        """What that section of the model's settings said, if Headwise trained it."""
+        return self.run["model"].get("training", {}).get("settings", {}).get(section, {})
+
     @property
     def report(self) -> Path:
         return self.folder / "report.html"
@@ -73,7 +77,6 @@ class Audit:
 
 def check_audit_target(out: Path) -> None:
     """An audit replaces an earlier audit, and nothing else."""
-    check_target(out)
-    names = {item.name for item in out.iterdir()} - {".DS_Store"} if out.is_dir() else set()
+    names = names_to_replace(out)
     if foreign := sorted(names - set(AUDIT_FILES) if {"run.json", "heads.csv"} <= names else names):
         raise HeadwiseError(f"{out} holds {foreign[0]}, which is no part of an audit. Name a new or empty folder.")

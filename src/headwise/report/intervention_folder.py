@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import Any
 
+from headwise.attention.heads import Head
 from headwise.files import read_json
 from headwise.report.result_folder import ResultFolder
 
@@ -25,7 +26,7 @@ class Intervened(ResultFolder):
         means |= {"same_summary": "sum", "first_try": "sum"}
         groups = curve.groupby(["kind", "layer", "head", "group", "adversary", "epsilon"], dropna=False, sort=False)
         rows = groups.agg(means).rename(columns={"id": "articles"}).reset_index().to_dict("records")
-        return [row | {"name": "{kind}.{layer}.{head}".format(**row)} for row in rows]
+        return [row | {"name": str(Head(row["kind"], row["layer"], row["head"]))} for row in rows]
 
     def main_attacks(self) -> list[dict[str, Any]]:
         return [row for row in self.attacks() if row["epsilon"] == self.run["settings"]["interventions"]["epsilon"]]

@@ -8,8 +8,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from headwise.analysis.rouge import ROUGE
+from headwise.report.caveats import caveats
 from headwise.report.figures import FIGURES
-from headwise.report.findings import caveats, findings, head_rows
+from headwise.report.findings import findings, head_rows
 from headwise.report.folder import Audit
 from headwise.report.table import COLUMNS, table_rows
 from headwise.report.verdicts import signed

@@ -23,6 +23,12 @@ def notebook_frame(report: Path) -> str:
     return f'<iframe sandbox="allow-scripts allow-downloads" width="100%" height="800" srcdoc="{page}"></iframe>'
 
 
+def names_to_replace(out: Path) -> set[str]:
+    """What would be lost if a result were written to `out`."""
+    check_target(out)
+    return {item.name for item in out.iterdir()} - {".DS_Store"} if out.is_dir() else set()
+
+
 class ResultFolder:
     """`tables` are DataFrames by file name, and `run` is run.json. A notebook shows the report."""
 
@@ -39,8 +45,7 @@ class ResultFolder:
     @classmethod
     def check_target(cls, out: Path) -> None:
         """A result replaces an earlier one of its kind, and nothing else."""
-        check_target(out)
-        names = {item.name for item in out.iterdir()} - {".DS_Store"} if out.is_dir() else set()
+        names = names_to_replace(out)
         try:
             own = {f"{name}.csv" for name in cls(out).run["tables"]}
             own |= {"run.json", "report.html", "metrics.json", "examples.json", "attack.npz", "figures"}

@@ -57,15 +57,22 @@ def headline(found: Intervened) -> str:
     if not found.run["articles"]:
         return "No interventions were run: their budget is 0 articles."
     if not heads:
-        return "" if found.tables else "This model has no heads to intervene on."
+        none = (
+            "No head has a role, and none was named."
+            if found.run["kinds"]
+            else "This model has no heads to intervene on."
+        )
+        return "" if found.tables else none
     if found.run["articles"] < MIN_ARTICLES:
         return f"With {found.run['articles']} articles, fewer than {MIN_ARTICLES}, no head is given a verdict."
     specialised = [row for row in heads if row["role"]]
     yes, no, unknown = (sum(row["relies"] == answer for row in specialised or heads) for answer in (YES, NO, UNDECIDED))
-    among = f"{len(specialised)} specialised" if specialised else f"{len(heads)} ablated"
+    every_head = len(heads) == sum(kind["layers"] * kind["heads"] for kind in found.run["kinds"])
+    among = f"{len(specialised)} specialised heads" if specialised else f"{len(heads)} ablated heads"
+    among += " that were ablated" if specialised and not every_head else ""
     own = " There are no references, and nearly any change raises the loss of a model's own summaries."
     own *= found.run["loss_of"] != "references"
-    return f"Of {among} heads, the model relies on {yes}, does not on {no}, and {unknown} cannot be told.{own}"
+    return f"Of {among}, the model relies on {yes}, does not on {no}, and {unknown} cannot be told.{own}"
 
 
 def _without(found: Intervened, row: Row) -> str:

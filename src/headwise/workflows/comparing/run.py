@@ -7,6 +7,7 @@ from headwise import __version__
 from headwise.files import staged_folder, write_json
 from headwise.report.comparison_page import Comparison, comparison_metrics, write_comparison_report
 from headwise.tables import write_csv
+from headwise.workflows.comparing.claims import kind_table
 from headwise.workflows.comparing.entries import Entry, check_comparable
 from headwise.workflows.comparing.matches import match_tables
 from headwise.workflows.comparing.tables import configuration_tables, correlation_table, role_table, run_table
@@ -18,7 +19,8 @@ def run_comparison(entries: Sequence[Entry], out: Path) -> Comparison:
     notes, analysis = check_comparable(entries), entries[0].audit.run["settings"]["analysis"]
     matched, unmatched = match_tables(entries, analysis["resamples"])
     tables = {
-        "runs": run_table(entries),
+        "runs": run_table(entries, analysis["resamples"]),
+        "kinds": kind_table(entries),
         "roles": role_table(entries),
         **configuration_tables(entries, analysis["resamples"]),
         **matched,

@@ -12,12 +12,14 @@ from headwise.analysis.heads import HEAD_KEY
 from headwise.analysis.rouge import ROUGE
 from headwise.analysis.statistics import corrected
 from headwise.report.headline import LARGEST, headline_metrics
+from headwise.workflows.comparing.claims import run_measures
 from headwise.workflows.comparing.entries import Entry, by_configuration, shared_ids
 
 ANY_KIND = "any"
 
 
-def run_table(entries: Sequence[Entry]) -> pd.DataFrame:
+def run_table(entries: Sequence[Entry], resamples: int = 1000) -> pd.DataFrame:
+    seeds = by_configuration(entries)
     return pd.DataFrame(
         {
             "run": entry.name,
@@ -25,6 +27,7 @@ def run_table(entries: Sequence[Entry]) -> pd.DataFrame:
             "seed": entry.audit.run["model"].get("training", {}).get("seed"),
         }
         | headline_metrics(entry.audit)
+        | run_measures(entry, seeds[entry.configuration], resamples)
         for entry in entries
     ).astype({"seed": "Int64"})
 

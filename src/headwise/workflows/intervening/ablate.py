@@ -19,13 +19,15 @@ Rises = dict[Ablation, np.ndarray]  # of the loss, per article
 Groups = dict[tuple[str, str], list[Ablation]]  # by role and mode: the role's heads, then each random set
 
 
-def ablate(trial: Trial, chosen: Sequence[Head], every_head: bool, decoded_articles: int | None) -> Outcome:
-    """The loss is measured for every head. Summaries are decoded again for the chosen ones."""
+def ablate(
+    trial: Trial, chosen: Sequence[Head], every_head: bool, decoded_articles: int | None, *, roles: bool = False
+) -> Outcome:
+    """Summaries are decoded again for the chosen heads. The loss is measured for them, and as asked for more."""
     summarizer = trial.summarizer
     single = of_each_head(summarizer.heads() if every_head else chosen)
     copy_head = summarizer.copy_head
     paths = of_copy_head(copy_head) if copy_head and (every_head or copy_head in chosen) else []
-    groups = _role_groups(trial) if every_head else {}
+    groups = _role_groups(trial) if every_head or roles else {}
     rises = _loss_rises(trial, [*single, *paths, *(each for group in groups.values() for each in group)])
     decoded = [each for each in (*single, *paths) if each.heads[0] in chosen]
     before, after = _summaries(fewer := trial.first(decoded_articles), decoded)

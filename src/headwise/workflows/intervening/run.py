@@ -34,6 +34,7 @@ from headwise.workflows.versions import versions
 class Plan:
     ablate_all: bool = False  # the loss without each head
     ablate: Sequence[Head] = ()  # the summaries without these
+    ablate_roles: bool = False  # the loss without each role's heads, which `ablate_all` includes
     decoded_articles: int | None = None  # for those summaries, for steering and for importance
     attack: Sequence[Group] = ()
     attack_articles: int | None = None
@@ -42,22 +43,26 @@ class Plan:
 
     @classmethod
     def following(cls, audit: Audit, summarizer: Summarizer, settings: Intervention) -> "Plan":
-        """All four, on the audit's strongest specialised heads."""
-        heads, roles = strongest(audit.live_heads, summarizer.kinds, settings.heads), roles_by_head(audit.live_heads)
+        """All four, on the heads that the settings name, or else on the audit's strongest specialised heads."""
+        named = list(dict.fromkeys(map(Head.parse, settings.chosen)))
+        summarizer.check_heads(named)
+        heads = named or strongest(audit.live_heads, summarizer.kinds, settings.heads)
+        roles = roles_by_head(audit.live_heads)
         kinds = {kind.name: kind for kind in summarizer.kinds}
         steerings = []
         for head in (head for head in heads if kinds[head.kind].keys == "article"):
-            own = entity_class(roles[head])
+            own = entity_class(roles.get(head, ()))
             to = settings.steer_to if own != settings.steer_to else "LOC" if own == "PER" else "PER"
             steerings.append(Steering(head, to, own))
         return cls(
-            ablate_all=bool(kinds),
+            ablate_all=bool(kinds) and settings.ablate == "all",
+            ablate_roles=settings.ablate == "roles",
             ablate=heads,
             decoded_articles=settings.decoded_articles,
             attack=[(head,) for head in heads if is_cross(kinds[head.kind]) and settings.attack_articles],
             attack_articles=settings.attack_articles,
             steer=steerings,
-            importance=any(map(is_cross, kinds.values())),
+            importance=settings.importance and any(map(is_cross, kinds.values())),
         )
 
     def check(self, summarizer: Summarizer) -> None:
@@ -107,9 +112,9 @@ def run_interventions(
     work = SharedWork(out, team, summarizer, [inputs, [digest(each.pos, each.ner) for each in tags]])
     trial = Trial(summarizer, records, texts, conditions.decoding, conditions.settings, roles, work)
 
-    outcomes = (
-        [ablate(trial, plan.ablate, plan.ablate_all, plan.decoded_articles)] if plan.ablate_all or plan.ablate else []
-    )
+    outcomes = []
+    if plan.ablate_all or plan.ablate:
+        outcomes.append(ablate(trial, plan.ablate, plan.ablate_all, plan.decoded_articles, roles=plan.ablate_roles))
     outcomes += [attack(trial.first(plan.attack_articles), plan.attack)] if plan.attack else []
     fewer = trial.first(plan.decoded_articles)
     outcomes += [steer(fewer, plan.steer, taggers, tags[: plan.decoded_articles])] if plan.steer and taggers else []
