@@ -126,7 +126,7 @@ def test_a_full_disk_is_named_and_leaves_nothing_that_looks_whole(study, tmp_pat
     assert (model / "model.safetensors").read_bytes() == weights
 
     (audit / "report.html").write_text("changed")
-    assert "If the disk is full" in fill("track", "headwise.ops.tracking.store:find_runs", 1, 1000)
+    assert "If the disk is full" in fill("track", "headwise.ops.tracking.calls:find_runs", 1, 1000)
     shutil.rmtree(audit)
     assert fill("audit", "headwise.files:write_json_lines", 1, 1000).startswith("error: ")
     assert not audit.exists()

@@ -6,6 +6,10 @@ from pathlib import Path
 from headwise.corpus.records import SPLITS
 from headwise.errors import HeadwiseError
 
+JSON = (".jsonl", ".ndjson", ".json")
+ARROW = (".parquet", ".pq", ".arrow", ".feather")
+TABLES = (".csv", ".tsv")
+WORKBOOKS = (".xlsx", ".xlsm")
 MANIFEST = "corpus.json"
 UNSPLIT = "all"
 SPLIT_NAMES = {name: name for name in SPLITS} | dict.fromkeys(("val", "valid", "dev"), "validation")

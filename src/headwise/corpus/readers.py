@@ -14,7 +14,7 @@ from headwise.corpus.options import AS_FOUND, ReadOptions
 from headwise.corpus.reading import Reading, Rows
 from headwise.corpus.records import Record, column_for, find_column, to_record
 from headwise.corpus.seen import Seen
-from headwise.corpus.sources import open_file
+from headwise.corpus.sources import open_file, references_refused
 from headwise.corpus.words import has_words
 from headwise.errors import HeadwiseError
 
@@ -23,7 +23,7 @@ def open_source(source: str | Path, reading: Reading | None = None) -> dict[str,
     """A source's rows by split. One without splits has the single key `all`."""
     if str(source).startswith("hf:"):
         if reading and reading.options.references:
-            raise HeadwiseError(f"--references goes with plain text, and {source} has columns. Use --summary-column.")
+            raise references_refused(source)
         return open_hub(str(source))
     path, reading = Path(source), reading or Reading()
     if not path.exists():

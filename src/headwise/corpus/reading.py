@@ -1,7 +1,7 @@
 """One reading of a corpus: its options, and what there is to tell the user afterwards."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,8 @@ from headwise.corpus.options import AS_FOUND, ReadOptions
 from headwise.lines import read_lines, read_pieces
 
 Row = tuple[str, Mapping[str, Any]]  # the place to name in a message, and the columns
-Rows = Callable[[], Iterable[Row]]
+Rows = Callable[[], Iterable[Row]]  # nothing is read until it is called
+_NAMED = 3  # files in a note
 
 
 class Reading:
@@ -32,6 +33,11 @@ class Reading:
     def note(self, sentence: str, topic: str | None = None) -> None:
         """Of the sentences on one topic, only the first is kept."""
         self._notes.setdefault(topic or sentence, sentence)
+
+    def note_unread(self, names: Sequence[str]) -> None:
+        if names:
+            more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+            self.note(f"Not read: {', '.join(names[:_NAMED])}{more}.")
 
     def skip(self, what: str, place: str | Path, count: int = 1) -> None:
         if count:

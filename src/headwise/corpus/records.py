@@ -28,7 +28,7 @@ class Record:
     summary: str | None = None
     query: str | None = None
     numbered: bool = False  # the row had no id, so its position is its id
-    # Where escapes were undone, the digest of the article with them, which has always chosen its split.
+    # If Penn escapes were undone, the digest of the article with them. It chooses the split, as it did in 0.1.0.
     escaped_digest: int | None = dataclasses.field(default=None, compare=False)
 
     def text(self, max_words: int) -> Text:

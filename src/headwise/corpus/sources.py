@@ -11,16 +11,12 @@ from headwise.corpus.formats.json_rows import json_rows, looks_like_json, openin
 from headwise.corpus.formats.stories import story_rows
 from headwise.corpus.formats.texts import line_rows, paired_line_rows
 from headwise.corpus.formats.workbook import open_workbook
-from headwise.corpus.names import UNSPLIT, is_clutter, pair_key, side_of, suffix_of
+from headwise.corpus.names import ARROW, JSON, TABLES, UNSPLIT, WORKBOOKS, is_clutter, pair_key, side_of, suffix_of
 from headwise.corpus.options import NONE
 from headwise.corpus.reading import Reading, Rows
 from headwise.corpus.records import ARTICLE_COLUMNS
 from headwise.errors import HeadwiseError
 
-JSON = (".jsonl", ".ndjson", ".json")
-ARROW = (".parquet", ".pq", ".arrow", ".feather")
-TABLES = (".csv", ".tsv")
-WORKBOOKS = (".xlsx", ".xlsm")
 WITH_COLUMNS = (JSON, ARROW, TABLES, WORKBOOKS)  # in the order in which a folder's files are preferred
 UNREADABLE = {
     **dict.fromkeys((".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar"), "Unpack it first."),
@@ -34,7 +30,7 @@ def open_file(path: Path, reading: Reading, look_for_summaries: bool = False) ->
         return {UNSPLIT: partial(story_rows, {path.name.split(".")[0]: str(path)}, reading)}
     if references := reading.options.references:
         if not is_plain_text(path) or looks_like_json(path, reading):
-            raise HeadwiseError(f"--references goes with plain text, and {path} has columns. Use --summary-column.")
+            raise references_refused(path)
         return {UNSPLIT: partial(paired_line_rows, path, Path(references), reading)}
     if found := open_columns(path, reading):
         return found
@@ -65,6 +61,15 @@ def open_columns(path: Path, reading: Reading, texts: Sequence[str] = ARTICLE_CO
         return {UNSPLIT: partial(json_rows, path, reading)}
     dialect = find_dialect(path, reading, texts)
     return {UNSPLIT: partial(delimited_rows, path, reading, dialect, texts)} if dialect else None
+
+
+def references_refused(source: object) -> HeadwiseError:
+    return HeadwiseError(f"--references goes with plain text, and {source} has columns. Use --summary-column.")
+
+
+def has_columns(name: str | Path) -> bool:
+    """By its name."""
+    return any(suffix_of(name) in suffixes for suffixes in WITH_COLUMNS)
 
 
 def is_plain_text(name: str | Path) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 from headwise.console import say
 from headwise.corpus.formats.grid import is_prose
 from headwise.corpus.markup import has_escapes, plain_summary, without_s
-from headwise.corpus.names import suffix_of
+from headwise.corpus.names import TABLES, suffix_of
 from headwise.corpus.reading import Reading, Rows
 from headwise.corpus.records import SUMMARY_COLUMNS, Record, id_field, text_field
 from headwise.corpus.sources import open_columns
@@ -27,7 +27,7 @@ def read_summaries(path: Path, columns: Sequence[str] = PREDICTION_COLUMNS) -> S
         raise HeadwiseError(f"{path} has a sheet for each split. Save the one with these summaries alone.")
     found = _from_rows(sheets.popitem()[1], columns) if sheets else [line for _, line in reading.lines(path)]
     first, second = [*found[:2], "", ""][:2] if isinstance(found, list) and not sheets else ("", "")
-    if suffix_of(path) in (".csv", ".tsv") and len(first.split()) == 1 and is_prose(second):
+    if suffix_of(path) in TABLES and len(first.split()) == 1 and is_prose(second):
         raise HeadwiseError(
             f"{path}, line 1: {first!r} looks like a header. Name the column one of {', '.join(columns)}."
         )

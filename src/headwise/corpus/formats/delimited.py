@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from headwise.corpus.formats.grid import HEAD_CHARACTERS, Line, filled, grid_rows, head_of, header_candidates, is_prose
-from headwise.corpus.names import suffix_of
+from headwise.corpus.names import TABLES, suffix_of
 from headwise.corpus.options import NONE
 from headwise.corpus.reading import Reading, Row
 from headwise.corpus.records import ARTICLE_COLUMNS
@@ -33,7 +33,7 @@ def find_dialect(path: Path, reading: Reading, texts: Sequence[str] = ARTICLE_CO
     hint = _EXCEL_HINT.fullmatch(sample[0][1]) if sample else None
     given = options.separator or (hint and hint[1])
     heads = {mark: head_of(_cells(sample, path, Dialect(mark, True), False)) for mark in given or _DELIMITERS}
-    named_table = suffix_of(path) in (".csv", ".tsv")
+    named_table = suffix_of(path) in TABLES
     ranked = []
     for delimiter, head in heads.items():
         if options.header_row:

@@ -12,7 +12,7 @@ from headwise.errors import HeadwiseError
 from headwise.ops.sweep.plan import Plan
 from headwise.ops.sweep.pruning import CURVE
 from headwise.ops.sweep.trial import METRICS, REASON, trial_folder
-from headwise.ops.tracking import store
+from headwise.ops.tracking import calls, store
 from headwise.ops.tracking.live import Curves
 from headwise.ops.tracking.results import source_tags
 
@@ -28,10 +28,10 @@ class SweepRuns:
         # An experiment of its own, since its ROUGE is of the validation split and the study's is of the test split.
         self.client, self.experiment = store.open_experiment(f"{plan.study.params.profile} sweeps", self.server)
         with store.store_errors(self.server):
-            found = store.find_runs(self.client, self.experiment, SWEEP, sweep_id)
+            found = calls.find_runs(self.client, self.experiment, SWEEP, sweep_id)
             self.parent = found[0].info.run_id if found else self._create(plan.sweep.name, {SWEEP: sweep_id})
             stated = plan.sweep.model_dump(include={"objectives", "fixed", "space"}, exclude_none=True)
-            store.log_params(self.client, self.parent, {"model": plan.model, **stated}, {})
+            calls.log_params(self.client, self.parent, {"model": plan.model, **stated}, {})
             self.client.update_run(self.parent, "RUNNING")
 
     def start(self, trial: FrozenTrial) -> str:
@@ -65,18 +65,18 @@ class SweepRuns:
 
     def finish(self, results: Path, metrics: dict[str, float], succeeded: bool) -> None:
         with store.store_errors(self.server):
-            store.log_metrics(self.client, self.parent, [(name, value, 0) for name, value in metrics.items()])
+            calls.log_values(self.client, self.parent, metrics)
             self.client.log_artifacts(self.parent, str(results))
             self.client.set_terminated(self.parent, "FINISHED" if succeeded else "FAILED")
 
     def _children(self) -> dict[int, Any]:
-        runs = store.find_runs(self.client, self.experiment, PARENT, self.parent)
+        runs = calls.find_runs(self.client, self.experiment, PARENT, self.parent)
         return {int(run.data.tags[TRIAL]): run for run in runs}
 
     def _child(self, trial: FrozenTrial, children: dict[int, Any]) -> str:
         known, tags = children.get(trial.number), {PARENT: self.parent, TRIAL: str(trial.number)}
         run_id: str = known.info.run_id if known else self._create(f"trial-{trial.number}", tags)
-        store.log_params(self.client, run_id, {key: str(value) for key, value in trial.params.items()}, {})
+        calls.log_params(self.client, run_id, {key: str(value) for key, value in trial.params.items()}, {})
         return run_id
 
     def _create(self, name: str, tags: dict[str, str]) -> str:
@@ -85,9 +85,8 @@ class SweepRuns:
 
     def _complete(self, run_id: str, trial: FrozenTrial) -> None:
         curve = f"{self.plan.model}-{self.plan.seeds(trial.params)[0]}/{LOSS}"
-        store.complete_curves(self.client, run_id, [(curve, loss, at) for at, loss in trial.user_attrs.get(CURVE, [])])
-        metrics = trial.user_attrs.get(METRICS, {})
-        store.log_metrics(self.client, run_id, [(name, value, 0) for name, value in metrics.items()])
+        calls.complete_curves(self.client, run_id, [(curve, loss, at) for at, loss in trial.user_attrs.get(CURVE, [])])
+        calls.log_values(self.client, run_id, trial.user_attrs.get(METRICS, {}))
         for name in ("report.html", "heads.csv"):  # of the trials that ran in this folder
             for file in trial_folder(self.plan, trial.number).glob(f"[!.]*/{name}"):
                 self.client.log_artifact(run_id, str(file), file.parent.name)

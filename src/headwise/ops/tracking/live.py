@@ -9,18 +9,8 @@ from transformers import TrainerCallback
 from headwise.console import say
 from headwise.errors import HeadwiseError
 from headwise.ops.launch import is_first_process
-from headwise.ops.tracking.store import (
-    RESULT,
-    RUN,
-    TRAINING,
-    discard,
-    find_runs,
-    is_own,
-    log_metrics,
-    open_experiment,
-    owner_tag,
-    store_errors,
-)
+from headwise.ops.tracking.calls import discard, find_runs, log_metrics
+from headwise.ops.tracking.store import RESULT, RUN, TRAINING, is_own, open_experiment, owner_tag, store_errors
 from headwise.training.train import CURVES
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from headwise.console import say
 from headwise.files import digest, digest_path, read_json
 from headwise.ops.study import Study
-from headwise.ops.tracking import store
+from headwise.ops.tracking import calls, store
 from headwise.ops.tracking.results import (
     HEAD_METRICS,
     WITH_NULL,
@@ -18,7 +18,7 @@ from headwise.ops.tracking.results import (
 )
 from headwise.ops.tracking.store import CURRENT, RESULT, RUN, TRAINING
 
-__all__ = ["HEAD_METRICS", "WITH_NULL", "track"]
+__all__ = ["HEAD_METRICS", "WITH_NULL", "track"]  # the first two were released under this module's name
 
 INTERVENTIONS, FILES = "headwise.interventions", "headwise.files"
 
@@ -55,7 +55,7 @@ class _Mirror:
 
     def update(self, result: Result) -> str:
         """The id of the result's run, made or completed as needed."""
-        known = store.find_runs(self.client, self.experiment, RUN, result.name)
+        known = calls.find_runs(self.client, self.experiment, RUN, result.name)
         unfinished = [run for run in known if RESULT not in run.data.tags and store.is_own(run, self.server)]
         run = self._matching(result, known)
         if run is None:
@@ -68,13 +68,13 @@ class _Mirror:
             self._log_files(result, run)
         for other in unfinished:
             if other.info.run_id != run.info.run_id:
-                store.discard(self.client, other)
+                calls.discard(self.client, other)
         return str(run.info.run_id)
 
     def mark_current(self, run_ids: list[str]) -> None:
         if store.in_temporary_copy():  # the study's own folder still holds what it held
             return
-        before = {run.info.run_id for run in store.find_runs(self.client, self.experiment, CURRENT, "true")}
+        before = {run.info.run_id for run in calls.find_runs(self.client, self.experiment, CURRENT, "true")}
         for value, changed in (("false", before - set(run_ids)), ("true", set(run_ids) - before)):
             for run_id in changed:
                 self.client.set_tag(run_id, CURRENT, value)
@@ -101,24 +101,24 @@ class _Mirror:
         run = next((run for run in live if not run.data.params), None) or self.client.create_run(
             self.experiment, run_name=result.name, tags={RUN: result.name, **store.owner_tag(self.server)}
         )
-        store.log_params(self.client, run.info.run_id, found.params, source_tags() | found.tags)
-        store.complete_curves(self.client, run.info.run_id, found.curves)
-        self._log_metrics(run, found.metrics)
+        calls.log_params(self.client, run.info.run_id, found.params, source_tags() | found.tags)
+        calls.complete_curves(self.client, run.info.run_id, found.curves)
+        calls.log_values(self.client, run.info.run_id, found.metrics)
         return run
 
     def _log_files(self, result: Result, run: Any) -> None:
         """The files come last, so that a run which has them also has the interventions' metrics."""
         run_id, files = run.info.run_id, result.files
         key = digest({name: digest_path(file) for name, file in files.items()})
-        if run.data.tags.get(FILES) == key if self.server else result.is_copied_to(store.artifact_folder(run_id)):
+        # A server's artifacts are out of sight, so there a tag vouches for them.
+        copied = run.data.tags.get(FILES) == key if self.server else result.is_copied_to(store.artifact_folder(run_id))
+        if copied:
             return
         if result.interventions:
             self.client.set_tag(run_id, INTERVENTIONS, figures_key(result.interventions))
             metrics = read_json(result.interventions / "metrics.json")
-            self._log_metrics(run, {name: value for name, value in metrics.items() if name not in run.data.metrics})
+            new = {name: value for name, value in metrics.items() if name not in run.data.metrics}
+            calls.log_values(self.client, run_id, new)
         for name, file in files.items():
             self.client.log_artifact(run_id, str(file), name.rpartition("/")[0] or None)
         self.client.set_tag(run_id, FILES, key)
-
-    def _log_metrics(self, run: Any, metrics: dict[str, float]) -> None:
-        store.log_metrics(self.client, run.info.run_id, [(name, value, 0) for name, value in metrics.items()])
