@@ -75,7 +75,7 @@ def audit(
     given = None if summaries is None else _given(summaries, records, limit is not None and not origin["skipped"])
 
     pair = Taggers.choose(taggers, pos_tagger, ner_tagger)
-    if pair.pos.generated_text or pair.ner.generated_text:
+    if pair.generated_text:
         say("Warning: a tagger was trained on the demo's generated text, and tags real text badly.")
     summarizer = model if isinstance(model, Summarizer) else load_model(model)
     settings = AuditSettings(max_words=max_words or summarizer.max_words, decoding=search, analysis=thresholds)

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from headwise.errors import HeadwiseError
+from headwise.errors import HeadwiseError, check_format
 from headwise.lines import MAX_DEPTH, read_lines, too_deep
 
 
@@ -69,6 +69,13 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError, RecursionError) as error:
         raise HeadwiseError(f"{path} cannot be read: {error}") from None
+
+
+def read_versioned(path: Path, supported: int) -> dict[str, Any]:
+    """A stored JSON object, unless its `format` is one that this release cannot read."""
+    facts: dict[str, Any] = read_json(path)
+    check_format(facts.get("format") if isinstance(facts, dict) else None, supported, path)
+    return facts
 
 
 def write_json(path: Path, value: object) -> None:

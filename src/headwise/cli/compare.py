@@ -5,10 +5,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from headwise.cli.options import Out
+
 
 def compare(
     audits: Annotated[list[Path], Argument(metavar="AUDIT...", help="Folders of audits of the same articles.")],
-    out: Annotated[Path, Option(help="The folder for the tables and the report.")],
+    out: Out,
     configuration: Annotated[
         list[str] | None,
         Option(

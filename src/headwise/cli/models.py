@@ -15,6 +15,7 @@ from headwise.cli.options import (
     MaxWords,
     MinLength,
     Model,
+    Out,
     Split,
     Tagger,
     TaggerPair,
@@ -28,7 +29,7 @@ from headwise.corpus.options import ReadOptions
 def audit(
     model: Model,
     corpus: Corpus,
-    out: Annotated[Path, Option(help="The folder for the tables and the report.")],
+    out: Out,
     limit: Limit = None,
     split: Split = None,
     beams: Beams = None,

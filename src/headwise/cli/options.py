@@ -12,6 +12,7 @@ from headwise.corpus.options import ReadOptions
 
 Model = Annotated[str, Argument(help="A hub name or a checkpoint folder.")]
 Corpus = Annotated[str, Argument(help="A file or folder of articles, or hf:NAME[:CONFIG].")]
+Out = Annotated[Path, Option(help="The folder for the tables and the report.")]
 Limit = Annotated[int | None, Option(min=1, help="Take only the first articles.")]
 Split = Annotated[str | None, Option(help="The split of a corpus that has splits. By default test.")]
 Beams = Annotated[int | None, Option(min=1, help="The beam size. By default the checkpoint's own.")]
@@ -27,6 +28,7 @@ TaggerPair = Annotated[Literal["auto", "flair", "light"], Option(help="auto: fla
 Tagger = Annotated[
     str | None, Option(help="A tagger by hub name or folder. Flair models are pickles: name only those you trust.")
 ]
+DropBad = Annotated[bool, Option("--drop-bad", help="Drop and count empty rows and leaks between splits.")]
 
 _READING = {
     "article_column": Annotated[str | None, Option(help="The articles' column, by name or by number from 1.")],
@@ -38,7 +40,7 @@ _READING = {
     "sheet": Annotated[str | None, Option(help="The sheet of a workbook.")],
     "references": Annotated[Path | None, Option(help="The summaries, if they are in a file or folder of their own.")],
     "url_lists": Annotated[Path | None, Option(help="A folder of URL lists that split .story files, or `none`.")],
-    "drop_bad": Annotated[bool, Option("--drop-bad", help="Drop and count empty rows and leaks between splits.")],
+    "drop_bad": DropBad,
 }
 
 

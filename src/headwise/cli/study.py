@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from headwise.cli.options import Corpus, reads_corpus
+from headwise.cli.options import Corpus, DropBad, reads_corpus
 from headwise.console import say
 from headwise.corpus.options import AS_FOUND, ReadOptions
 from headwise.errors import HeadwiseError
@@ -40,7 +40,7 @@ def init(
     print(f"Made a study. Run it with:\n  cd {shlex.quote(str(folder))} && dvc repro")
 
 
-def use(profile: Annotated[str, Argument(help="A file's name in profiles/: demo, small or paper.")]) -> None:
+def use(profile: Annotated[str, Argument(help="A file's name in profiles/, such as demo, small or paper.")]) -> None:
     """Write a profile to params.yaml."""
     from headwise.ops.workspace import use_profile
 
@@ -53,7 +53,7 @@ def import_corpus(
     source: Corpus,
     out: Out = Path("data"),
     replace: Replace = False,
-    drop_bad: Annotated[bool, Option("--drop-bad", help="Drop and count empty rows and leaks between splits.")] = False,
+    drop_bad: DropBad = False,
     reading: ReadOptions = AS_FOUND,
 ) -> None:
     """Import a corpus as train, validation and test.jsonl."""

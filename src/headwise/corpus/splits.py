@@ -16,8 +16,8 @@ from headwise.corpus.records import SPLITS, Record, article_digest
 from headwise.corpus.store import import_notes, is_untouched_demo
 from headwise.corpus.survey import Survey
 from headwise.corpus.words import has_words
-from headwise.errors import HeadwiseError, check_format
-from headwise.files import digest_path, read_json, write_json
+from headwise.errors import HeadwiseError
+from headwise.files import digest_path, read_versioned, write_json
 
 SPLITS_FORMAT = 1
 _BATCH_ROWS, _BATCH_CHARACTERS = 1000, 4_000_000
@@ -81,9 +81,7 @@ def _save(batches: Iterator[pa.Table], folder: Path, fingerprint: str) -> None:
 
 def describe_splits(folder: Path) -> dict[str, Any]:
     """The corpus's hash, whether it is the generated one, and the `notes` that its results should carry."""
-    facts: dict[str, Any] = read_json(folder / "splits.json")
-    check_format(facts.get("format"), SPLITS_FORMAT, folder / "splits.json")
-    return {"notes": []} | facts
+    return {"notes": []} | read_versioned(folder / "splits.json", SPLITS_FORMAT)
 
 
 def split_facts(folder: Path, split: str) -> dict[str, Any]:

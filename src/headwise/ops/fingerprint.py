@@ -19,7 +19,7 @@ PACKAGE = Path(headwise.__file__).parent
 STAGES = ("prepare", "train_taggers", "tag", "train", "audit", "intervene", "compare", "report")
 # Messages and the mirror in MLflow change no result, so they are no reason to train again.
 _NO_EFFECT = ("headwise.console", "headwise.errors", "headwise.ops.tracking")
-_ASSETS = {"headwise.report.pages": ("report/templates", "report/static")}
+_ASSETS = {"headwise.report.pages": ("report/templates", "report/static")}  # folders that a module reads
 
 
 def fingerprint_file(study: Study, stage: str) -> Path:

@@ -10,13 +10,10 @@ from pathlib import Path
 from filelock import FileLock
 
 from headwise.errors import HeadwiseError
+from headwise.workflows.torchrun import under_torchrun
 
 HOST = "127.0.0.1"
 _LAUNCHER_LOCK = "HEADWISE_LAUNCHER_LOCK"
-
-
-def under_torchrun() -> bool:
-    return "RANK" in os.environ and "WORLD_SIZE" in os.environ
 
 
 def is_first_process() -> bool:

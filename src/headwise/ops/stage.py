@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 from headwise.allocator import keep_freed_memory
 from headwise.errors import exit_on_error
-from headwise.ops.launch import end_with_launcher, relaunch, under_torchrun
+from headwise.ops.launch import end_with_launcher, relaunch
 from headwise.ops.study import Study
+from headwise.workflows.torchrun import under_torchrun
 
 
 def run_stage(main: Callable[..., None], shared: bool = False) -> None:

@@ -63,7 +63,7 @@ def update_study(folder: Path) -> tuple[list[str], Path | None]:
     code = [Path("dvc.yaml"), *shipped("pipeline")]
     added = [name for name in (*code, *shipped("profiles"), *shipped("sweeps")) if not (folder / name).exists()]
     replaced = [name for name in code if name not in added and not filecmp.cmp(template / name, folder / name, False)]
-    backup = next(path for number in itertools.count(1) if not (path := folder / f"stages.{number}.bak").exists())
+    backup = _first_free(folder, "stages.{}.bak")
     for source, target, names in ((folder, backup, replaced), (template, folder, replaced + added)):
         for name in names:
             (target / name).parent.mkdir(parents=True, exist_ok=True)
@@ -86,8 +86,7 @@ def use_profile(name: str, study: Path = Path()) -> Path | None:
         raise HeadwiseError(f"There is no profile {name!r} in profiles/. Choose from: {', '.join(profiles)}.")
     params, backup = study / "params.yaml", None
     if params.exists() and params.read_bytes() not in profiles.values():
-        names = (study / f"params.{number}.bak.yaml" for number in itertools.count(1))
-        backup = next(file for file in names if not file.exists())
+        backup = _first_free(study, "params.{}.bak.yaml")
         shutil.copyfile(params, backup)
     params.write_bytes(profiles[name])
     return backup
@@ -107,6 +106,10 @@ def reproduce(stage: str) -> None:
     dvc = ["dvc"] if shutil.which("dvc") else [sys.executable, "-m", "dvc"]
     if subprocess.run([*dvc, "repro", stage], stdout=2).returncode:
         raise HeadwiseError(f"`dvc repro {stage}` failed, as its message says.")
+
+
+def _first_free(folder: Path, numbered: str) -> Path:
+    return next(path for number in itertools.count(1) if not (path := folder / numbered.format(number)).exists())
 
 
 def _dvc(folder: Path, *arguments: str) -> None:

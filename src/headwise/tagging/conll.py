@@ -7,7 +7,7 @@ from pathlib import Path
 from headwise.corpus.store import GENERATED_MARK
 from headwise.errors import HeadwiseError
 from headwise.lines import read_lines
-from headwise.tagging.tagset import Task, canonical
+from headwise.tagging.tagset import OUTSIDE, Task, canonical
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def read_conll(path: Path, task: Task) -> list[LabelledSentence]:
             sentences.append(LabelledSentence(words, labels))
     if not sentences:
         raise HeadwiseError(f"{path} holds no sentences.")
-    if task == "ner" and all(label == "O" for sentence in sentences for label in sentence.labels):
+    if task == "ner" and all(label == OUTSIDE for sentence in sentences for label in sentence.labels):
         raise HeadwiseError(f"{path} marks no entity. In CoNLL-U, put NER=B-PER and the like in the last column.")
     return sentences
 
@@ -59,7 +59,7 @@ def _conllu_row(line: str, task: Task, place: str) -> tuple[str, str] | None:
     if "-" in fields[0] or "." in fields[0]:  # a multiword token or an empty node: the words have rows of their own
         return None
     notes = {key.upper(): value for key, _, value in (note.partition("=") for note in fields[9].split("|"))}
-    return fields[1], fields[3] if task == "pos" else notes.get("NER", "O")
+    return fields[1], fields[3] if task == "pos" else notes.get("NER", OUTSIDE)
 
 
 def _column_row(line: str, task: Task, place: str) -> tuple[str, str] | None:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from headwise.errors import HeadwiseError, check_format
-from headwise.files import digest_path, read_json
+from headwise.errors import HeadwiseError
+from headwise.files import digest_path, read_json, read_versioned
 from headwise.tagging.base import Tagger
 from headwise.tagging.tagset import Task
 
@@ -67,8 +67,7 @@ def _find_on_disk(path: Path, task: Task) -> TaggerSource:
         raise HeadwiseError(f"{path} holds no tagger: it has no config.json and none of {', '.join(_FLAIR_FILES)}.")
     name, generated = str(path), False
     if (card_file := model.with_name(TAGGER_CARD)).is_file():
-        card = read_json(card_file)
-        check_format(card.get("format"), TAGGER_FORMAT, card_file)
+        card = read_versioned(card_file, TAGGER_FORMAT)
         generated = card["generated_text"]
         name = f"Flair, trained on {', '.join(card['trained_on'])}" + (" (generated text)" if generated else "")
     return TaggerSource(name, task, "flair", str(model), digest_path(model), generated)

@@ -43,6 +43,11 @@ class Taggers:
         defaults = PRESETS.get(preset, PRESETS["light"])
         return cls.named(pos or defaults[0], ner or defaults[1])
 
+    @property
+    def generated_text(self) -> bool:
+        """Whether either was trained on the demo's generated text."""
+        return self.pos.generated_text or self.ner.generated_text
+
     def describe(self) -> dict[str, str]:
         return {
             "pos": self.pos.name,

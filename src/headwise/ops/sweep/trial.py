@@ -65,6 +65,6 @@ def _over_seeds(measured: dict[str, dict[str, float]]) -> dict[str, float]:
     metrics = {name: fmean(values) for name, values in columns.items()}
     if len(runs) > 1:
         metrics |= {f"{name}_sd": stdev(values) for name, values in columns.items()}
-        for run, found in measured.items():
+        for run, found in measured.items():  # in MLflow, RUN/validation_loss is the seed's curve, so this is best_
             metrics |= {f"{run}/{'best_' * (name == LOSS)}{name}": value for name, value in found.items()}
     return metrics

@@ -16,13 +16,13 @@ from headwise.corpus.splits import describe_splits
 from headwise.errors import HeadwiseError, check_format
 from headwise.files import digest, digest_path
 from headwise.ops.fingerprint import fingerprint_file
-from headwise.ops.launch import under_torchrun
 from headwise.ops.sweep.plan import Plan
 from headwise.ops.sweep.results import Results, write_results
 from headwise.ops.sweep.runs import SweepRuns
 from headwise.ops.sweep.storage import Storage, storage_errors
 from headwise.ops.sweep.trial import REASON, Outcome, run_trial
 from headwise.ops.workspace import reproduce
+from headwise.workflows.torchrun import under_torchrun
 
 ATTEMPTS = 3  # settings that kill their worker, by the memory that they need, must not kill every worker in turn
 SECONDS_BETWEEN_LOOKS = 2
