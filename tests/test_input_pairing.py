@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from test_formats import put, read, texts
+from test_formats import json_lines, put, read, texts
 
 from headwise.corpus.records import article_digest
 from headwise.corpus.selection import load_corpus
@@ -70,3 +70,24 @@ def test_an_escaped_article_stays_in_the_split_that_its_escaped_text_gave(tmp_pa
     )
     expected = [str(row) for row, text in enumerate(articles, 1) if int(article_digest(text), 16) % 20 == 0]
     assert [row[0] for row in read(tmp_path / "data")] == expected != []
+
+
+@pytest.mark.parametrize("gap", [0, 1])
+def test_a_reference_never_stands_in_for_a_missing_prediction(tmp_path, gap):
+    rows = [{"prediction": "Sun.", "summary": TEXT} for _ in range(2)]
+    del rows[gap]["prediction"]
+    file = put(tmp_path, {"a.jsonl": json_lines(rows)})
+    with pytest.raises(HeadwiseError, match=f"line {gap + 1}: no 'prediction', so 'summary' would be read"):
+        read_pairs(file, file)
+
+
+@pytest.mark.parametrize(("lost", "other"), [("article", "source"), ("reference", "summary")])
+def test_no_other_column_stands_in_for_a_rows_missing_text(lost, other):
+    whole = {"article": TEXT, "source": "CNN", "reference": "Rain.", "summary": "A model wrote this."}
+    with pytest.raises(HeadwiseError, match=f"Row 2: no '{lost}', so '{other}' would be read .* Row 1 has both"):
+        read([whole, {name: text for name, text in whole.items() if name != lost}])
+
+
+def test_rows_may_name_one_column_in_several_ways():
+    rows = [{"article": "One.", "source": "CNN"}, {"article": "Two."}, {"document": "Three."}]
+    assert [article for article, _ in texts(rows)] == ["One.", "Two.", "Three."]

@@ -12,7 +12,7 @@ from headwise.corpus.formats.arrow import open_hub
 from headwise.corpus.names import SPLIT_NAMES, UNSPLIT
 from headwise.corpus.options import AS_FOUND, ReadOptions
 from headwise.corpus.reading import Reading, Rows
-from headwise.corpus.records import Record, column_for, find_column, to_record
+from headwise.corpus.records import COLUMNS, Record, SameColumn, column_for, find_column, to_record
 from headwise.corpus.seen import Seen
 from headwise.corpus.sources import open_file, references_refused
 from headwise.corpus.words import has_words
@@ -34,8 +34,11 @@ def open_source(source: str | Path, reading: Reading | None = None) -> dict[str,
 def read_records(rows: Rows, split: str, options: ReadOptions = AS_FOUND) -> Iterator[tuple[str, Record]]:
     """Records with their places. A row without an id is named by its position; a repeated id is an error."""
     seen = Seen()
+    guessed = [SameColumn(COLUMNS[field]) for field in ("article", "summary") if options.column(field) is None]
     for number, (place, row) in enumerate(rows(), 1):
         record = to_record(row, place, str(number) if split == UNSPLIT else f"{split}-{number}", options)
+        for column in guessed:
+            column.check(row, place)
         if number == 1:
             _say_columns(row, place, options)
             if split == UNSPLIT and find_column(row, ("split",)):

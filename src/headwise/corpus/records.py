@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import permutations
 from typing import Any
 
 from headwise.corpus.markup import plain_article, plain_summary, unmarked_article
@@ -48,6 +49,30 @@ def find_column(row: Mapping[str, Any], names: Sequence[str]) -> str | None:
     """The row's key for the first of `names` that it has, in any letter case."""
     keys = {str(key).strip().lower(): key for key in row}
     return next((keys[name] for name in names if name in keys), None)
+
+
+class SameColumn:
+    """Refuses a row that lacks a column and would be read from another, where some row shows that the two differ.
+
+    Among JSON rows with `prediction` and `summary`, one without the first would give its reference as its prediction.
+    """
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = names
+        self._places: dict[tuple[str, ...], str] = {}  # of the first row with each choice of the names
+
+    def check(self, row: Mapping[str, Any], place: str) -> None:
+        keys = {str(key).strip().lower() for key in row}
+        present = tuple(name for name in self._names if name in keys)
+        if not present or present in self._places:
+            return
+        self._places[present] = place
+        for whole, lacking in permutations(self._places, 2):
+            if lacking[0] in whole[1:]:
+                raise HeadwiseError(
+                    f"{self._places[lacking]}: no {whole[0]!r}, so {lacking[0]!r} would be read in its place, though "
+                    f"{self._places[whole]} has both. Give every row the same columns."
+                )
 
 
 def column_for(row: Mapping[str, Any], field: str, options: ReadOptions, place: str) -> str | None:

@@ -8,7 +8,7 @@ from headwise.corpus.formats.grid import is_prose
 from headwise.corpus.markup import has_escapes, plain_summary, without_s
 from headwise.corpus.names import TABLES, suffix_of
 from headwise.corpus.reading import Reading, Rows
-from headwise.corpus.records import SUMMARY_COLUMNS, Record, id_field, text_field
+from headwise.corpus.records import SUMMARY_COLUMNS, Record, SameColumn, id_field, text_field
 from headwise.corpus.sources import open_columns
 from headwise.corpus.words import has_words
 from headwise.errors import HeadwiseError
@@ -38,8 +38,9 @@ def read_summaries(path: Path, columns: Sequence[str] = PREDICTION_COLUMNS) -> S
 
 def _from_rows(rows: Rows, columns: Sequence[str]) -> Summaries:
     by_id: dict[str, str] = {}
-    in_order = []
+    in_order, column = [], SameColumn(columns)
     for place, row in rows():
+        column.check(row, place)
         name, text = id_field(row, place), text_field(row, columns, place)
         if text is None:
             raise HeadwiseError(f"{place}: none of {', '.join(columns)} is among the columns {list(row)}.")
