@@ -1,10 +1,12 @@
 """Inputs that could pair an article with the wrong text, or lose a corpus's splits."""
 
 import json
+import re
 
 import pytest
-from test_formats import json_lines, put, read, texts
+from test_formats import json_lines, notes, put, read, texts, workbook
 
+import headwise
 from headwise.corpus.records import article_digest
 from headwise.corpus.selection import load_corpus
 from headwise.corpus.store import import_corpus
@@ -91,3 +93,19 @@ def test_no_other_column_stands_in_for_a_rows_missing_text(lost, other):
 def test_rows_may_name_one_column_in_several_ways():
     rows = [{"article": "One.", "source": "CNN"}, {"article": "Two."}, {"document": "Three."}]
     assert [article for article, _ in texts(rows)] == ["One.", "Two.", "Three."]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", 'article\nOne.\n""\nTwo.\n\n'),
+        ("a.csv", "article,summary\nOne.,A.\n,\n\nTwo.,B.\n,\n"),
+        ("a.xlsx", workbook(S=[["article"], ["One."], [], ["Two."]])),
+    ],
+    ids=["one column", "two columns", "workbook"],
+)
+def test_a_tables_empty_row_is_counted_and_never_shifts_the_given_summaries(checkpoints, tmp_path, name, content):
+    corpus = put(tmp_path, {name: content})
+    assert re.fullmatch(r"Skipped empty rows: 1 \(first: a\..* 3\)\.", notes(corpus))
+    with pytest.raises(HeadwiseError, match="3 summaries where 2 are needed"):
+        headwise.audit(checkpoints["copy"], corpus, tmp_path / "out", limit=2, summaries=["One.", "None.", "Two."])

@@ -4,7 +4,7 @@ import ast
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import tee
+from itertools import repeat, tee
 from statistics import mean
 from typing import Any
 
@@ -75,15 +75,20 @@ def grid_rows(
     ids = [name for name in names if name.lower() == (reading.options.column("id") or "id").lower()]
     if above := [number for number, _ in head if number < last]:
         reading.skip("rows above the header", f"{where} {above[0]}", len(above))
-    # In a lone column of summaries, which pair by order, an empty row is an empty summary.
-    by_order, empty = texts != ARTICLE_COLUMNS and len(names) == 1, list[Row]()
+    # Summaries pair by order. So an empty row in a lone column of them is an empty summary, and one among articles is
+    # counted, since it may have a summary. A blank line between wider rows is no row, nor is what only ends the table.
+    lone, empty, first_empty = len(names) == 1, 0, ""
     for number, cells in lines:
         place = f"{where} {number}"
         if number <= last or not filled(cells):
-            empty += [(place, {names[0]: ""})] * (by_order and number > last)
+            if number > last and (cells or lone):
+                empty, first_empty = empty + 1, first_empty or place
             continue
-        yield from empty
-        empty.clear()
+        if texts == ARTICLE_COLUMNS:
+            reading.skip("empty rows", first_empty, empty)
+        elif lone:
+            yield from repeat((first_empty, {names[0]: ""}), empty)
+        empty, first_empty = 0, ""
         if filled(cells[len(names) :]) or (len(cells) < needed and not ragged):
             advice = "Name that column." if ragged else "Mend its quotes, or pass --delimiter."
             raise HeadwiseError(f"{place}: {len(cells)} cells, where the table has {len(names)} columns. {advice}")
