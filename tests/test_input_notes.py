@@ -1,6 +1,7 @@
 """What the user is told about a corpus, and what is undone in it."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 import tiny
 from hypothesis import given
 from hypothesis import strategies as st
+from test_formats import put, read
 
 import headwise
 from headwise.corpus.markup import plain_article, plain_summary
@@ -143,3 +145,28 @@ def test_an_import_never_reads_from_the_folder_that_it_replaces(tmp_path):
     (tmp_path / "data/mine.json").write_text(json.dumps([{"article": "Mine."}]))
     with pytest.raises(HeadwiseError, match="lies inside"):
         import_corpus(tmp_path, tmp_path / "data", replace=True)
+
+
+def test_a_linked_or_forbidden_folder_of_articles_is_named(tmp_path, monkeypatch):
+    put(tmp_path, dict.fromkeys(["in/news/1.txt", "in/closed/2.txt", "elsewhere/3.txt"], "It rained."))
+    (tmp_path / "in/sport").symlink_to(tmp_path / "elsewhere")
+    scandir = os.scandir
+
+    def forbidding(path):  # root could read it whatever its mode
+        if Path(path).name == "closed":
+            raise PermissionError(13, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", forbidding)
+    records, facts = load_corpus(tmp_path / "in")
+    assert ([record.id for record in records], facts["notes"]) == (["news/1"], ["Not read: sport, closed."])
+
+
+def test_a_splits_folder_that_gives_no_articles_is_named(tmp_path):
+    put(tmp_path, dict.fromkeys(["test_a/1.txt", "test_b/2.pdf", "train_summaries/3.txt"], "It rained."))
+    assert load_corpus(tmp_path)[1]["notes"] == ["Not read: test_b, train_summaries."]
+
+
+def test_a_users_own_corpus_json_is_no_manifest(tmp_path):
+    file = put(tmp_path, {"corpus.json": json.dumps({"generated": "2024-05-01", "data": [{"article": "It rained."}]})})
+    assert read(file) == read(tmp_path) == [["1", "It rained.", None]]

@@ -8,13 +8,7 @@ from pathlib import Path
 from headwise.corpus.formats.arrow import open_saved
 from headwise.corpus.formats.stories import open_stories
 from headwise.corpus.formats.texts import document_rows
-from headwise.corpus.names import (
-    UNSPLIT,
-    is_clutter,
-    side_of,
-    split_of,
-    suffix_of,
-)
+from headwise.corpus.names import UNSPLIT, is_clutter, side_of, split_of, suffix_of
 from headwise.corpus.reading import Reading, Rows
 from headwise.corpus.shards import join_shards, open_shards
 from headwise.corpus.sources import has_columns, is_plain_text
@@ -78,7 +72,9 @@ def _subfolders(folders: Sequence[Path], reading: Reading, depth: int, descend: 
             parts.append((articles[0], split, open_parallel_folders(articles[0], sides["summary"][0], reading)))
             unread += [path.name for path in others if path != articles[0]]
         elif split != UNSPLIT:
-            parts += [(path, split, found) for path in others if (found := _layout(path, reading, depth))]
+            layouts = {path: _layout(path, reading, depth) for path in others}
+            parts += [(path, split, found) for path, found in layouts.items() if found]
+            unread += [path.name for paths in sides.values() for path in paths if not layouts.get(path)]
         else:
             unread += [path.name for paths in sides.values() for path in paths]
     if parts:

@@ -7,17 +7,7 @@ from pathlib import Path
 
 from headwise.corpus.formats.grid import is_prose
 from headwise.corpus.formats.json_rows import opening
-from headwise.corpus.names import (
-    JSON,
-    MANIFEST,
-    SPLIT_NAMES,
-    UNSPLIT,
-    pair_key,
-    side_of,
-    split_of,
-    suffix_of,
-    words_of,
-)
+from headwise.corpus.names import JSON, MANIFEST, SPLIT_NAMES, UNSPLIT, pair_key, side_of, split_of, suffix_of, words_of
 from headwise.corpus.reading import Reading, Row, Rows
 from headwise.corpus.records import column_for
 from headwise.corpus.sources import UNREADABLE, WITH_COLUMNS, has_columns, is_plain_text, open_columns, open_file

@@ -40,7 +40,7 @@ def _manifest(folder: Path) -> dict[str, Any]:
         manifest = read_json(file)
     except HeadwiseError:
         return {}
-    if not isinstance(manifest, dict) or "generated" not in manifest:
+    if not isinstance(manifest, dict) or not isinstance(manifest.get("generated"), bool):
         return {}
     check_format(manifest.get("format"), CORPUS_FORMAT, file)
     return manifest

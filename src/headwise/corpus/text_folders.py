@@ -7,16 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from headwise.corpus.formats.texts import Files, document_rows, paired_line_rows
-from headwise.corpus.names import (
-    SPLIT_NAMES,
-    UNSPLIT,
-    is_clutter,
-    pair_key,
-    side_of,
-    split_of,
-    suffix_of,
-    words_of,
-)
+from headwise.corpus.names import SPLIT_NAMES, UNSPLIT, is_clutter, pair_key, side_of, split_of, suffix_of, words_of
 from headwise.corpus.options import NONE
 from headwise.corpus.reading import Reading, Rows
 from headwise.corpus.shards import has_articles, join_shards
@@ -100,9 +91,11 @@ def open_parallel_folders(articles: Path, summaries: Path, reading: Reading) -> 
 def files_in(folder: Path, suffix: str | None, reading: Reading) -> dict[str, str]:
     """The files in and below a folder, by id: a story's name, or else the path without its suffix."""
     found: dict[str, str] = {}
-    unread, order = [], str if suffix == ".story" else _by_number
-    for root, folders, names in os.walk(folder):
+    unread: list[str] = []
+    order = str if suffix == ".story" else _by_number
+    for root, folders, names in os.walk(folder, onerror=lambda error: unread.append(Path(error.filename).name)):
         folders[:] = sorted((name for name in folders if not is_clutter(name)), key=order)
+        unread.extend(name for name in folders if Path(root, name).is_symlink())  # not followed, since one may loop
         within = "" if suffix == ".story" or Path(root) == folder else f"{Path(root).relative_to(folder).as_posix()}/"
         for name in sorted((name for name in names if not is_clutter(name)), key=order):
             kind = suffix_of(name)
