@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 from hypothesis import given
@@ -102,6 +104,28 @@ def test_auto_takes_flair_if_it_loads_and_says_so_if_not(classifier, flair_tagge
     assert "Using the light taggers" in capsys.readouterr().err
     with pytest.raises(HeadwiseError, match="could not be loaded"):
         Taggers.choose("flair").ner.load()
+
+
+def test_auto_loads_each_flair_model_once(classifier, flair_taggers, tmp_path, monkeypatch):
+    from flair.models import SequenceTagger
+
+    loads, load = [], SequenceTagger.load
+    monkeypatch.setattr(SequenceTagger, "load", lambda file: loads.append(Path(file).parent.name) or load(file))
+    monkeypatch.setitem(PRESETS, "flair", tuple(flair_taggers.values()))
+    monkeypatch.setenv("HEADWISE_CACHE", str(tmp_path))
+    taggers = Taggers.choose()
+    for text in ("An article.", "Its summary."):
+        taggers.tag([split_words(text)])
+    assert loads == ["pos", "ner"]
+    assert Taggers.choose(ner=classifier) == Taggers.named(flair_taggers["pos_tagger"], classifier)
+    assert loads == ["pos", "ner", "pos"]
+
+
+def test_a_damaged_cache_is_named(classifier, tmp_path, monkeypatch):
+    (tmp_path / "tags-1.sqlite").write_text("not a database")
+    monkeypatch.setenv("HEADWISE_CACHE", str(tmp_path))
+    with pytest.raises(HeadwiseError, match="tags-1.sqlite cannot be used.* delete it"):
+        Taggers.named("lexicon", classifier).tag([split_words("Word")])
 
 
 def test_conll_files(tmp_path):

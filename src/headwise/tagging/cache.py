@@ -9,6 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from headwise.errors import HeadwiseError
 from headwise.files import digest, digest_path
 
 CACHE_FORMAT = 1  # part of the file's name
@@ -27,9 +28,15 @@ def _database() -> Iterator[sqlite3.Connection]:
     folder = Path(os.environ.get("HEADWISE_CACHE") or user_cache_path("headwise"))
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"tags-{CACHE_FORMAT}.sqlite"
-    with FileLock(f"{path}.lock"), closing(sqlite3.connect(path)) as database, database:
-        database.execute("CREATE TABLE IF NOT EXISTS tags (key TEXT PRIMARY KEY, labels TEXT)")
-        yield database
+    try:
+        with FileLock(f"{path}.lock"), closing(sqlite3.connect(path)) as database, database:
+            database.execute("CREATE TABLE IF NOT EXISTS tags (key TEXT PRIMARY KEY, labels TEXT)")
+            yield database
+    except sqlite3.DatabaseError as error:
+        raise HeadwiseError(
+            f"The tag cache {path} cannot be used: {error}. If the disk is full, make room. If the file is damaged, "
+            "delete it, and texts are tagged again."
+        ) from None
 
 
 def recall(keys: Sequence[str]) -> dict[str, list[str]]:

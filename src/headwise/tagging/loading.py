@@ -1,6 +1,6 @@
 """From a tagger's name to the tagger. Finding out what a name is loads no model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 
@@ -30,8 +30,16 @@ class TaggerSource:
     location: str
     revision: str
     generated_text: bool = False
+    _kept: list[Tagger] = field(default_factory=list, init=False, repr=False, compare=False)
+
+    def keep_loaded(self) -> "TaggerSource":
+        """Load the tagger now, and hold it in memory for every later `load`."""
+        self._kept[:] = [self.load()]
+        return self
 
     def load(self) -> Tagger:
+        if self._kept:
+            return self._kept[0]
         try:
             if self.library == "textblob":
                 from headwise.tagging.lexicon import LexiconTagger

@@ -11,7 +11,7 @@ from headwise.errors import HeadwiseError
 from headwise.files import digest
 from headwise.tagging import cache
 from headwise.tagging.loading import PRESETS, TaggerSource, find_tagger
-from headwise.tagging.tagset import Tags
+from headwise.tagging.tagset import Tags, Task
 
 TEXTS_PER_CALL = 32
 
@@ -31,16 +31,19 @@ class Taggers:
         if preset not in (*PRESETS, "auto"):
             raise HeadwiseError(f"Unknown taggers {preset!r}. Choose auto, {' or '.join(PRESETS)}.")
         if preset == "auto" and not (pos and ner):
+            halves: list[tuple[Task, str | None]] = [("pos", pos), ("ner", ner)]
             try:
-                for name, given, task in zip(PRESETS["flair"], (pos, ner), ("pos", "ner"), strict=True):
-                    if not given:
-                        find_tagger(name, task).load()  # type: ignore[arg-type]
-                preset = "flair"
-                say("Using the flair taggers.")
+                loaded = {
+                    task: find_tagger(name, task).keep_loaded()
+                    for (task, given), name in zip(halves, PRESETS["flair"], strict=True)
+                    if not given
+                }
             except HeadwiseError as error:
-                preset = "light"
                 say(f"Using the light taggers, since the flair taggers did not load. {error}")
-        defaults = PRESETS.get(preset, PRESETS["light"])
+            else:
+                say("Using the flair taggers.")
+                return cls(*(find_tagger(given, task) if given else loaded[task] for task, given in halves))
+        defaults = PRESETS["light" if preset == "auto" else preset]
         return cls.named(pos or defaults[0], ner or defaults[1])
 
     @property
