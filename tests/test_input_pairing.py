@@ -1,10 +1,12 @@
 """Inputs that could pair an article with the wrong text, or lose a corpus's splits."""
 
 import json
+import re
 
 import pytest
-from test_formats import put, read, texts
+from test_formats import json_lines, notes, put, read, texts, workbook
 
+import headwise
 from headwise.corpus.records import article_digest
 from headwise.corpus.selection import load_corpus
 from headwise.corpus.store import import_corpus
@@ -70,3 +72,40 @@ def test_an_escaped_article_stays_in_the_split_that_its_escaped_text_gave(tmp_pa
     )
     expected = [str(row) for row, text in enumerate(articles, 1) if int(article_digest(text), 16) % 20 == 0]
     assert [row[0] for row in read(tmp_path / "data")] == expected != []
+
+
+@pytest.mark.parametrize("gap", [0, 1])
+def test_a_reference_never_stands_in_for_a_missing_prediction(tmp_path, gap):
+    rows = [{"prediction": "Sun.", "summary": TEXT} for _ in range(2)]
+    del rows[gap]["prediction"]
+    file = put(tmp_path, {"a.jsonl": json_lines(rows)})
+    with pytest.raises(HeadwiseError, match=f"line {gap + 1}: no 'prediction', so 'summary' would be read"):
+        read_pairs(file, file)
+
+
+@pytest.mark.parametrize(("lost", "other"), [("article", "source"), ("reference", "summary")])
+def test_no_other_column_stands_in_for_a_rows_missing_text(lost, other):
+    whole = {"article": TEXT, "source": "CNN", "reference": "Rain.", "summary": "A model wrote this."}
+    with pytest.raises(HeadwiseError, match=f"Row 2: no '{lost}', so '{other}' would be read .* Row 1 has both"):
+        read([whole, {name: text for name, text in whole.items() if name != lost}])
+
+
+def test_rows_may_name_one_column_in_several_ways():
+    rows = [{"article": "One.", "source": "CNN"}, {"article": "Two."}, {"document": "Three."}]
+    assert [article for article, _ in texts(rows)] == ["One.", "Two.", "Three."]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", 'article\nOne.\n""\nTwo.\n\n'),
+        ("a.csv", "article,summary\nOne.,A.\n,\n\nTwo.,B.\n,\n"),
+        ("a.xlsx", workbook(S=[["article"], ["One."], [], ["Two."]])),
+    ],
+    ids=["one column", "two columns", "workbook"],
+)
+def test_a_tables_empty_row_is_counted_and_never_shifts_the_given_summaries(checkpoints, tmp_path, name, content):
+    corpus = put(tmp_path, {name: content})
+    assert re.fullmatch(r"Skipped empty rows: 1 \(first: a\..* 3\)\.", notes(corpus))
+    with pytest.raises(HeadwiseError, match="3 summaries where 2 are needed"):
+        headwise.audit(checkpoints["copy"], corpus, tmp_path / "out", limit=2, summaries=["One.", "None.", "Two."])

@@ -1,11 +1,11 @@
 """From a tagger's name to the tagger. Finding out what a name is loads no model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 
-from headwise.errors import HeadwiseError, check_format
-from headwise.files import digest_path, read_json
+from headwise.errors import HeadwiseError
+from headwise.files import digest_path, read_json, read_versioned
 from headwise.tagging.base import Tagger
 from headwise.tagging.tagset import Task
 
@@ -30,8 +30,16 @@ class TaggerSource:
     location: str
     revision: str
     generated_text: bool = False
+    _kept: list[Tagger] = field(default_factory=list, init=False, repr=False, compare=False)
+
+    def keep_loaded(self) -> "TaggerSource":
+        """Load the tagger now, and hold it in memory for every later `load`."""
+        self._kept[:] = [self.load()]
+        return self
 
     def load(self) -> Tagger:
+        if self._kept:
+            return self._kept[0]
         try:
             if self.library == "textblob":
                 from headwise.tagging.lexicon import LexiconTagger
@@ -67,8 +75,7 @@ def _find_on_disk(path: Path, task: Task) -> TaggerSource:
         raise HeadwiseError(f"{path} holds no tagger: it has no config.json and none of {', '.join(_FLAIR_FILES)}.")
     name, generated = str(path), False
     if (card_file := model.with_name(TAGGER_CARD)).is_file():
-        card = read_json(card_file)
-        check_format(card.get("format"), TAGGER_FORMAT, card_file)
+        card = read_versioned(card_file, TAGGER_FORMAT)
         generated = card["generated_text"]
         name = f"Flair, trained on {', '.join(card['trained_on'])}" + (" (generated text)" if generated else "")
     return TaggerSource(name, task, "flair", str(model), digest_path(model), generated)
