@@ -16,9 +16,10 @@ from headwise.attention.edits import Uniform, Zero
 from headwise.attention.heads import Head
 from headwise.config import Decoding, Intervention
 from headwise.corpus.records import Record
-from headwise.interventions.ablation import Ablation, random_sets
+from headwise.interventions.ablation import Ablation, loss_rises, random_sets
 from headwise.interventions.choice import control_heads, strongest
 from headwise.interventions.edits import Listen
+from headwise.interventions.importance import gradient_times_input, leave_one_out
 from headwise.interventions.verdict import verdict_table
 from headwise.models.loading import load_model
 from headwise.models.reuse import ForcedPass
@@ -100,6 +101,31 @@ def test_the_table_equals_zeroing_each_slice_and_a_silent_head_changes_nothing(c
     silence(model, head := Head("encoder", 0, 1))
     assert abs(loss() - before) > 1e-4
     assert table.loc[(*head, "zero"), "delta_nll"] == pytest.approx(loss() - before, abs=1e-5)
+
+
+def test_a_start_token_that_the_search_forces_counts_in_no_loss(checkpoints):
+    """As in bart-large-cnn. The expected values are transformers' own loss, with that label masked."""
+    model, head = load_model(checkpoints["bart"]), Head("cross", 0, 1)
+    network, tokenizer, text = model.model, model.splitter.tokenizer, model.readable(ARTICLE)
+    labels = tokenizer(SUMMARY, return_tensors="pt").input_ids
+    fed = network.prepare_decoder_input_ids_from_labels(labels)
+    network.generation_config.forced_bos_token_id, labels[0, 0] = tokenizer.bos_token_id, -100
+
+    def embedded(article):
+        return network.get_encoder().embed_tokens(tokenizer(article, return_tensors="pt").input_ids)
+
+    def loss(embeddings):
+        return network(inputs_embeds=embeddings, decoder_input_ids=fed, labels=labels).loss
+
+    before = loss(whole := embedded(ARTICLE))
+    per_piece = (torch.autograd.grad(before * (labels.shape[1] - 1), whole)[0] * whole)[0].sum(-1)
+    first_word = per_piece[1 : 1 + len(tokenizer.tokenize("Police"))].sum().abs().item()
+    assert gradient_times_input(model, text, SUMMARY)[0] == pytest.approx(first_word, rel=1e-3)
+    moved = (loss(embedded(ARTICLE.replace("fraud", ""))) - before).abs().item()
+    assert leave_one_out(model, text, SUMMARY, [text.words.index("fraud")]) == pytest.approx([moved], abs=1e-5)
+    rises = loss_rises(ForcedPass(model, [text], [SUMMARY]), [{head: Zero()}])
+    silence(model, head)
+    assert rises == pytest.approx([(loss(whole) - before).item()], abs=1e-5)
 
 
 def test_the_copy_heads_two_jobs_are_ablated_apart(checkpoints, demo, tmp_path):

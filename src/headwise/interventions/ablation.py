@@ -63,5 +63,6 @@ def loss_per_token(forced: NextTokens) -> float:
 
 @torch.no_grad()
 def loss_rises(forced: ForcedPass, edits: Sequence[Mapping[Head, HeadEdit]]) -> list[float]:
-    before = loss_per_token(forced.unedited)
-    return [loss_per_token(forced(each)) - before for each in edits]
+    free_steps = forced.summarizer.free_steps
+    before = loss_per_token(free_steps(forced.unedited))
+    return [loss_per_token(free_steps(forced(each))) - before for each in edits]

@@ -26,7 +26,7 @@ def gradient_times_input(summarizer: Summarizer, article: Text, summary: str) ->
     with ExitStack() as hooks, torch.enable_grad():
         for module in (parts.embedding, *parts.other_embeddings):
             hooks.enter_context(module.register_forward_hook(detach))
-        forced = summarizer.log_probs([article], [summary])
+        forced = summarizer.free_steps(summarizer.log_probs([article], [summary]))
         total, inputs = forced.log_probs[0].gather(1, forced.targets[0][:, None]).sum(), list(embedded.values())
         gradients = torch.autograd.grad(total, inputs, materialize_grads=True)
     products = [(gradient * each.detach())[0].sum(-1) for gradient, each in zip(gradients, inputs, strict=True)]
@@ -43,8 +43,10 @@ def leave_one_out(
     def unknown(forced: NextTokens) -> int:
         return 0 if forced.unknown is None else int((forced.targets == forced.unknown).sum())
 
-    whole = summarizer.log_probs([article], [summary])
-    shorter = (summarizer.log_probs([without_word(article, word)], [summary]) for word in words)
+    def given(text: Text) -> NextTokens:
+        return summarizer.free_steps(summarizer.log_probs([text], [summary]))
+
+    whole, shorter = given(article), (given(without_word(article, word)) for word in words)
     return np.array(
         [
             np.inf if unknown(each) > unknown(whole) else abs(loss_per_token(each) - loss_per_token(whole))

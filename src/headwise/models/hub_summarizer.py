@@ -148,6 +148,13 @@ class HubSummarizer(Trainable):
         inputs["decoder_input_ids"] = self.model.prepare_decoder_input_ids_from_labels(labels)
         return NextTokens(self.model.eval()(**inputs, use_cache=False).logits.float().log_softmax(-1), labels)
 
+    def free_steps(self, forced: NextTokens) -> NextTokens:
+        """bart-large-cnn's search opens with `<s>` however unlikely the model finds it, and a head can move that."""
+        opening = self.own_decoding.get("forced_bos_token_id", self.model.generation_config.forced_bos_token_id)
+        if opening is None or (forced.targets[:, 0] != opening).any():
+            return forced
+        return NextTokens(forced.log_probs[:, 1:], forced.targets[:, 1:])
+
     def training_batch(
         self, articles: Sequence[str], summaries: Sequence[str], max_words: int, max_summary_words: int
     ) -> dict[str, Tensor]:

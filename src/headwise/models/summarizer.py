@@ -114,6 +114,10 @@ class Summarizer(ABC):
     def log_probs(self, articles: Sequence[Article], summaries: Sequence[str]) -> NextTokens:
         """Differentiable next-token log-probabilities."""
 
+    def free_steps(self, forced: NextTokens) -> NextTokens:
+        """The steps at which the model chooses the token. A loss counts only these."""
+        return forced
+
     @abstractmethod
     def _edits_of(self, kind: str, layer: int) -> dict[int, HeadEdit]:
         """The live table of edits that one attention module obeys, by head."""
