@@ -8,7 +8,7 @@ import pandas as pd
 from headwise.analysis.layout import ENTITIES, POS, Layout
 from headwise.analysis.roles import roles_of
 from headwise.analysis.row_metrics import ROW_METRICS
-from headwise.analysis.statistics import bootstrap_interval, mean, q_values, ratio, standard_deviation
+from headwise.analysis.statistics import bootstrap_interval, count_present, mean, q_values, ratio, standard_deviation
 from headwise.analysis.tag_metrics import ENTITY_COLUMNS, POS_COLUMNS, TAG_METRICS, normalised
 from headwise.attention.heads import Head
 from headwise.config import Analysis
@@ -39,7 +39,7 @@ def head_table(
         return scores[name].to_numpy(np.float64).reshape(len(layouts), len(heads))[by_id]
 
     table: dict[str, np.ndarray] = {name: heads[name].to_numpy() for name in HEAD_KEY}
-    table["articles"] = (~np.isnan(column("entropy"))).sum(0)
+    table["articles"] = count_present(column("entropy"))
     table["copy_head"] = np.array([head == copy_head for head in heads.itertuples(index=False, name=None)], bool)
     for name in (*TAG_METRICS, *ROW_METRICS, "nep_from_pos"):
         table[name], table[f"{name}_sd"] = mean(column(name)), standard_deviation(column(name))

@@ -8,6 +8,7 @@ import torch
 from jaxtyping import Float, Int
 from scipy.optimize import linear_sum_assignment
 
+from headwise.analysis.entropy import negative_entropy
 from headwise.analysis.statistics import bootstrap_interval
 
 Rows = Float[np.ndarray, "head row word"]
@@ -21,8 +22,8 @@ def head_distances(first: Rows, second: Rows) -> Float[np.ndarray, "first second
     """
     words = min(first.shape[-1], second.shape[-1])
     ours, theirs = (_whole(rows[..., :words]) for rows in (first, second))
-    own, other = _negative_entropy(ours), _negative_entropy(theirs)
-    divergences = [(own[n] + other) / 2 - _negative_entropy((head + theirs).mul_(0.5)) for n, head in enumerate(ours)]
+    own, other = negative_entropy(ours), negative_entropy(theirs)  # `jensen_shannon` would repeat them for each pair
+    divergences = [(own[n] + other) / 2 - negative_entropy((head + theirs).mul_(0.5)) for n, head in enumerate(ours)]
     return torch.stack(divergences).clamp_min(0).sqrt().mean(-1).numpy()
 
 
@@ -30,10 +31,6 @@ def _whole(rows: Rows) -> torch.Tensor:
     words = torch.from_numpy(rows.astype(np.float32))
     whole = torch.cat([words, (1 - words.sum(-1, keepdim=True)).clamp_min(0)], -1)
     return whole / whole.sum(-1, keepdim=True)
-
-
-def _negative_entropy(rows: torch.Tensor) -> torch.Tensor:
-    return rows.clamp_min(1e-30).log_().mul_(rows).sum(-1)
 
 
 @dataclass(frozen=True)

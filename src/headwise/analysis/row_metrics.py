@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from jaxtyping import Bool, Int
 
+from headwise.analysis.entropy import negative_entropy
 from headwise.analysis.statistics import mean, ratio
 from headwise.attention.alignment import WordAttention
 
@@ -57,7 +58,7 @@ def _sparsity(weights: np.ndarray, visible: np.ndarray) -> np.ndarray:
 def _row_sums(head: np.ndarray) -> tuple[np.ndarray, ...]:
     """Each row's sum, largest weight, first word with that weight, and sum of w log w. A head fits the CPU's cache."""
     top, weights = head.argmax(-1), torch.from_numpy(head)
-    plogp = weights.clamp_min(1e-30).log_().mul_(weights).sum(-1)
+    plogp = negative_entropy(weights)
     return weights.sum(-1).double().numpy(), head[np.arange(len(head)), top], top, plogp.double().numpy()
 
 

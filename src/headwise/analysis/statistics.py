@@ -15,12 +15,20 @@ def ratio(numerator: ArrayLike, denominator: ArrayLike) -> np.ndarray:
     return np.divide(numerator, denominator, out=out, where=np.asarray(denominator) > 0)
 
 
+def count_present(values: np.ndarray, axis: int = 0) -> np.ndarray:
+    return (~np.isnan(values)).sum(axis)
+
+
 def mean(values: np.ndarray, axis: int = 0) -> np.ndarray:
-    return ratio(np.nansum(values, axis, dtype=np.float64), (~np.isnan(values)).sum(axis))
+    return ratio(np.nansum(values, axis, dtype=np.float64), count_present(values, axis))
 
 
 def standard_deviation(values: Columns) -> Float[np.ndarray, " column"]:
-    return np.sqrt(ratio(np.nansum((values - mean(values)) ** 2, 0), (~np.isnan(values)).sum(0) - 1))
+    return np.sqrt(ratio(np.nansum((values - mean(values)) ** 2, 0), count_present(values) - 1))
+
+
+def standard_error(values: Columns) -> Float[np.ndarray, " column"]:
+    return ratio(standard_deviation(values), np.sqrt(count_present(values)))
 
 
 def resampled_counts(articles: int, resamples: int) -> Float[np.ndarray, "resample article"]:
@@ -47,8 +55,7 @@ def q_values(differences: Float[np.ndarray, "article head"]) -> Float[np.ndarray
     """One-sided paired t-tests that each head's difference is above 0, with Benjamini-Hochberg over the heads."""
     # A t-test has no scale: it would call a steady rounding error significant.
     differences = np.where(np.abs(differences) < ROUNDING_ERROR, 0, differences)
-    articles, average = (~np.isnan(differences)).sum(0), mean(differences)
-    error = ratio(standard_deviation(differences), np.sqrt(articles))
+    articles, average, error = count_present(differences), mean(differences), standard_error(differences)
     p = np.where(error == 0, average <= 0, stats.t.sf(ratio(average, error), np.maximum(articles - 1, 1)))
     return corrected(p)
 

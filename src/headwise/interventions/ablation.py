@@ -11,7 +11,7 @@ from headwise.attention.edits import HeadEdit, Uniform, Zero
 from headwise.attention.heads import Head
 from headwise.interventions.edits import OnePath
 from headwise.models.reuse import ForcedPass
-from headwise.models.summarizer import IGNORED, NextTokens
+from headwise.models.summarizer import NextTokens
 
 MODES = {"zero": Zero, "uniform": Uniform}
 
@@ -57,8 +57,7 @@ def random_sets(
 
 
 def loss_per_token(forced: NextTokens) -> float:
-    real = forced.targets != IGNORED
-    return -float(forced.log_probs[real].gather(1, forced.targets[real][:, None]).double().mean())
+    return -float(forced.target_log_probs().double().mean())
 
 
 @torch.no_grad()

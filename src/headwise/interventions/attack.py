@@ -14,6 +14,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from headwise.analysis.entropy import jensen_shannon
 from headwise.attention.heads import Head
 from headwise.interventions.edits import Listen, Replay, StepWeights
 from headwise.models.reuse import ForcedPass
@@ -28,16 +29,6 @@ REPAIRS = 25
 FAVOUR = 3.0  # the cost of each nat that a token of the summary loses, against 1 for a nat of divergence
 SETBACK = 3.0  # the nats that a rival summary should lose, in all and
 SOON = 5  # within so many steps of leaving the summary, before it can crowd that out of the beam
-
-
-def jensen_shannon(first: Tensor, second: Tensor) -> Tensor:
-    """The divergence in nats along the last axis: 0 for equal distributions, and ln 2 for disjoint ones."""
-
-    def negative_entropy(p: Tensor) -> Tensor:
-        return (p * p.clamp_min(1e-30).log()).sum(-1)
-
-    divergence = (negative_entropy(first) + negative_entropy(second)) / 2 - negative_entropy((first + second) / 2)
-    return divergence.clamp_min(0)
 
 
 def replayed(attention: Attention) -> dict[Head, Replay]:
@@ -122,9 +113,9 @@ class Adversary:
                 return
             excess = (change / (MARGIN * epsilon)).clamp_min(1).log()
             loss = (mixture.penalty * excess - self.divergence(attention)).sum()
-            loss = loss + FAVOUR * (_log_probs(unedited) - _log_probs(forced)).relu().sum()
+            loss = loss + FAVOUR * (unedited.target_log_probs() - forced.target_log_probs()).relu().sum()
             for rival in rivals if iteration < iterations else ():
-                gained = _log_probs(rival(edits)) - _log_probs(rival.unedited)
+                gained = rival(edits).target_log_probs() - rival.unedited.target_log_probs()
                 fork = len(commonprefix([each.targets[0].tolist() for each in (unedited, rival.unedited)]))
                 loss = loss + sum((steps.sum() + SETBACK).relu() for steps in (gained, gained[: fork + SOON])) / 2
             loss.backward()
@@ -165,10 +156,6 @@ class _Mixture:
             head: rows.lerp(self.free[head].softmax(1), self.shares[head].sigmoid())
             for head, rows in self.learned.items()
         }
-
-
-def _log_probs(forced: NextTokens) -> PerStep:
-    return forced.log_probs[0].gather(1, forced.targets[0][:, None])[:, 0]
 
 
 @contextmanager

@@ -27,7 +27,7 @@ def gradient_times_input(summarizer: Summarizer, article: Text, summary: str) ->
         for module in (parts.embedding, *parts.other_embeddings):
             hooks.enter_context(module.register_forward_hook(detach))
         forced = summarizer.free_steps(summarizer.log_probs([article], [summary]))
-        total, inputs = forced.log_probs[0].gather(1, forced.targets[0][:, None]).sum(), list(embedded.values())
+        total, inputs = forced.target_log_probs().sum(), list(embedded.values())
         gradients = torch.autograd.grad(total, inputs, materialize_grads=True)
     products = [(gradient * each.detach())[0].sum(-1) for gradient, each in zip(gradients, inputs, strict=True)]
     per_piece, links = torch.stack(products).sum(0).float().cpu(), summarizer.source_links(article)

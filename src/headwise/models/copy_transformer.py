@@ -11,12 +11,12 @@ from torch import Tensor, nn
 from headwise.attention.coattention import CoAttention
 from headwise.attention.dropout import Dropout
 from headwise.attention.heads import Head, Kind, transformer_kinds
-from headwise.attention.multihead import Heads, Memory, MultiHeadAttention, States
+from headwise.attention.multihead import CopyWeights, Heads, Memory, MultiHeadAttention, States
 from headwise.config.attention import COATTENTION
 from headwise.models.memory import MemoryReader
 from headwise.models.vocabulary import PAD
 from headwise.models.word_model import CHECKPOINT_FORMAT as CHECKPOINT_FORMAT
-from headwise.models.word_model import COPY_HEAD, CopyWeights, Ids, WordModel, WordModelConfig
+from headwise.models.word_model import COPY_HEAD, Ids, WordModel, WordModelConfig
 from headwise.models.word_model import TINY as TINY
 from headwise.models.word_model import shift_right as shift_right
 

@@ -125,7 +125,7 @@ class HubSummarizer(Trainable):
 
     @torch.inference_mode()
     def _search(self, articles: Sequence[Article], decoding: Decoding | None) -> Tensor:
-        sources = [self.splitter.article(self.readable(article).text).ids for article in articles]
+        sources = self._sources(articles)
         # One at a time: no arithmetic goes to padding, and one article's attention is all that memory holds.
         encoder = self.model.eval().get_encoder()
         states = [encoder(input_ids=self._inputs([ids], None)["input_ids"]).last_hidden_state[0] for ids in sources]
@@ -139,7 +139,7 @@ class HubSummarizer(Trainable):
             )
 
     def log_probs(self, articles: Sequence[Article], summaries: Sequence[str]) -> NextTokens:
-        sources = [self.splitter.article(self.readable(article).text).ids for article in articles]
+        sources = self._sources(articles)
         targets = [text.ids if isinstance(text, _Decoded) else self.splitter.summary(text).ids for text in summaries]
         if self.limit and max(map(len, targets)) > self.limit:
             raise HeadwiseError(f"A summary is longer than the {self.limit} pieces that {self.name} can write.")
@@ -177,6 +177,9 @@ class HubSummarizer(Trainable):
 
     def _edits_of(self, kind: str, layer: int) -> dict[int, HeadEdit]:
         return self._interceptors[kind][layer].edits
+
+    def _sources(self, articles: Sequence[Article]) -> list[list[int]]:
+        return [self.splitter.article(self.readable(article).text).ids for article in articles]
 
     def _inputs(self, sources: Sequence[list[int]], targets: Sequence[list[int]] | None) -> dict[str, Tensor]:
         return model_inputs(sources, targets, self.model.config.pad_token_id, self.model.device)

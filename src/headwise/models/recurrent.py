@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from headwise.attention.dropout import Dropout
 from headwise.attention.heads import Head, Kind
-from headwise.attention.multihead import Allowed, Heads, Memory, MultiHeadAttention, States
-from headwise.models.word_model import COPY_HEAD, CopyWeights, Ids, WordModel, WordModelConfig
+from headwise.attention.multihead import Allowed, CopyWeights, Heads, Memory, MultiHeadAttention, States
+from headwise.models.word_model import COPY_HEAD, Ids, WordModel, WordModelConfig
 
 OWN_SCORES = {"bahdanau": "additive", "luong": "bilinear"}
 

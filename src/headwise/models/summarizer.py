@@ -32,6 +32,10 @@ class NextTokens:
     targets: Int[Tensor, "article step"]
     unknown: int | None = None  # the target that stands for a word that the model cannot write
 
+    def target_log_probs(self) -> Float[Tensor, " step"]:
+        """Each target's log-probability, one article after another and without the padding."""
+        return self.log_probs.gather(2, self.targets.clamp_min(0)[..., None])[..., 0][self.targets != IGNORED]
+
 
 @dataclass(frozen=True)
 class AttentionParts:

@@ -13,7 +13,7 @@ from torch.nn import functional
 from transformers import PretrainedConfig, PreTrainedModel
 
 from headwise.attention.heads import Head, Kind
-from headwise.attention.multihead import Design, Heads, States, recorded
+from headwise.attention.multihead import CopyWeights, Design, Heads, States, recorded
 from headwise.config.attention import Mechanism, Pruning, Supervision
 from headwise.models.objectives import guidance_loss, reinforce_loss
 from headwise.models.summarizer import IGNORED
@@ -24,7 +24,6 @@ COPY_HEAD = 0  # of the last cross-attention layer
 TINY = 1e-20
 
 Ids = Int[Tensor, "batch position"]
-CopyWeights = Float[Tensor, "article query source"]
 Inputs = tuple[Ids, Ids, Tensor | None, Ids | None]  # input_ids, labels, attention_mask, query_ids
 
 
