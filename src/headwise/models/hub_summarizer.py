@@ -1,6 +1,5 @@
 """A Hugging Face T5, BART, Pegasus or Marian checkpoint as a Summarizer."""
 
-import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,20 +16,15 @@ from headwise.attention.edits import HeadEdit
 from headwise.attention.heads import Head, transformer_kinds
 from headwise.attention.reading import PieceReading
 from headwise.config import Decoding
-from headwise.console import say
 from headwise.corpus.words import Text, split_words
 from headwise.errors import HeadwiseError
 from headwise.models.families import FAMILIES
+from headwise.models.hub_decoding import generate_settings
 from headwise.models.interception import Interceptor, StepCounter
 from headwise.models.padding import model_inputs
 from headwise.models.pieces import Pieces, PieceSplitter
 from headwise.models.shared_source import shared_source
 from headwise.models.summarizer import Article, AttentionParts, NextTokens, Parts, Trainable
-
-_GENERATE_NAMES = {"beams": "num_beams", "block_ngrams": "no_repeat_ngram_size"}
-_BEAM_ONLY = ("length_penalty", "early_stopping")
-# Fixed whatever the checkpoint says: an audit must give the same one summary twice.
-_FIXED = {"do_sample": False, "num_return_sequences": 1, "use_cache": True, "cache_implementation": None}
 
 
 class _Decoded(str):
@@ -97,22 +91,8 @@ class HubSummarizer(Trainable):
         return Parts(self.model, encoder.embed_tokens, list(encoder.block if t5 else encoder.layers), attention)
 
     def decoding_settings(self, decoding: Decoding | None = None) -> dict[str, Any]:
-        stored = self.model.generation_config.to_diff_dict()
-        settings = {name: value for name, value in stored.items() if name != "transformers_version" and name[0] != "_"}
-        chosen = _for_generate(self._asked(decoding))
-        settings |= self.own_decoding | chosen
-        if "max_length" in chosen:
-            settings.pop("max_new_tokens", None)
-        if settings.get("num_beams", 1) == 1:
-            settings = {name: value for name, value in settings.items() if name not in _BEAM_ONLY}
-        if not settings.keys() & {"max_length", "max_new_tokens"}:
-            settings["max_length"] = GenerationConfig().max_length
-            say(f"{self.name} sets no summary length, so summaries stop at {settings['max_length']} pieces.", once=True)
-        if settings.get("min_length", 0) > settings.get("max_length", math.inf):
-            raise HeadwiseError(f"min_length ({settings['min_length']}) is above max_length. Set both.")
-        if self.limit and settings.get("max_length", 0) > self.limit:
-            raise HeadwiseError(f"max_length {settings['max_length']} passes the {self.limit} that {self.name} allows.")
-        return settings | _FIXED
+        config, asked = self.model.generation_config, self._asked(decoding)
+        return generate_settings(config, self.own_decoding, asked, self.name, self.limit)
 
     def summarize(self, articles: Sequence[Article], decoding: Decoding | None = None) -> list[str]:
         return self.splitter.decode(self._search(articles, decoding)) if articles else []
@@ -202,9 +182,3 @@ class HubSummarizer(Trainable):
         links = {"encoder": (read, read), "cross": (emitted, read), "decoder": (fed, fed)}
         layers = {kind: [layer[0] for layer in output[f"{kind}_attentions"]] for kind in links}
         return PieceReading(article, written, layers, links)
-
-
-def _for_generate(asked: dict[str, Any]) -> dict[str, Any]:
-    if asked.pop("coverage_penalty", 0):
-        raise HeadwiseError("coverage_penalty applies to the copy transformer only: Hugging Face's search has none.")
-    return {_GENERATE_NAMES.get(name, name): value for name, value in asked.items()}

@@ -1,36 +1,26 @@
-"""What supervised heads are drawn toward, worked out once for the first training articles."""
+"""Supervision's targets as training takes them: found once for the first articles, then cut to each batch."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, product
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from headwise.attention.alignment import to_words
-from headwise.attention.heads import Head, Kind, Side
-from headwise.config.attention import ORACLE, Supervision
+from headwise.attention.heads import Head, Side
+from headwise.config.attention import Supervision
 from headwise.console import progress
 from headwise.corpus.records import Record
-from headwise.corpus.sentences import one_sentence_per_line, sentence_ranges
-from headwise.corpus.words import Text, list_words
 from headwise.errors import HeadwiseError
-from headwise.files import read_json_lines
 from headwise.models.copy_summarizer import CopySummarizer
-from headwise.models.loading import load_model
-from headwise.models.summarizer import Summarizer, Trainable
-from headwise.models.vocabulary import SPECIAL, summary_tokens
-from headwise.tagging.tagset import ENTITY_CLASSES, POS_TAGS, Tags
+from headwise.models.summarizer import Trainable
+from headwise.tagging.tagset import Tags
 from headwise.training.census import Examples, rows_of
+from headwise.training.targets import Finder, Row, Target, choose_finder, kind_of
 
-Row = Mapping[str, Any]
-Target = Float[np.ndarray, "#row word"]
-Finder = Callable[[Row, Text], Target]
-_ROWS = {"article": "input_ids", "summary": "labels", "query": "query_ids"}
+_TENSOR_OF_SIDE = {"article": "input_ids", "summary": "labels", "query": "query_ids"}
 
 
 @dataclass(frozen=True)
@@ -61,7 +51,7 @@ def guide_batch(
     guides: Sequence[Guide], examples: Sequence[int], batch: Mapping[str, Tensor]
 ) -> Float[Tensor, "batch guide row key"]:
     """Cut as the batch is, with each row summing to 1, or to 0 where there is nothing to aim at."""
-    rows = max(batch[_ROWS[guide.rows]].shape[1] if guide.rows else 1 for guide in guides)
+    rows = max(batch[_TENSOR_OF_SIDE[guide.rows]].shape[1] if guide.rows else 1 for guide in guides)
     table = np.zeros((len(examples), len(guides), rows, keys := batch["input_ids"].shape[1]), np.float32)
     for (place, example), (number, guide) in product(enumerate(examples), enumerate(guides)):
         if example < len(guide.targets):
@@ -80,14 +70,9 @@ def supervise(
         raise HeadwiseError("supervision applies to Headwise's own models. Leave it out to fine-tune this checkpoint.")
     guides = []
     for each in supervision:
-        kinds = [_kind_of(Head.parse(name), summarizer, "The supervised model") for name in each.heads]
+        kinds = [kind_of(Head.parse(name), summarizer, "The supervised model") for name in each.heads]
         rows = list(islice(rows_of(examples), each.articles))
-        if each.teacher is not None:
-            find = _teacher(each, kinds, summary_words)
-        elif each.sentences is not None:
-            find = _oracle if each.sentences == ORACLE else _marked(Path(each.sentences), rows)
-        else:
-            find = _tagged(str(each.tag))
+        find: Finder = choose_finder(each, kinds, rows, summary_words)
         targets = []
         with progress(f"finding targets for {each.heads[0]}", len(rows)) as advance:
             for row in rows:
@@ -98,87 +83,3 @@ def supervise(
         guides.append(Guide(targets, None if each.teacher is None else kinds[0].queries))
     summarizer.model.supervision = supervision
     return guides
-
-
-def _kind_of(head: Head, summarizer: Summarizer, who: str) -> Kind:
-    usable = [kind for kind in summarizer.kinds if kind.keys == "article"]
-    for kind in usable:
-        if head in kind.all_heads():
-            return kind
-    ranges = ", ".join(f"{kind.name}.0.0 to {kind.all_heads()[-1]}" for kind in usable)
-    raise HeadwiseError(f"{who} has no head {head} that attends to the article. It has {ranges or 'none'}.")
-
-
-def _tagged(tag: str) -> Finder:
-    if tag not in (*ENTITY_CLASSES, *POS_TAGS):
-        raise HeadwiseError(f"supervision names the tag {tag!r}. Known: {', '.join((*ENTITY_CLASSES, *POS_TAGS))}.")
-    column = "ner" if tag in ENTITY_CLASSES else "pos"
-
-    def find(row: Row, text: Text) -> Target:
-        if len(labels := row.get(column) or ()) < len(text):
-            raise HeadwiseError(f"Supervision toward {tag} needs '{column}' in the training rows: a label per word.")
-        return np.array([labels[: len(text)]]) == tag
-
-    return find
-
-
-def _oracle(row: Row, text: Text) -> Target:
-    """For each sentence of the summary, the article's sentence with the best F1 over their sets of words."""
-    spans, words = sentence_ranges(text), text.words
-    sentences, target = [_word_set(words[first:end]) for first, end in spans], np.zeros((1, len(text)), bool)
-    for line in one_sentence_per_line(row["summary"]).split("\n"):
-        wanted = _word_set(list_words(line))
-        overlap = [len(wanted & each) / max(1, len(wanted) + len(each)) for each in sentences]
-        if max(overlap):
-            target[0, slice(*spans[np.argmax(overlap)])] = True
-    return target
-
-
-def _word_set(words: Sequence[str]) -> set[str]:
-    return {word.lower() for word in words if word[0].isalnum()}
-
-
-def _marked(file: Path, rows: Sequence[Row]) -> Finder:
-    if not file.is_file():
-        raise HeadwiseError(f"supervision names the sentences {str(file)!r}, which is neither a file nor {ORACLE}.")
-    articles, marks = {str(row.get("id")): row["article"] for row in rows}, {}
-    for place, line in read_json_lines(file):
-        name, sentences = str(line.get("id")), line.get("sentences")
-        if "id" not in line or not isinstance(sentences, list) or not all(isinstance(s, str) for s in sentences):
-            raise HeadwiseError(f"{place}: give an 'id', and 'sentences' as a list of texts.")
-        if name not in articles:
-            raise HeadwiseError(f"{place}: {name} is not among the first {len(rows)} training articles (`articles`).")
-        if name in marks:
-            raise HeadwiseError(f"{place}: {name} has an earlier line too.")
-        if absent := [sentence for sentence in sentences if sentence not in articles[name]]:
-            raise HeadwiseError(f"{place}: article {name} does not hold {absent[0]!r:.80}.")
-        marks[name] = [(start := articles[name].index(each), start + len(each)) for each in sentences]
-
-    def find(row: Row, text: Text) -> Target:
-        spans = marks.get(str(row.get("id")), ())
-        return np.array([[any(low < end and start < high for low, high in spans) for start, end in text.offsets]])
-
-    return find
-
-
-def _teacher(settings: Supervision, kinds: Sequence[Kind], summary_words: int) -> Finder:
-    teacher, head = load_model(str(settings.teacher)), Head.parse(str(settings.teacher_head))
-    side = _kind_of(head, teacher, f"The teacher {settings.teacher}").queries
-    if other := [kind for kind in kinds if kind.queries != side]:
-        raise HeadwiseError(
-            f"The teacher's {head} attends from the {side}, but {other[0].name} heads from the {other[0].queries}."
-        )
-
-    def find(row: Row, text: Text) -> Target:
-        summary = one_sentence_per_line(row["summary"])
-        pieces = teacher.read(text, summary)
-        found = to_words([pieces.layers[head.kind][head.layer][head.head, None]], *pieces.links[head.kind])
-        rows, weights = found.row_words, found.weights[0]
-        if side == "summary":  # the student's rows are tokens, sentence markers among them
-            rows = np.flatnonzero([token not in SPECIAL for token in summary_tokens(summary)])[rows]
-            rows, weights = rows[rows < summary_words], weights[rows < summary_words]
-        target = np.zeros((rows.max(initial=-1) + 1, weights.shape[1]), np.float16)
-        target[rows] = weights
-        return target
-
-    return find

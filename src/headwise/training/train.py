@@ -17,11 +17,13 @@ from headwise.console import progress, say
 from headwise.errors import HeadwiseError
 from headwise.files import staged_folder, write_json
 from headwise.models.loading import TRAINING_FILE, TRAINING_FORMAT, read_config
+from headwise.training.callbacks import Pace, Watch
 from headwise.training.census import Examples
 from headwise.training.checkpoints import checkpoint_step, last_whole_checkpoint
+from headwise.training.failures import judging_settings, writing
 from headwise.training.setup import set_up
 from headwise.training.sharding import from_all
-from headwise.training.trainer import Pace, Watch, build_trainer, judging_settings, writing
+from headwise.training.trainer import build_trainer
 
 CURVES_FILE = "curves.csv"
 CURVES = {"loss": "train_loss", "eval_loss": "validation_loss", "learning_rate": "learning_rate"}

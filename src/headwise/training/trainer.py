@@ -1,38 +1,22 @@
 """Hugging Face's Trainer, set up for ready-made batches and for losses that weigh every token alike."""
 
-import math
-import shutil
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from torch import Tensor, nn
-from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
+from transformers import PrinterCallback, Trainer, TrainingArguments
 
 from headwise.config import Training
-from headwise.errors import HeadwiseError
 from headwise.models.summarizer import IGNORED
 from headwise.training.batches import Batch
+from headwise.training.callbacks import Pace, Watch  # noqa: F401  (released under this module's name)
+from headwise.training.failures import UnfitSettings, judging_settings, writing  # noqa: F401  (likewise)
 from headwise.training.schedule import learning_rate
 from headwise.training.sharding import UNCOUNTED_LABELS, Batches, share_out
 
-LOSS_POINTS = 200
-
-
-class UnfitSettings(HeadwiseError):
-    """The model refuses its settings, or its loss is not a number. Other settings may do well, so a sweep goes on."""
-
-
-@contextmanager
-def judging_settings() -> Iterator[None]:
-    try:
-        yield
-    except HeadwiseError as error:
-        raise UnfitSettings(str(error)) from None
+LOSS_POINTS = 200  # about how many the training curve gets, though never more than 100 steps apart
 
 
 class BatchTrainer(Trainer):
@@ -70,20 +54,6 @@ class BatchTrainer(Trainer):
         self.accelerator.wait_for_everyone()  # so that trainer_state.json is the last file of all the processes
 
 
-@contextmanager
-def writing(folder: Path) -> Iterator[None]:
-    """On a full disk, torch and safetensors raise errors of their own that name neither the cause nor the place."""
-    try:
-        yield
-    except (OSError, RuntimeError, SafetensorError) as error:
-        free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
-        reason = str(error).strip().split("\n")[0]
-        raise HeadwiseError(
-            f"The model could not be written to {folder}, where {free / 1e6:,.0f} MB are free ({reason}). "
-            "If the disk or a quota is full, make room and run again: training resumes from its last whole checkpoint."
-        ) from None
-
-
 def _only_item(items: Sequence[Batch]) -> Batch:
     (batch,) = items
     return batch
@@ -91,41 +61,6 @@ def _only_item(items: Sequence[Batch]) -> Batch:
 
 def _loss_per_token(sums: Any) -> dict[str, float]:
     return {"loss": float(sums.predictions.sum() / sums.label_ids.sum())}
-
-
-class Watch(TrainerCallback):
-    """Advances the progress bar, validates after the last step, and stops at a loss that is not a number."""
-
-    def __init__(self, advance: Callable[[int], None]) -> None:
-        self.advance, self.shown = advance, 0
-
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self.advance(state.global_step - self.shown)
-        self.shown = state.global_step
-        if state.global_step == state.max_steps:
-            control.should_log = control.should_evaluate = control.should_save = True
-        if control.should_save:  # a checkpoint does not hold the loss since the last point of the curve
-            control.should_log = True
-
-    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
-        if not all(math.isfinite(logs.get(name, 0)) for name in ("loss", "eval_loss")):
-            raise UnfitSettings(f"The loss is not finite at step {state.global_step}. Lower learning_rate.")
-
-
-class Pace(TrainerCallback):
-    """Counts steps and their CPU time, with the making of batches and without validation, logs and checkpoints."""
-
-    def __init__(self) -> None:
-        self.steps, self.seconds, self.since = 0, 0.0, 0.0
-
-    def on_step_end(self, *_: Any, **__: Any) -> None:
-        self.steps, self.seconds = self.steps + 1, self.seconds + time.process_time() - self.since
-        self._restart()
-
-    def _restart(self, *_: Any, **__: Any) -> None:
-        self.since = time.process_time()
-
-    on_train_begin = on_log = on_evaluate = on_save = _restart
 
 
 def build_trainer(
