@@ -2,7 +2,7 @@
 
     python benchmarks/gpu.py [--compile]
 
-It needs torch, transformers 4.57 or 5, accelerate, pydantic, jaxtyping, regex, rich, pytest and hypothesis.
+It needs torch, transformers 4.57 or 5, accelerate, entmax, pydantic, jaxtyping, regex, rich, pytest and hypothesis.
 It needs no MLflow, DVC, Optuna, Flair, Great Expectations or datasets. The benchmark's text is generated.
 """
 
@@ -83,10 +83,8 @@ def main() -> None:
     parser.add_argument("--skip-tests", action="store_true")
     options = parser.parse_args()
     sys.path.insert(0, str(ROOT / "src"))
-    tests, environment = (
-        [sys.executable, "-m", "pytest", "-q", "-m", "not fine_tuning", *TESTS],
-        os.environ | {"PYTHONPATH": sys.path[0]},
-    )
+    tests = [sys.executable, "-m", "pytest", "-q", "-m", "not fine_tuning", *TESTS]
+    environment = os.environ | {"PYTHONPATH": sys.path[0]}
     status = 0 if options.skip_tests else subprocess.run(tests, cwd=ROOT, env=environment).returncode
     print(json.dumps(benchmark(options.compile, options.batch), indent=2))
     sys.exit(status)

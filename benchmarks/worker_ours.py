@@ -9,6 +9,7 @@ from worker import Task, read, serve, timed_summaries
 from headwise.allocator import keep_freed_memory
 from headwise.analysis.layout import Layout
 from headwise.analysis.scores import ScoreTable
+from headwise.attention.alignment import to_words
 from headwise.config import Analysis, Decoding
 from headwise.corpus.words import Text, split_words
 from headwise.models.loading import load_model
@@ -69,11 +70,14 @@ def attention(task: Task) -> Task:
     with cProfile.Profile() as profile:
         audit()
     timings = pstats.Stats(profile).get_stats_profile().func_profiles
-    parts = {"summarize_all": "decoding", "_read": "recording", "to_words": "of which pieces to words"}
-    parts["add_reading"] = "metrics and nulls"
-    return result | {
-        "profile": {part: timings[name].cumtime / timings["audit"].cumtime for name, part in parts.items()}
+    parts = {
+        "decoding": summarize_all.__name__,
+        "recording": Summarizer.attend.__name__,
+        "of which pieces to words": to_words.__name__,
+        "metrics and nulls": ScoreTable.add_reading.__name__,
     }
+    whole = timings[audit.__name__].cumtime
+    return result | {"profile": {part: timings[name].cumtime / whole for part, name in parts.items()}}
 
 
 if __name__ == "__main__":
