@@ -1,1 +1,1 @@
-"""Per-head metrics, nulls, roles and ROUGE: arrays in, tables out."""
+"""Per-head metrics, nulls, roles, ROUGE, and the statistics across articles and seeds: arrays in, tables out."""

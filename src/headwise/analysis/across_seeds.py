@@ -12,6 +12,8 @@ from headwise.analysis.statistics import Columns, corrected, mean, ratio, resamp
 
 @dataclass(frozen=True)
 class Estimate:
+    """A value, what it came to in each bootstrap resample, and what it is for each seed alone."""
+
     value: float
     draws: Float[np.ndarray, " resample"]
     seeds: Sequence[float] = ()
@@ -47,9 +49,10 @@ def _best_mean(table: Columns, counts: Float[np.ndarray, "resample article"]) ->
     lies above 0 even on noise, and the more so the more heads a model has.
     """
     halves = [(counts[:, start::2], table[start::2]) for start in (0, 1)]
-    sums, sizes = (np.stack([count @ part(rows) for count, rows in halves]) for part in (np.nan_to_num, np.isfinite))
-    chosen = np.nan_to_num(ratio(sums, sizes), nan=-np.inf).argmax(-1, keepdims=True)[::-1]
-    return ratio(*(np.take_along_axis(each, chosen, -1).sum((0, 2)) for each in (sums, sizes)))
+    sums = np.stack([count @ np.nan_to_num(rows) for count, rows in halves])  # [half, resample, column]
+    sizes = np.stack([count @ np.isfinite(rows) for count, rows in halves])
+    best_on_other_half = np.nan_to_num(ratio(sums, sizes), nan=-np.inf).argmax(-1, keepdims=True)[::-1]
+    return ratio(*(np.take_along_axis(each, best_on_other_half, -1).sum((0, 2)) for each in (sums, sizes)))
 
 
 def spearman(values: Columns, rouge: Float[np.ndarray, " article"]) -> dict[str, np.ndarray]:

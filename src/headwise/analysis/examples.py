@@ -11,8 +11,8 @@ from headwise.analysis.roles import role_metric
 from headwise.attention.heads import Head
 from headwise.files import digest
 
-BAND = 0.1
-ALWAYS_SHOWN = 2
+BAND = 0.1  # the share of the articles that an example is taken from
+ALWAYS_SHOWN = 2  # articles, even if no head has a role
 
 
 def choose_examples(scores: pd.DataFrame, heads: pd.DataFrame) -> tuple[list[str], list[dict[str, Any]]]:

@@ -34,6 +34,7 @@ def head_table(
     by_id = np.argsort(scores["id"].to_numpy()[:: max(1, len(heads))])  # so that order changes no interval
 
     def column(name: str) -> np.ndarray:
+        """One score as [article, head]."""
         if name not in scores or scores.empty:  # an earlier release's scores, or a model without heads
             return np.full((len(layouts), len(heads)), np.nan)
         return scores[name].to_numpy(np.float64).reshape(len(layouts), len(heads))[by_id]

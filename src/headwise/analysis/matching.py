@@ -21,13 +21,13 @@ def head_distances(first: Rows, second: Rows) -> Float[np.ndarray, "first second
     What a row gives to special tokens, or to words that only one model read, is one more entry.
     """
     words = min(first.shape[-1], second.shape[-1])
-    ours, theirs = (_whole(rows[..., :words]) for rows in (first, second))
+    ours, theirs = (_with_remainder(rows[..., :words]) for rows in (first, second))
     own, other = negative_entropy(ours), negative_entropy(theirs)  # `jensen_shannon` would repeat them for each pair
     divergences = [(own[n] + other) / 2 - negative_entropy((head + theirs).mul_(0.5)) for n, head in enumerate(ours)]
     return torch.stack(divergences).clamp_min(0).sqrt().mean(-1).numpy()
 
 
-def _whole(rows: Rows) -> torch.Tensor:
+def _with_remainder(rows: Rows) -> torch.Tensor:
     words = torch.from_numpy(rows.astype(np.float32))
     whole = torch.cat([words, (1 - words.sum(-1, keepdim=True)).clamp_min(0)], -1)
     return whole / whole.sum(-1, keepdim=True)

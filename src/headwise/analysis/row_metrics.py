@@ -68,5 +68,6 @@ def _same_word(
     """For each offset d, whether row t's most attended word is the same word as attending word t + d."""
     ids: dict[str, int] = {}
     attended = np.array([ids.setdefault(word.lower(), len(ids)) for word in keys])[top]
+    # -1 matches no attended word. Two stand at each end, for the offsets that pass it.
     written = np.array([-1, -1, *(ids.get(word.lower(), -1) for word in queries), -1, -1])
     return {offset: attended == written[rows + 2 + offset] for offset in OFFSETS.values()}

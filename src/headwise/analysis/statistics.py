@@ -56,8 +56,8 @@ def q_values(differences: Float[np.ndarray, "article head"]) -> Float[np.ndarray
     # A t-test has no scale: it would call a steady rounding error significant.
     differences = np.where(np.abs(differences) < ROUNDING_ERROR, 0, differences)
     articles, average, error = count_present(differences), mean(differences), standard_error(differences)
-    p = np.where(error == 0, average <= 0, stats.t.sf(ratio(average, error), np.maximum(articles - 1, 1)))
-    return corrected(p)
+    p = stats.t.sf(ratio(average, error), np.maximum(articles - 1, 1))
+    return corrected(np.where(error == 0, average <= 0, p))  # if it never varies, p is 0 above 0 and otherwise 1
 
 
 def corrected(p: np.ndarray) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""Heads, the multi-head module and head edits."""
+"""Heads and their edits, attention from pieces to words, and the attention modules of Headwise's own models."""

@@ -8,6 +8,8 @@ from headwise.attention.scores import Scores
 
 
 class Direction(Heads):
+    """One way of reading the affinity matrix. It is given its scores, so it has no queries or keys."""
+
     def __init__(self, width: int, heads: int, dropout: float, design: Design) -> None:
         super().__init__(heads, dropout, None, design)
         self.value, self.output = nn.Linear(width, width), nn.Linear(width, width)

@@ -13,7 +13,8 @@ class Dropout(nn.Dropout):
             return super().forward(values)
         # Seeded from torch's generator, so that seeds and resumed checkpoints govern it as they do torch's own.
         source = np.random.SFC64(int(torch.randint(1 << 62, ())))
-        bits = source.random_raw(-(-values.numel() // 4)).view(np.uint16)[: values.numel()]
+        draws = (values.numel() + 3) // 4  # each has 64 bits, which serve four elements
+        bits = source.random_raw(draws).view(np.uint16)[: values.numel()]
         dropped = min(round(self.p * LEVELS), LEVELS - 1)
         kept = torch.from_numpy((bits >= dropped).view(np.uint8)).view(values.shape)
         return (values * kept).mul_(LEVELS / (LEVELS - dropped))

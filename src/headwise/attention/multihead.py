@@ -18,7 +18,7 @@ from headwise.attention.scores import SCORES, PerHead, ScaledDot, Score, Scores
 from headwise.config.attention import Mechanism
 
 States = Float[Tensor, "batch position width"]
-Memory = tuple[PerHead, PerHead]
+Memory = tuple[PerHead, PerHead]  # keys and values
 Allowed = Bool[Tensor, "#batch 1 #query key"]
 CopyWeights = Float[Tensor, "batch query key"]
 
@@ -39,7 +39,7 @@ PLAIN = Design()
 
 
 class Heads(nn.Module):
-    """Everything after the scores: the distribution, edits, gates and the mixing of values."""
+    """One layer's heads from their scores on: the distribution, edits, gates and the mixing of values."""
 
     value: nn.Linear
     output: nn.Linear
@@ -53,7 +53,7 @@ class Heads(nn.Module):
         self.soft_head = None if chosen.include_copy_head or type(self.distribution) is Softmax else copy_head
         self.gates = None if design.gate_speed is None else HeadGates(heads, design.gate_speed, copy_head)
         self.edits: dict[int, HeadEdit] = {}
-        self.recorder: list[Weights] | None = None
+        self.recorder: list[Weights] | None = None  # `recorded` sets this and the next
         self.score_recorder: list[Scores] | None = None
 
     def output_weight(self) -> Float[Tensor, "width values"]:
@@ -70,7 +70,7 @@ class Heads(nn.Module):
         if (soft := self.soft_head) is not None:
             weights = learned = learned.select_scatter(scores[:, soft].softmax(-1), 1, soft)
         copying = None if self.copy_head is None else learned[:, self.copy_head]
-        if self.edits:
+        if self.edits:  # the copy head's edit may reach its context, its copying, or both
             mask = torch.ones_like(learned[:, :1], dtype=torch.bool) if allowed is None else allowed
             site = Site(mask[:, 0].expand_as(learned[:, 0]), steps)
             weights = apply_edits(learned, self.edits, site)

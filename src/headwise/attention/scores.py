@@ -45,9 +45,8 @@ class Cosine(Score, name="cosine"):
         self.gain = nn.Parameter(torch.full((heads,), gain))
 
     def forward(self, queries: PerHead, keys: PerHead) -> Scores:
-        return (self.gain[:, None, None] * functional.normalize(queries, dim=-1)) @ functional.normalize(
-            keys, dim=-1
-        ).mT
+        queries, keys = functional.normalize(queries, dim=-1), functional.normalize(keys, dim=-1)
+        return (self.gain[:, None, None] * queries) @ keys.mT
 
 
 class Bilinear(Score, name="bilinear"):

@@ -11,7 +11,7 @@ from headwise.errors import HeadwiseError
 Count = Annotated[int, Field(ge=0)]
 Positive = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
-Fraction = Annotated[float, Field(ge=0, lt=1)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]  # unlike a Share, never 1
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 # A name becomes part of a path, a DVC stage name and a command line, where a dot, a space or a quote would be syntax.
@@ -45,6 +45,7 @@ def validated(kind: type[S], values: object, where: object) -> S:
 
 
 def _describe(problem: ErrorDetails) -> str:
+    # A bracketed part, such as a union's tag, is no key of the user's.
     key = ".".join(str(part) for part in problem["loc"] if "[" not in str(part))
     found = "" if isinstance(problem["input"], dict) else f" (found {problem['input']!r})"
     return f"{key or 'top level'}: {problem['msg'].removeprefix('Value error, ')}{found}"

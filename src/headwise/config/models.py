@@ -39,6 +39,7 @@ class Architecture(Settings):
         for name in ("feed_forward", "memory_hops", "coattention") if self.recurrent else ():
             if getattr(self, name) != Architecture.model_fields[name].default:
                 raise ValueError(f"{name} is for transformers: leave it out of a recurrent model")
+        # Pruning a model without attention is refused as pruning its cross-attention.
         gated = (self.pruning.kinds or self.kinds or ["cross"]) if self.pruning else []
         if absent := [kind for kind in (*self.attention, *gated) if kind not in self.kinds]:
             raise ValueError(f"this model has no {absent[0]} attention. Its kinds: {', '.join(self.kinds) or 'none'}")
@@ -50,12 +51,12 @@ class Architecture(Settings):
     @model_validator(mode="after")
     def _check_copy_head(self) -> Self:
         copies = self.recurrent is None or self.recurrent.copying
-        alone = self.heads == 1 and (self.recurrent is not None or self.decoder_layers == 1)
+        one_cross_head = self.heads == 1 and (self.recurrent is not None or self.decoder_layers == 1)
         for kind, chosen in self.attention.items():
             has_copy_head = copies and kind == "cross"
             if chosen.include_copy_head and not has_copy_head:
                 raise ValueError(f"include_copy_head is set, but this model's {kind} attention has no copy head")
-            if has_copy_head and alone and chosen.distribution != "softmax" and not chosen.include_copy_head:
+            if has_copy_head and one_cross_head and chosen.distribution != "softmax" and not chosen.include_copy_head:
                 raise ValueError("the only cross head is the copy head, which keeps softmax: set include_copy_head")
         return self
 

@@ -44,6 +44,7 @@ class Range(Settings):
         return self
 
 
+# Told apart by type, so that an error speaks of the one that was meant.
 Dimension = Annotated[
     Annotated[Range, Tag("[range]")] | Annotated[list[Any], Field(min_length=1), Tag("[choices]")],
     Discriminator(lambda value: "[range]" if isinstance(value, dict | Range) else "[choices]"),

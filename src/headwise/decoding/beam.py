@@ -31,7 +31,7 @@ class Search:
     coverage_penalty: float
     block_ngrams: int
     end: int
-    exempt: tuple[int, ...] = ()
+    exempt: tuple[int, ...] = ()  # an n-gram with one of these tokens may repeat
 
 
 def beam_search(decoder: CachedDecoder, start: Int[Tensor, " article"], search: Search) -> list[list[int]]:
@@ -42,7 +42,7 @@ def beam_search(decoder: CachedDecoder, start: Int[Tensor, " article"], search: 
     """
     results: list[list[int]] = [[] for _ in start]
     best = torch.full(start.shape, -torch.inf, device=start.device)
-    alive = torch.arange(len(start), device=start.device)
+    alive = torch.arange(len(start), device=start.device)  # the article in each row of the batch
     tokens, history = start[:, None], start.new_empty(len(start), 1, 0)
     totals, coverage = best.new_zeros(len(start), 1), best.new_zeros(len(start), 1, 1)
     for step in range(search.max_length + 1):

@@ -25,10 +25,11 @@ PerStep = Float[Tensor, " step"]
 
 LEARNING_RATE, RETRY_RATE = 0.5, 0.35
 MARGIN = 0.7  # the optimiser aims this far inside ε, so that little is left to mend
-REPAIRS = 25
+REPAIRS = 25  # tries at drawing back single steps that break ε, and then as many at drawing back all
 FAVOUR = 3.0  # the cost of each nat that a token of the summary loses, against 1 for a nat of divergence
-SETBACK = 3.0  # the nats that a rival summary should lose, in all and
-SOON = 5  # within so many steps of leaving the summary, before it can crowd that out of the beam
+# A rival summary should lose SETBACK nats in all, and already within SOON steps of parting from the summary,
+# before it can crowd that out of the beam.
+SETBACK, SOON = 3.0, 5
 
 
 def replayed(attention: Attention) -> dict[Head, Replay]:
@@ -36,7 +37,7 @@ def replayed(attention: Attention) -> dict[Head, Replay]:
 
 
 class Adversary:
-    """Attacks some heads together, on the one article and summary of `forced`."""
+    """Attacks some heads together, on the one article and summary of `forced`. ε binds the `top` likeliest tokens."""
 
     def __init__(self, forced: ForcedPass, heads: Sequence[Head], top: int, seed: int) -> None:
         self.forced, self.random = forced, torch.Generator().manual_seed(seed)
@@ -101,7 +102,10 @@ class Adversary:
     def _optimise(
         self, mixture: "_Mixture", epsilon: float, iterations: int, rate: float, rivals: Sequence[ForcedPass]
     ) -> None:
-        """Each step's penalty grows while it breaks ε, and fades while it does not. It ends in small moves."""
+        """Each step's penalty grows while it breaks ε, and fades while it does not. It ends in small moves.
+
+        After `iterations` it drops the rivals, and takes up to as many again to get within ε.
+        """
         optimizer, unedited = torch.optim.Adam(mixture.parameters, betas=(0.7, 0.9)), self.forced.unedited
         for iteration in range(2 * iterations):
             optimizer.param_groups[0]["lr"] = rate * min(1.0, max(0.15, 1.5 * (1 - iteration / iterations)))
@@ -144,7 +148,7 @@ class _Mixture:
 
     def __init__(self, learned: Attention, share: PerStep, random: torch.Generator) -> None:
         self.learned, self.penalty = learned, torch.full_like(share, 0.1)
-        self.free = {
+        self.free = {  # logits, which start low where the learned attention is high
             head: (torch.randn(rows.shape, generator=random).to(rows) - 3 * (rows > rows.mean())).requires_grad_()
             for head, rows in learned.items()
         }

@@ -21,6 +21,7 @@ def gradient_times_input(summarizer: Summarizer, article: Text, summary: str) ->
     parts, embedded = parts_of(summarizer, "Importance"), dict[nn.Module, Tensor]()
 
     def detach(module: nn.Module, args: Any, output: Tensor) -> Tensor | None:
+        """Only a table's first call embeds the article."""
         return None if module in embedded else embedded.setdefault(module, output.detach().requires_grad_())
 
     with ExitStack() as hooks, torch.enable_grad():

@@ -54,6 +54,7 @@ def count_swaps(article: Tagged, before: Tagged, after: Tagged, source: str | No
     known = {word: label for word, found in votes.items() if (label := found.most_common(1)[0][0]) in ENTITY_CLASSES}
 
     def classes(text: Tagged, start: int, end: int) -> set[str]:
+        """The entity classes and parts of speech of these words."""
         entities = {known.get(text.words[n].lower(), text.tags.ner[n]) for n in range(start, end)}
         return entities | set(text.tags.pos[start:end])
 
@@ -62,5 +63,5 @@ def count_swaps(article: Tagged, before: Tagged, after: Tagged, source: str | No
     for change, *ends in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
         if change == "replace" and max(ends[1] - ends[0], ends[3] - ends[2]) <= LONGEST_SWAP:
             gone, come = classes(before, *ends[:2]), classes(after, *ends[2:])
-            swaps += target in come - gone and bool(sources & (gone - come))
+            swaps += target in (come - gone) and bool(sources & (gone - come))
     return swaps

@@ -116,6 +116,7 @@ class CopySummarizer(Trainable):
 
         offsets = iter(written.offsets)
         spans = [None if token == "\n" else next(offsets) for token in tokens]
+        # A step emits one token and is fed the one before: the last emits the end, and the first is fed the start.
         emitted, fed = Alignment.of([*spans, None], written), Alignment.of([None, *spans], written)
         sides = {"article": self.source_links(article), "summary": emitted}
         if (query := query_of(article, self.max_words) if self.model.reads_query else None) is not None:
@@ -141,6 +142,7 @@ class CopySummarizer(Trainable):
         return {"query_ids": padded([self.vocabulary.encode_query(query.words) for query in queries], PAD)}
 
     def _encode(self, inputs: dict[str, Tensor]) -> Cache:
+        """It also moves `inputs` to the model's device, in place, for the callers that go on to use them."""
         inputs.update({name: tensor.to(self.model.device) for name, tensor in inputs.items()})
         return self.model.eval().encode(inputs["input_ids"], inputs["attention_mask"], inputs.get("query_ids"))
 
@@ -164,7 +166,7 @@ class _Stepper:
         self.model, self.encoded = model, encoded
 
     def step(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        self.beams = tokens.shape[1]
+        self.beams = tokens.shape[1]  # 1 at the first step
         states, copying = self.model.decode(tokens.reshape(-1, 1), self.encoded)
         log_probs = self.model.probabilities(states, copying, self.encoded.ids).log_()
         log_probs[..., [PAD, UNKNOWN, START]] = -torch.inf

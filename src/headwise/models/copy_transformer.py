@@ -15,10 +15,15 @@ from headwise.attention.multihead import CopyWeights, Heads, Memory, MultiHeadAt
 from headwise.config.attention import COATTENTION
 from headwise.models.memory import MemoryReader
 from headwise.models.vocabulary import PAD
-from headwise.models.word_model import CHECKPOINT_FORMAT as CHECKPOINT_FORMAT
-from headwise.models.word_model import COPY_HEAD, Ids, WordModel, WordModelConfig
-from headwise.models.word_model import TINY as TINY
-from headwise.models.word_model import shift_right as shift_right
+from headwise.models.word_model import (
+    CHECKPOINT_FORMAT,  # noqa: F401  (released under this module's name)
+    COPY_HEAD,
+    TINY,  # noqa: F401  (likewise)
+    Ids,
+    WordModel,
+    WordModelConfig,
+    shift_right,  # noqa: F401  (likewise)
+)
 
 
 class CopyTransformerConfig(WordModelConfig):
@@ -194,6 +199,7 @@ class CopyTransformer(WordModel):
         return self.dropout(words * math.sqrt(self.config.width) + self._waves(positions).to(words.dtype))
 
     def _waves(self, positions: Int[Tensor, " position"]) -> Float[Tensor, "position width"]:
+        """The sinusoidal position encodings."""
         width = self.config.width
         rates = torch.exp(torch.arange(0, width, 2, device=positions.device) * -math.log(1e4) / width)
         angles = positions[:, None] * rates

@@ -178,7 +178,7 @@ class HubSummarizer(Trainable):
         source, target = self.splitter.article(article.text), self.splitter.summary(written.text)
         output = self.model.eval()(**self._inputs([source.ids], [target.ids]), output_attentions=True, use_cache=False)
         read, emitted = Alignment.of(source.spans, article), Alignment.of(target.spans, written)
-        fed = Alignment.of([None, *target.spans[:-1]], written)
+        fed = Alignment.of([None, *target.spans[:-1]], written)  # a step is fed the piece before the one it emits
         links = {"encoder": (read, read), "cross": (emitted, read), "decoder": (fed, fed)}
         layers = {kind: [layer[0] for layer in output[f"{kind}_attentions"]] for kind in links}
         return PieceReading(article, written, layers, links)

@@ -30,6 +30,8 @@ class StepCounter:
 
 
 class Interceptor(TorchFunctionMode):
+    """Applies `edits` to one module's softmax. An encoder's module has no steps, and so no `counter`."""
+
     def __init__(self, module: nn.Module, counter: StepCounter | None) -> None:
         super().__init__()
         self.edits: dict[int, HeadEdit] = {}
@@ -44,6 +46,7 @@ class Interceptor(TorchFunctionMode):
         self.calls += 1
         allowed = args[0][:, 0] > -1e30  # masked scores are near the smallest float
         steps = None if self.counter is None else self.counter.steps
+        # Under `shared_source` an article's beams are rows of one matrix, all at the same step.
         steps = None if steps is None else steps.repeat(result.shape[2] // len(steps))
         return apply_edits(result, self.edits, Site(allowed, steps))
 

@@ -14,6 +14,7 @@ from headwise.models.summarizer import Trainable
 TRAINING_FILE = "training.json"
 TRAINING_FORMAT = 1
 COPY_TRANSFORMER = "headwise-copy-transformer"
+# Their configs' `model_type`, spelled out so that reading a config.json does not import transformers.
 OWN_TYPES = (COPY_TRANSFORMER, "headwise-variant-transformer", "headwise-recurrent")
 
 

@@ -28,6 +28,7 @@ class PieceSplitter:
             raise HeadwiseError(f"{type(tokenizer).__name__} gives no character offsets. Save a fast tokenizer.")
         self._backend = _plain_text_backend(tokenizer) if tokenizer.is_fast else None
         self._line_break = tokenizer.get_vocab().get(LINE_BREAK)
+        # The special tokens that the tokenizer puts before and after any text.
         frame = tokenizer("a", return_special_tokens_mask=True)
         ids, special = frame["input_ids"], frame["special_tokens_mask"]
         self._opening, self._closing = ids[: special.index(0)], ids[len(ids) - special[::-1].index(0) :]

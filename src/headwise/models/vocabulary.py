@@ -35,7 +35,7 @@ class Vocabulary:
     def encode_article(self, words: Sequence[str]) -> tuple[list[int], dict[str, int]]:
         """Ids, and the ids past the vocabulary that this article's unknown words were given."""
         extra: dict[str, int] = {}
-        size, known = len(self), self.ids.get
+        size, known = len(self), self.ids.get  # no word has the id 0, which is PAD
         return [known(word) or extra.setdefault(word, size + len(extra)) for word in map(str.lower, words)], extra
 
     def encode_summary(self, tokens: Sequence[str], extra: dict[str, int]) -> list[int]:

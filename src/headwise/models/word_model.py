@@ -21,7 +21,7 @@ from headwise.models.vocabulary import PAD, START, UNKNOWN
 
 CHECKPOINT_FORMAT = 1
 COPY_HEAD = 0  # of the last cross-attention layer
-TINY = 1e-20
+TINY = 1e-20  # added to a probability before its logarithm is taken
 
 Ids = Int[Tensor, "batch position"]
 Inputs = tuple[Ids, Ids, Tensor | None, Ids | None]  # input_ids, labels, attention_mask, query_ids
@@ -128,6 +128,7 @@ class WordModel(PreTrainedModel):
         return {"loss": _mean(*self._token_losses(*inputs, smoothing))}
 
     def _loss_with_objectives(self, inputs: Inputs, smoothing: float, guides: Tensor | None) -> Tensor:
+        """Each objective enters as `term - term.detach()`, which is 0 and has the term's gradient."""
         (input_ids, labels, _, query_ids), layers = inputs, self.attention_layers()
         sides = {module: kind.queries for kind in self.kinds() for module in layers[kind.name]}
         sampling = [module for module in sides if module.distribution.reinforce]
@@ -167,7 +168,10 @@ class WordModel(PreTrainedModel):
     def _token_losses(
         self, input_ids: Ids, labels: Ids, attention_mask: Tensor | None, query_ids: Ids | None, smoothing: float
     ) -> tuple[Float[Tensor, " token"], Bool[Tensor, " token"]]:
-        """And which are no padding. Only the target's probability is gathered: no extended vocabulary is built."""
+        """Each target's loss, and whether it is a real token and not padding.
+
+        The mixture is that of `probabilities`, for the target alone: no extended vocabulary is built.
+        """
         states, copying = self.decode(shift_right(labels), self.encode(input_ids, attention_mask, query_ids))
         copied = None if copying is None else (copying * (input_ids[:, None, :] == labels[..., None])).sum(-1).flatten()
         states, labels = states.flatten(0, 1), labels.flatten()

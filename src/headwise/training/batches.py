@@ -42,6 +42,7 @@ class TokenBatches:
 
 @lru_cache(maxsize=2)
 def _shuffled(batches: TokenBatches, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+    """The examples by length, with ties in random order, and the order of the batches."""
     random = np.random.default_rng([*batches.seed, epoch])
     return np.lexsort((random.random(len(batches.lengths)), batches.lengths)), random.permutation(batches.per_epoch)
 

@@ -31,6 +31,7 @@ def last_whole_checkpoint(work: Path, processes: int) -> str | None:
 
 
 def _follow_a_move(folder: Path) -> None:
+    """Trainer stores the best checkpoint's whole path, which is wrong once the study's folder has been moved."""
     state = folder / "trainer_state.json"
     write_json(
         moved := state.with_suffix(".new"), read_json(state) | {"best_model_checkpoint": str(_best_so_far(folder))}

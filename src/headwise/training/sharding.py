@@ -11,7 +11,7 @@ from headwise.models.summarizer import IGNORED
 from headwise.training.batches import Batch
 
 T = TypeVar("T")
-UNCOUNTED_LABELS = "uncounted_labels"
+UNCOUNTED_LABELS = "uncounted_labels"  # the key of a filler row's labels: the model reads them, and they weigh nothing
 
 
 class Batches(Protocol):
