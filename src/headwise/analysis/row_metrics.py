@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from jaxtyping import Bool, Int
 
+from headwise.analysis.entropy import negative_entropy
 from headwise.analysis.statistics import mean, ratio
 from headwise.attention.alignment import WordAttention
 
@@ -57,7 +58,7 @@ def _sparsity(weights: np.ndarray, visible: np.ndarray) -> np.ndarray:
 def _row_sums(head: np.ndarray) -> tuple[np.ndarray, ...]:
     """Each row's sum, largest weight, first word with that weight, and sum of w log w. A head fits the CPU's cache."""
     top, weights = head.argmax(-1), torch.from_numpy(head)
-    plogp = weights.clamp_min(1e-30).log_().mul_(weights).sum(-1)
+    plogp = negative_entropy(weights)
     return weights.sum(-1).double().numpy(), head[np.arange(len(head)), top], top, plogp.double().numpy()
 
 
@@ -67,5 +68,6 @@ def _same_word(
     """For each offset d, whether row t's most attended word is the same word as attending word t + d."""
     ids: dict[str, int] = {}
     attended = np.array([ids.setdefault(word.lower(), len(ids)) for word in keys])[top]
+    # -1 matches no attended word. Two stand at each end, for the offsets that pass it.
     written = np.array([-1, -1, *(ids.get(word.lower(), -1) for word in queries), -1, -1])
     return {offset: attended == written[rows + 2 + offset] for offset in OFFSETS.values()}

@@ -14,6 +14,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from headwise.analysis.entropy import jensen_shannon
 from headwise.attention.heads import Head
 from headwise.interventions.edits import Listen, Replay, StepWeights
 from headwise.models.reuse import ForcedPass
@@ -24,20 +25,11 @@ PerStep = Float[Tensor, " step"]
 
 LEARNING_RATE, RETRY_RATE = 0.5, 0.35
 MARGIN = 0.7  # the optimiser aims this far inside ε, so that little is left to mend
-REPAIRS = 25
+REPAIRS = 25  # tries at drawing back single steps that break ε, and then as many at drawing back all
 FAVOUR = 3.0  # the cost of each nat that a token of the summary loses, against 1 for a nat of divergence
-SETBACK = 3.0  # the nats that a rival summary should lose, in all and
-SOON = 5  # within so many steps of leaving the summary, before it can crowd that out of the beam
-
-
-def jensen_shannon(first: Tensor, second: Tensor) -> Tensor:
-    """The divergence in nats along the last axis: 0 for equal distributions, and ln 2 for disjoint ones."""
-
-    def negative_entropy(p: Tensor) -> Tensor:
-        return (p * p.clamp_min(1e-30).log()).sum(-1)
-
-    divergence = (negative_entropy(first) + negative_entropy(second)) / 2 - negative_entropy((first + second) / 2)
-    return divergence.clamp_min(0)
+# A rival summary should lose SETBACK nats in all, and already within SOON steps of parting from the summary,
+# before it can crowd that out of the beam.
+SETBACK, SOON = 3.0, 5
 
 
 def replayed(attention: Attention) -> dict[Head, Replay]:
@@ -45,7 +37,7 @@ def replayed(attention: Attention) -> dict[Head, Replay]:
 
 
 class Adversary:
-    """Attacks some heads together, on the one article and summary of `forced`."""
+    """Attacks some heads together, on the one article and summary of `forced`. ε binds the `top` likeliest tokens."""
 
     def __init__(self, forced: ForcedPass, heads: Sequence[Head], top: int, seed: int) -> None:
         self.forced, self.random = forced, torch.Generator().manual_seed(seed)
@@ -110,7 +102,10 @@ class Adversary:
     def _optimise(
         self, mixture: "_Mixture", epsilon: float, iterations: int, rate: float, rivals: Sequence[ForcedPass]
     ) -> None:
-        """Each step's penalty grows while it breaks ε, and fades while it does not. It ends in small moves."""
+        """Each step's penalty grows while it breaks ε, and fades while it does not. It ends in small moves.
+
+        After `iterations` it drops the rivals, and takes up to as many again to get within ε.
+        """
         optimizer, unedited = torch.optim.Adam(mixture.parameters, betas=(0.7, 0.9)), self.forced.unedited
         for iteration in range(2 * iterations):
             optimizer.param_groups[0]["lr"] = rate * min(1.0, max(0.15, 1.5 * (1 - iteration / iterations)))
@@ -122,9 +117,9 @@ class Adversary:
                 return
             excess = (change / (MARGIN * epsilon)).clamp_min(1).log()
             loss = (mixture.penalty * excess - self.divergence(attention)).sum()
-            loss = loss + FAVOUR * (_log_probs(unedited) - _log_probs(forced)).relu().sum()
+            loss = loss + FAVOUR * (unedited.target_log_probs() - forced.target_log_probs()).relu().sum()
             for rival in rivals if iteration < iterations else ():
-                gained = _log_probs(rival(edits)) - _log_probs(rival.unedited)
+                gained = rival(edits).target_log_probs() - rival.unedited.target_log_probs()
                 fork = len(commonprefix([each.targets[0].tolist() for each in (unedited, rival.unedited)]))
                 loss = loss + sum((steps.sum() + SETBACK).relu() for steps in (gained, gained[: fork + SOON])) / 2
             loss.backward()
@@ -153,7 +148,7 @@ class _Mixture:
 
     def __init__(self, learned: Attention, share: PerStep, random: torch.Generator) -> None:
         self.learned, self.penalty = learned, torch.full_like(share, 0.1)
-        self.free = {
+        self.free = {  # logits, which start low where the learned attention is high
             head: (torch.randn(rows.shape, generator=random).to(rows) - 3 * (rows > rows.mean())).requires_grad_()
             for head, rows in learned.items()
         }
@@ -165,10 +160,6 @@ class _Mixture:
             head: rows.lerp(self.free[head].softmax(1), self.shares[head].sigmoid())
             for head, rows in self.learned.items()
         }
-
-
-def _log_probs(forced: NextTokens) -> PerStep:
-    return forced.log_probs[0].gather(1, forced.targets[0][:, None])[:, 0]
 
 
 @contextmanager

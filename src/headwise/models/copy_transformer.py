@@ -11,14 +11,19 @@ from torch import Tensor, nn
 from headwise.attention.coattention import CoAttention
 from headwise.attention.dropout import Dropout
 from headwise.attention.heads import Head, Kind, transformer_kinds
-from headwise.attention.multihead import Heads, Memory, MultiHeadAttention, States
+from headwise.attention.multihead import CopyWeights, Heads, Memory, MultiHeadAttention, States
 from headwise.config.attention import COATTENTION
 from headwise.models.memory import MemoryReader
 from headwise.models.vocabulary import PAD
-from headwise.models.word_model import CHECKPOINT_FORMAT as CHECKPOINT_FORMAT
-from headwise.models.word_model import COPY_HEAD, CopyWeights, Ids, WordModel, WordModelConfig
-from headwise.models.word_model import TINY as TINY
-from headwise.models.word_model import shift_right as shift_right
+from headwise.models.word_model import (
+    CHECKPOINT_FORMAT,  # noqa: F401  (released under this module's name)
+    COPY_HEAD,
+    TINY,  # noqa: F401  (likewise)
+    Ids,
+    WordModel,
+    WordModelConfig,
+    shift_right,  # noqa: F401  (likewise)
+)
 
 
 class CopyTransformerConfig(WordModelConfig):
@@ -194,6 +199,7 @@ class CopyTransformer(WordModel):
         return self.dropout(words * math.sqrt(self.config.width) + self._waves(positions).to(words.dtype))
 
     def _waves(self, positions: Int[Tensor, " position"]) -> Float[Tensor, "position width"]:
+        """The sinusoidal position encodings."""
         width = self.config.width
         rates = torch.exp(torch.arange(0, width, 2, device=positions.device) * -math.log(1e4) / width)
         angles = positions[:, None] * rates

@@ -1,6 +1,5 @@
 """A Hugging Face T5, BART, Pegasus or Marian checkpoint as a Summarizer."""
 
-import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,20 +16,15 @@ from headwise.attention.edits import HeadEdit
 from headwise.attention.heads import Head, transformer_kinds
 from headwise.attention.reading import PieceReading
 from headwise.config import Decoding
-from headwise.console import say
 from headwise.corpus.words import Text, split_words
 from headwise.errors import HeadwiseError
 from headwise.models.families import FAMILIES
+from headwise.models.hub_decoding import generate_settings
 from headwise.models.interception import Interceptor, StepCounter
 from headwise.models.padding import model_inputs
 from headwise.models.pieces import Pieces, PieceSplitter
 from headwise.models.shared_source import shared_source
 from headwise.models.summarizer import Article, AttentionParts, NextTokens, Parts, Trainable
-
-_GENERATE_NAMES = {"beams": "num_beams", "block_ngrams": "no_repeat_ngram_size"}
-_BEAM_ONLY = ("length_penalty", "early_stopping")
-# Fixed whatever the checkpoint says: an audit must give the same one summary twice.
-_FIXED = {"do_sample": False, "num_return_sequences": 1, "use_cache": True, "cache_implementation": None}
 
 
 class _Decoded(str):
@@ -97,22 +91,8 @@ class HubSummarizer(Trainable):
         return Parts(self.model, encoder.embed_tokens, list(encoder.block if t5 else encoder.layers), attention)
 
     def decoding_settings(self, decoding: Decoding | None = None) -> dict[str, Any]:
-        stored = self.model.generation_config.to_diff_dict()
-        settings = {name: value for name, value in stored.items() if name != "transformers_version" and name[0] != "_"}
-        chosen = _for_generate(self._asked(decoding))
-        settings |= self.own_decoding | chosen
-        if "max_length" in chosen:
-            settings.pop("max_new_tokens", None)
-        if settings.get("num_beams", 1) == 1:
-            settings = {name: value for name, value in settings.items() if name not in _BEAM_ONLY}
-        if not settings.keys() & {"max_length", "max_new_tokens"}:
-            settings["max_length"] = GenerationConfig().max_length
-            say(f"{self.name} sets no summary length, so summaries stop at {settings['max_length']} pieces.", once=True)
-        if settings.get("min_length", 0) > settings.get("max_length", math.inf):
-            raise HeadwiseError(f"min_length ({settings['min_length']}) is above max_length. Set both.")
-        if self.limit and settings.get("max_length", 0) > self.limit:
-            raise HeadwiseError(f"max_length {settings['max_length']} passes the {self.limit} that {self.name} allows.")
-        return settings | _FIXED
+        config, asked = self.model.generation_config, self._asked(decoding)
+        return generate_settings(config, self.own_decoding, asked, self.name, self.limit)
 
     def summarize(self, articles: Sequence[Article], decoding: Decoding | None = None) -> list[str]:
         return self.splitter.decode(self._search(articles, decoding)) if articles else []
@@ -125,7 +105,7 @@ class HubSummarizer(Trainable):
 
     @torch.inference_mode()
     def _search(self, articles: Sequence[Article], decoding: Decoding | None) -> Tensor:
-        sources = [self.splitter.article(self.readable(article).text).ids for article in articles]
+        sources = self._sources(articles)
         # One at a time: no arithmetic goes to padding, and one article's attention is all that memory holds.
         encoder = self.model.eval().get_encoder()
         states = [encoder(input_ids=self._inputs([ids], None)["input_ids"]).last_hidden_state[0] for ids in sources]
@@ -139,7 +119,7 @@ class HubSummarizer(Trainable):
             )
 
     def log_probs(self, articles: Sequence[Article], summaries: Sequence[str]) -> NextTokens:
-        sources = [self.splitter.article(self.readable(article).text).ids for article in articles]
+        sources = self._sources(articles)
         targets = [text.ids if isinstance(text, _Decoded) else self.splitter.summary(text).ids for text in summaries]
         if self.limit and max(map(len, targets)) > self.limit:
             raise HeadwiseError(f"A summary is longer than the {self.limit} pieces that {self.name} can write.")
@@ -147,6 +127,13 @@ class HubSummarizer(Trainable):
         labels = inputs.pop("labels")  # given them, the model would compute a loss that nothing reads
         inputs["decoder_input_ids"] = self.model.prepare_decoder_input_ids_from_labels(labels)
         return NextTokens(self.model.eval()(**inputs, use_cache=False).logits.float().log_softmax(-1), labels)
+
+    def free_steps(self, forced: NextTokens) -> NextTokens:
+        """bart-large-cnn's search opens with `<s>` however unlikely the model finds it, and a head can move that."""
+        opening = self.own_decoding.get("forced_bos_token_id", self.model.generation_config.forced_bos_token_id)
+        if opening is None or (forced.targets[:, 0] != opening).any():
+            return forced
+        return NextTokens(forced.log_probs[:, 1:], forced.targets[:, 1:])
 
     def training_batch(
         self, articles: Sequence[str], summaries: Sequence[str], max_words: int, max_summary_words: int
@@ -171,6 +158,9 @@ class HubSummarizer(Trainable):
     def _edits_of(self, kind: str, layer: int) -> dict[int, HeadEdit]:
         return self._interceptors[kind][layer].edits
 
+    def _sources(self, articles: Sequence[Article]) -> list[list[int]]:
+        return [self.splitter.article(self.readable(article).text).ids for article in articles]
+
     def _inputs(self, sources: Sequence[list[int]], targets: Sequence[list[int]] | None) -> dict[str, Tensor]:
         return model_inputs(sources, targets, self.model.config.pad_token_id, self.model.device)
 
@@ -188,13 +178,7 @@ class HubSummarizer(Trainable):
         source, target = self.splitter.article(article.text), self.splitter.summary(written.text)
         output = self.model.eval()(**self._inputs([source.ids], [target.ids]), output_attentions=True, use_cache=False)
         read, emitted = Alignment.of(source.spans, article), Alignment.of(target.spans, written)
-        fed = Alignment.of([None, *target.spans[:-1]], written)
+        fed = Alignment.of([None, *target.spans[:-1]], written)  # a step is fed the piece before the one it emits
         links = {"encoder": (read, read), "cross": (emitted, read), "decoder": (fed, fed)}
         layers = {kind: [layer[0] for layer in output[f"{kind}_attentions"]] for kind in links}
         return PieceReading(article, written, layers, links)
-
-
-def _for_generate(asked: dict[str, Any]) -> dict[str, Any]:
-    if asked.pop("coverage_penalty", 0):
-        raise HeadwiseError("coverage_penalty applies to the copy transformer only: Hugging Face's search has none.")
-    return {_GENERATE_NAMES.get(name, name): value for name, value in asked.items()}

@@ -32,6 +32,10 @@ class NextTokens:
     targets: Int[Tensor, "article step"]
     unknown: int | None = None  # the target that stands for a word that the model cannot write
 
+    def target_log_probs(self) -> Float[Tensor, " step"]:
+        """Each target's log-probability, one article after another and without the padding."""
+        return self.log_probs.gather(2, self.targets.clamp_min(0)[..., None])[..., 0][self.targets != IGNORED]
+
 
 @dataclass(frozen=True)
 class AttentionParts:
@@ -113,6 +117,10 @@ class Summarizer(ABC):
     @abstractmethod
     def log_probs(self, articles: Sequence[Article], summaries: Sequence[str]) -> NextTokens:
         """Differentiable next-token log-probabilities."""
+
+    def free_steps(self, forced: NextTokens) -> NextTokens:
+        """The steps at which the model chooses the token. A loss counts only these."""
+        return forced
 
     @abstractmethod
     def _edits_of(self, kind: str, layer: int) -> dict[int, HeadEdit]:
