@@ -120,6 +120,23 @@ def test_a_seed_fixes_the_weights_and_the_data_seed_follows_it(demo, tmp_path):
     assert [same_weights(tmp_path / "a", tmp_path / name) for name in runs] == [True, True, False, False]
 
 
+def test_each_training_has_its_own_precision_and_stores_float32(demo, tmp_path):
+    def run(precision):
+        seen = set()
+
+        class Look(TrainerCallback):
+            def on_train_begin(self, *_, model, **__):
+                model.generator.register_forward_hook(lambda *args: seen.add(args[-1].dtype))
+
+        record = train(demo, tmp_path / precision, precision=precision, options={"callbacks": [Look()]})
+        assert {each.dtype for each in load_file(tmp_path / precision / "model.safetensors").values()} == {torch.float}
+        return seen, record["bf16"], record["validation_loss"]
+
+    short, long = run("bfloat16"), run("float32")  # in this order, as two trials of a sweep may be
+    assert (short[:2], long[:2]) == (({torch.bfloat16}, True), ({torch.float32}, False))
+    assert short[2] == pytest.approx(long[2], abs=0.05)
+
+
 @pytest.fixture(scope="module")
 def overfitted(demo, tmp_path_factory):
     """Four articles are soon learned by heart, so the last checkpoint is not the best."""

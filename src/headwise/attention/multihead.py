@@ -114,11 +114,18 @@ class MultiHeadAttention(Heads):
         # The CPU's fused kernel has no dropout, and torch's fallback is slower than this.
         if watched or not self.plain or (dropout and states.is_cpu):
             return self._attend(self.score(queries, keys), values, allowed, steps)
-        context, copying = functional.scaled_dot_product_attention(queries, keys, values, allowed, dropout), None
+        context, copying = _plain_context(queries, keys, values, allowed, dropout), None
         if self.copy_head is not None:
             one = slice(self.copy_head, self.copy_head + 1)
             copying = _masked(self.score(queries[:, one], keys[:, one]), allowed).softmax(-1)[:, 0]
         return self._mix(context), copying
+
+
+def _plain_context(queries: PerHead, keys: PerHead, values: PerHead, allowed: Allowed | None, drop: float) -> PerHead:
+    if queries.is_cpu and queries.dtype == torch.bfloat16:  # the fused kernel's backward pass is five times as slow
+        scores = (queries * queries.shape[-1] ** -0.5) @ keys.mT
+        return (scores if allowed is None else scores.masked_fill_(~allowed, -torch.inf)).softmax(-1) @ values
+    return functional.scaled_dot_product_attention(queries, keys, values, allowed, drop)
 
 
 def split_heads(states: States, heads: int) -> PerHead:

@@ -14,6 +14,7 @@ from headwise.cli.options import (
     MaxWords,
     MinLength,
     Model,
+    Out,
     Split,
     Tagger,
     TaggerPair,
@@ -21,7 +22,6 @@ from headwise.cli.options import (
 )
 from headwise.corpus.options import ReadOptions
 
-Out = Annotated[Path, Option(help="The folder for the tables and the report.")]
 Heads = Annotated[list[str] | None, Option(help="A head, such as cross.1.7. Repeat the option for several.")]
 AuditFolder = Annotated[
     Path | None,

@@ -98,6 +98,7 @@ class Training(Settings):
     validation_articles: Positive = 1000
     data_seed: Seed | None = None
     compile: bool = False
+    precision: Literal["float32", "bfloat16"] | None = None  # None: bfloat16 on a GPU that has it, else float32
     copy_warmup: CopyWarmup = CopyWarmup()
     curriculum: list[Lesson] = []
     supervision: list[Supervision] = []

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from headwise.config import Decoding, validated
-from headwise.errors import HeadwiseError, check_format
-from headwise.files import read_json
+from headwise.errors import HeadwiseError
+from headwise.files import read_json, read_versioned
 from headwise.models.families import FAMILIES
 from headwise.models.summarizer import Trainable
 
@@ -63,7 +63,6 @@ def load_model(name: str | Path) -> Trainable:
     summarizer.model.eval().to("cuda" if torch.cuda.is_available() else "cpu")
     summarizer.facts["revision"] = config["revision"]
     if (record := Path(name) / TRAINING_FILE).is_file():
-        training = summarizer.facts["training"] = read_json(record)
-        check_format(training.get("format"), TRAINING_FORMAT, record)
+        training = summarizer.facts["training"] = read_versioned(record, TRAINING_FORMAT)
         summarizer.saved_decoding = validated(Decoding, training.pop("decoding", {}), record)
     return summarizer

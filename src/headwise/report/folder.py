@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from headwise.errors import HeadwiseError, check_format
-from headwise.files import read_json, read_json_lines
+from headwise.errors import HeadwiseError
+from headwise.files import read_json_lines, read_versioned
 from headwise.report.result_folder import names_to_replace, notebook_frame
 from headwise.tables import read_csv
 
@@ -29,8 +29,7 @@ class Audit:
 
     def __init__(self, folder: Path, scores: pd.DataFrame | None = None) -> None:
         self.folder, self._scores = Path(folder), scores
-        self.run: dict[str, Any] = read_json(self.folder / "run.json")
-        check_format(self.run.get("format"), AUDIT_FORMAT, self.folder / "run.json")
+        self.run: dict[str, Any] = read_versioned(self.folder / "run.json", AUDIT_FORMAT)
 
     @cached_property
     def heads(self) -> pd.DataFrame:

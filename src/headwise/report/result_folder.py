@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 import pandas as pd
 
 from headwise.attention.heads import Head
-from headwise.errors import HeadwiseError, check_format
-from headwise.files import check_target, read_json
+from headwise.errors import HeadwiseError
+from headwise.files import check_target, read_versioned
 from headwise.tables import read_csv
 
 Row = dict[str, Any]
@@ -37,8 +37,7 @@ class ResultFolder:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.report = Path(folder), Path(folder) / "report.html"
-        self.run: dict[str, Any] = read_json(self.folder / "run.json")
-        check_format(self.run.get("format"), self.FORMAT, self.folder / "run.json")
+        self.run: dict[str, Any] = read_versioned(self.folder / "run.json", self.FORMAT)
         if self.run.get("holds") != self.WHAT:
             raise HeadwiseError(f"{folder} holds no {self.WHAT}.")
 

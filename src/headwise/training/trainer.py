@@ -1,5 +1,6 @@
 """Hugging Face's Trainer, set up for ready-made batches and for losses that weigh every token alike."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -67,6 +68,8 @@ def build_trainer(
     model: Any, course: Batches, validation: Batches, settings: Training, data_seed: int, work: Path
 ) -> BatchTrainer:
     gpu = torch.cuda.is_available()
+    bf16 = settings.precision == "bfloat16" if settings.precision else gpu and torch.cuda.is_bf16_supported()
+    os.environ.pop("ACCELERATE_MIXED_PRECISION", None)  # Trainer keeps an earlier training's there, and it would win
     arguments = TrainingArguments(
         output_dir=str(work),
         seed=data_seed,
@@ -76,7 +79,7 @@ def build_trainer(
         average_tokens_across_devices=True,
         max_grad_norm=settings.max_grad_norm,
         use_cpu=not gpu,
-        bf16=gpu and torch.cuda.is_bf16_supported(),
+        bf16=bf16,
         dataloader_num_workers=4 if gpu else 0,
         dataloader_pin_memory=gpu,
         accelerator_config={"non_blocking": gpu},

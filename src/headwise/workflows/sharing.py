@@ -17,6 +17,7 @@ import headwise
 from headwise.console import progress, say
 from headwise.files import digest, digest_path
 from headwise.models.summarizer import Summarizer
+from headwise.workflows.torchrun import under_torchrun
 
 Arrays = Mapping[str, np.ndarray]
 T = TypeVar("T")
@@ -27,7 +28,7 @@ class Team:
 
     def __init__(self, summarizer: Summarizer) -> None:
         self.rank, self.size = 0, 1
-        if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ:
+        if under_torchrun() and int(os.environ["WORLD_SIZE"]) > 1:
             from accelerate import PartialState
 
             # The others wait while the first tags the summaries and writes the report.
