@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[1]
 DEMO = (ROOT / "profiles/demo.yaml").read_text()
 
 
-@pytest.mark.parametrize("name", ["demo", "small", "paper", "attention"])
+@pytest.mark.parametrize("name", sorted(file.stem for file in (ROOT / "profiles").glob("*.yaml")))
 def test_profiles_are_valid(name):
     assert load_params(ROOT / f"profiles/{name}.yaml").profile == name
 

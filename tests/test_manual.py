@@ -1,0 +1,87 @@
+"""The manual's links, commands and settings are the product's."""
+
+import json
+import re
+import shlex
+import shutil
+import typing
+from pathlib import Path
+
+import pytest
+import typer
+from pydantic import BaseModel
+from studies import edit, run
+
+from headwise.cli.app import app
+from headwise.config import Params
+from headwise.config.sweep import Sweep
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EACH_PAGE = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+COMMANDS = typer.main.get_command(app).commands
+
+
+def prose(page):
+    return re.sub(r"(?s)```.*?```", "", page.read_text())
+
+
+def shell_lines(text):
+    return "".join(re.findall(r"(?s)```sh\n(.*?)```", text)).replace("\\\n", "").splitlines()
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@EACH_PAGE
+def test_links_lead_somewhere(page):
+    def broken(name, anchor):
+        target = page.parent / name if name else page
+        return not target.exists() or bool(anchor and anchor not in anchors(target))
+
+    assert [link for link in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose(page)) if broken(*link)] == []
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def test_every_command_is_shown_and_parses():
+    lines = [line for page in PAGES for line in shell_lines(page.read_text())]
+    calls = [shlex.split(call) for line in lines for call in re.findall(r"\bheadwise ([^#>&]*)", line)]
+    for name, *arguments in calls:
+        COMMANDS[name].make_context(name, arguments)
+    assert {name for name, *_ in calls} | {"demo"} == set(COMMANDS)
+
+
+def test_every_setting_is_described():
+    def keys(kind):
+        if isinstance(kind, type) and issubclass(kind, BaseModel):
+            return {key for name, field in kind.model_fields.items() for key in (name, *keys(field.annotation))}
+        return {key for part in typing.get_args(kind) for key in keys(part)}
+
+    manual = "\n".join(page.read_text() for page in PAGES)
+    found = keys(Params) | keys(Sweep)
+    assert {"seeds", "precision", "window", "sampler"} <= found
+    assert [key for key in sorted(found) if not re.search(rf"[`.]{key}`|\b{key}:|# {key}\n", manual)] == []
+
+
+@pytest.mark.system
+def test_the_walk_through_runs(tmp_path, demo, warm_start):
+    study = tmp_path / "study"
+    run(tmp_path, "headwise", "init", study.name)
+    shutil.copytree(demo, study / "data", dirs_exist_ok=True)
+    model = {"training": {"steps": 8, "validation_articles": 8}, "decoding": {"beams": 2, "max_length": 8}}
+    tagger = {"epochs": 1, "width": 8}
+    edit(study, models={"copy": model}, tagging={"pos": tagger, "ner": tagger})
+    run(study, "dvc", "repro", "train")
+
+    text = (ROOT / "docs/walkthrough.md").read_text()
+    by_hand = text[text.index("\n## ") : text.index("\n## Your own model")]
+    printed = [run(study, "sh", "-c", line) for line in shell_lines(by_hand)]
+    folders = re.findall(r"--out (\S+)", by_hand)
+    assert len(folders) == 7
+    assert [name for name in folders if not (study / name / "report.html").is_file()] == []
+    assert 0 <= json.JSONDecoder().raw_decode(printed[-1])[0]["rouge1"] <= 100
