@@ -50,7 +50,7 @@ def test_the_readme_lists_every_page():
 
 def test_every_command_is_shown_and_parses():
     lines = [line for page in PAGES for line in shell_lines(page.read_text())]
-    calls = [shlex.split(call) for line in lines for call in re.findall(r"\bheadwise ([^#>&]*)", line)]
+    calls = [shlex.split(call) for line in lines for call in re.findall(r"(?<!\S)headwise ([^#>&]*)", line)]
     for name, *arguments in calls:
         COMMANDS[name].make_context(name, arguments)
     assert {name for name, *_ in calls} | {"demo"} == set(COMMANDS)

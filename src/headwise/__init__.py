@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["HeadwiseError", "audit", "load", "score_heads"]
 
 # The libraries read these when they are imported. A user's own values win.
