@@ -19,7 +19,7 @@ models: {}
 pretrained:
   copy-1:
     checkpoint: out/cnn/models/copy-1
-    decoding: {beams: 10, min_length: 35, max_length: 100, length_penalty: 0.9, coverage_penalty: 5.0, block_ngrams: 3}
+    decoding: {beams: 4, min_length: 35, max_length: 100, length_penalty: 0.9, coverage_penalty: 5.0, block_ngrams: 3}
 
 analysis: {}
 

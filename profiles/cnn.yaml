@@ -41,7 +41,7 @@ models:
       validate_every: 1000
       validation_articles: 100
     decoding:
-      beams: 10
+      beams: 4
       min_length: 35
       max_length: 100
       length_penalty: 0.9
@@ -61,3 +61,14 @@ analysis:
   nep_ratio: 1.5
   sink_mass: 0.9
   false_discovery_rate: 0.05
+
+interventions:  # on validation articles
+  articles: 100
+  decoded_articles: 30
+  heads: 3
+  attack_articles: 4
+  curve: []
+  importance: false
+  per_model:
+    t5-small: {articles: 30, decoded_articles: 12, ablate: roles, attack_articles: 1}
+    bart-large-cnn: {articles: 10, decoded_articles: 3, ablate: chosen, heads: 1, controls: 1, attack_articles: 0}
