@@ -7,6 +7,7 @@ import pandas as pd
 
 from headwise.analysis.effects import mean_effect, share_effect
 from headwise.analysis.heads import HEAD_KEY
+from headwise.analysis.tag_metrics import ENTITY_COLUMNS
 from headwise.files import staged_folder, write_json
 from headwise.report.comparison_page import Comparison
 from headwise.report.folder import Audit
@@ -19,7 +20,9 @@ _COMPARED = ("runs", "kinds", "roles", "configurations", "differences", "matchin
 _INTERVENED = ("verdicts", "ablation_roles", "ablation_copy", "steering_effects")
 _HEAD_COLUMNS = [
     *HEAD_KEY,
-    *("role", "pos_kl", "pos_kl_null", "nep", "nep_null", "nep_from_pos", "neighbor_ratio", "special_mass"),
+    *("role", "copy_head", "pos_kl", "pos_kl_null", "nep", "nep_null", "nep_from_pos"),
+    *(f"{name}_excess" for name in ENTITY_COLUMNS),
+    *("neighbor_ratio", "special_mass"),
 ]
 DIGITS = 5
 

@@ -1,0 +1,36 @@
+"""The cnn profile's training rate in float32 and in bfloat16, on generated articles of 400 words.
+
+python benchmarks/precision.py
+"""
+
+from pathlib import Path
+
+import numpy as np
+from timing import articles_per_second
+
+from headwise.allocator import keep_freed_memory
+from headwise.config import load_params
+from headwise.models.copy_summarizer import CopySummarizer
+from headwise.models.copy_transformer import CopyTransformer, CopyTransformerConfig
+from headwise.models.vocabulary import Vocabulary
+
+PROFILE = Path(__file__).resolve().parents[1] / "profiles/cnn.yaml"
+SIZES = {"encoder_layers", "decoder_layers", "heads", "width", "feed_forward", "dropout"}
+BATCH = 16
+
+
+def main() -> None:
+    keep_freed_memory()
+    architecture = load_params(PROFILE).models["copy"].architecture
+    vocabulary = Vocabulary(f"w{word}" for word in range(architecture.vocabulary))
+    config = CopyTransformerConfig(vocab_size=len(vocabulary), **architecture.model_dump(include=SIZES))
+    texts = [[f"w{word}" for word in text] for text in np.random.default_rng(0).zipf(1.2, (10 * BATCH, 400)) % 60_000]
+    rows = [{"article": " ".join(text), "summary": " ".join(text[:50])} for text in texts]
+    for precision in ("float32", "bfloat16") * 2:
+        summarizer = CopySummarizer(CopyTransformer(config), vocabulary)
+        rate = articles_per_second(summarizer, rows, BATCH, 3, 13, precision=precision)
+        print(f"{precision}: {rate:.1f} articles a second", flush=True)
+
+
+if __name__ == "__main__":
+    main()
