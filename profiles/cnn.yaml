@@ -64,11 +64,12 @@ analysis:
 
 interventions:  # on validation articles
   articles: 100
-  decoded_articles: 30
+  decoded_articles: 50
   heads: 3
   attack_articles: 4
   curve: []
   importance: false
   per_model:
-    t5-small: {articles: 30, decoded_articles: 12, ablate: roles, attack_articles: 1}
+    # cross.5.0 has its highest NEP, and cross.2.0 its highest POS-KL.
+    t5-small: {articles: 20, decoded_articles: 10, ablate: roles, chosen: [cross.5.0, cross.2.0], attack_articles: 2}
     bart-large-cnn: {articles: 10, decoded_articles: 3, ablate: chosen, heads: 1, controls: 1, attack_articles: 0}
