@@ -1,7 +1,9 @@
 """The manual's links, commands and settings are the product's."""
 
+import csv
 import json
 import re
+import runpy
 import shlex
 import shutil
 import typing
@@ -85,3 +87,15 @@ def test_the_walk_through_runs(tmp_path, demo, warm_start):
     assert len(folders) == 7
     assert [name for name in folders if not (study / name / "report.html").is_file()] == []
     assert 0 <= json.JSONDecoder().raw_decode(printed[-1])[0]["rouge1"] <= 100
+
+
+def test_the_findings_tables_are_the_published_figures():
+    page = (ROOT / "docs/findings.md").read_text()
+    with_tables = runpy.run_path(str(ROOT / "benchmarks/findings.py"))["with_tables"]
+    assert with_tables(re.sub(r"(?<=-->\n)(\|.*\n)+", "", page)) == page
+    with (ROOT / "docs/results/cnn.csv").open() as file:
+        results = list(csv.DictReader(file))
+    assert len(results) == 5
+    for row in results:
+        run_name = "-".join(filter(None, (row["model"], row["seed"])))
+        assert f"| {run_name} | {int(row['articles']):,} | {float(row['rouge1']):.1f} (" in page
