@@ -9,7 +9,7 @@ import numpy as np
 from timing import articles_per_second
 
 from headwise.allocator import keep_freed_memory
-from headwise.config import load_params
+from headwise.config import Architecture, load_params
 from headwise.models.copy_summarizer import CopySummarizer
 from headwise.models.copy_transformer import CopyTransformer, CopyTransformerConfig
 from headwise.models.vocabulary import Vocabulary
@@ -21,7 +21,7 @@ BATCH = 16
 
 def main() -> None:
     keep_freed_memory()
-    architecture = load_params(PROFILE).models["copy"].architecture
+    architecture = load_params(PROFILE).models["copy"].architecture or Architecture()
     vocabulary = Vocabulary(f"w{word}" for word in range(architecture.vocabulary))
     config = CopyTransformerConfig(vocab_size=len(vocabulary), **architecture.model_dump(include=SIZES))
     texts = [[f"w{word}" for word in text] for text in np.random.default_rng(0).zipf(1.2, (10 * BATCH, 400)) % 60_000]
