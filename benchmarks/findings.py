@@ -13,10 +13,11 @@ from typing import Any
 
 import pandas as pd
 
+from headwise.analysis.heads import HEAD_KEY
+from headwise.attention.heads import Head
 from headwise.tables import read_csv
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-HEAD = ["kind", "layer", "head"]
 SEED = "copy-1"  # the run that was audited with both taggers
 Row = Mapping[Any, Any]
 Rows = Iterator[Sequence[Any]]  # the header first
@@ -45,7 +46,7 @@ def count(row: Row, name: str) -> str:
 
 
 def head(row: Row) -> str:
-    return ".".join(str(row[key]) for key in HEAD)
+    return str(Head(*(row[key] for key in HEAD_KEY)))
 
 
 def roles(text: str) -> str:
@@ -156,7 +157,7 @@ def steering() -> Rows:
 def taggers() -> Rows:
     ours, theirs = (published("heads", study).query(f"run == '{SEED}'") for study in ("cnn", "cnn-flair"))
     yield "head", "POS-KL, lexicon", "Flair", "role, lexicon", "Flair"
-    for row in ours.merge(theirs, on=HEAD, suffixes=("", "_flair"), validate="1:1").to_dict("records"):
+    for row in ours.merge(theirs, on=HEAD_KEY, suffixes=("", "_flair"), validate="1:1").to_dict("records"):
         if ":" in row["role"] + row["role_flair"]:
             second = "the same" if row["role"] == row["role_flair"] else roles(row["role_flair"])
             yield head(row), number(row["pos_kl"]), number(row["pos_kl_flair"]), roles(row["role"]), second

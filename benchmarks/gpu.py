@@ -15,7 +15,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import transformers
 
@@ -47,7 +46,7 @@ def operations_per_article(config: Any) -> float:
 
 
 def benchmark(compiled: bool, batch: int | None) -> dict[str, Any]:
-    from timing import articles_per_second
+    from timing import articles_per_second, generated_rows
 
     from headwise.allocator import keep_freed_memory
     from headwise.models.copy_summarizer import CopySummarizer
@@ -58,9 +57,7 @@ def benchmark(compiled: bool, batch: int | None) -> dict[str, Any]:
     gpu = torch.cuda.is_available()
     # On a GPU, the paper's 8 accumulated batches as one, which gives the same gradient.
     batch, untimed, steps = (batch or 80, 20, 120) if gpu else (batch or 4, 2, 4)
-    words = np.random.default_rng(0).zipf(1.2, (10 * batch, SOURCE_WORDS)) % 60_000
-    texts = [[f"w{word}" for word in article] for article in words]
-    rows = [{"article": " ".join(text), "summary": " ".join(text[:SUMMARY_WORDS])} for text in texts]
+    rows = generated_rows(10 * batch, SOURCE_WORDS, SUMMARY_WORDS)
     model = CopyTransformer(CopyTransformerConfig())
     summarizer = CopySummarizer(model, Vocabulary(f"w{word}" for word in range(50_000)))
     rate, limit = articles_per_second(summarizer, rows, batch, untimed, steps, compile=compiled), matrix_rate(gpu)

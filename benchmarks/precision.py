@@ -5,8 +5,7 @@ python benchmarks/precision.py
 
 from pathlib import Path
 
-import numpy as np
-from timing import articles_per_second
+from timing import articles_per_second, generated_rows
 
 from headwise.allocator import keep_freed_memory
 from headwise.config import Architecture, load_params
@@ -24,11 +23,10 @@ def main() -> None:
     architecture = load_params(PROFILE).models["copy"].architecture or Architecture()
     vocabulary = Vocabulary(f"w{word}" for word in range(architecture.vocabulary))
     config = CopyTransformerConfig(vocab_size=len(vocabulary), **architecture.model_dump(include=SIZES))
-    texts = [[f"w{word}" for word in text] for text in np.random.default_rng(0).zipf(1.2, (10 * BATCH, 400)) % 60_000]
-    rows = [{"article": " ".join(text), "summary": " ".join(text[:50])} for text in texts]
-    for precision in ("float32", "bfloat16") * 2:
+    rows = generated_rows(10 * BATCH, 400, 50)
+    for precision in ("float32", "bfloat16") * 3:
         summarizer = CopySummarizer(CopyTransformer(config), vocabulary)
-        rate = articles_per_second(summarizer, rows, BATCH, 3, 13, precision=precision)
+        rate = articles_per_second(summarizer, rows, BATCH, 3, 23, precision=precision)
         print(f"{precision}: {rate:.1f} articles a second", flush=True)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from transformers import TrainerCallback
 
@@ -26,6 +27,13 @@ class _Clock(TrainerCallback):
                 torch.cuda.synchronize()
             self.times[state.global_step] = time.perf_counter()
         control.should_training_stop = state.global_step == self.steps
+
+
+def generated_rows(count: int, source_words: int, summary_words: int) -> list[dict[str, str]]:
+    """Articles of the words w0 to w59999, by Zipf's law. A summary is its article's start."""
+    words = np.random.default_rng(0).zipf(1.2, (count, source_words)) % 60_000
+    texts = [[f"w{word}" for word in article] for article in words]
+    return [{"article": " ".join(text), "summary": " ".join(text[:summary_words])} for text in texts]
 
 
 def articles_per_second(
