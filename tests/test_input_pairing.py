@@ -36,6 +36,18 @@ def test_a_rows_own_list_is_no_wrapper(tmp_path, name, indent, items):
     assert read(put(tmp_path, {name: json.dumps(row, indent=indent)})) == [["a", TEXT, "Rain."]]
 
 
+@pytest.mark.parametrize(("name", "indent"), [("a.jsonl", None), ("a.json", None), ("a.json", 2)])
+def test_a_table_stored_by_columns_is_not_silently_one_article(tmp_path, name, indent):
+    columns = {"article": [TEXT, "It ended.", "It began."], "summary": ["Rain.", "Sun.", "Snow."]}
+    assert "one row of 3 sentences" in notes(put(tmp_path, {name: json.dumps(columns, indent=indent)}))
+
+
+@pytest.mark.parametrize(("summary", "count"), [("Rain.", 1), (["Rain."], 1), (["Rain.", "Sun."], 2)])
+def test_rows_of_sentences_are_not_taken_for_columns(tmp_path, summary, count):
+    rows = [json.dumps({"article": [TEXT, f"It ended on day {day}."], "summary": summary}) for day in range(count)]
+    assert notes(put(tmp_path, {"a.jsonl": "\n".join(rows)})) == ""
+
+
 @pytest.mark.parametrize(
     ("files", "message"),
     [

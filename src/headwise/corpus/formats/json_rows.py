@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -43,8 +44,24 @@ def json_rows(path: Path, reading: Reading) -> Iterator[Row]:
     first, _, second = opening(path, reading).partition("\n")
     indented = first.strip() == "{" or (first.startswith("{") and first.rstrip().endswith(("[", ",")))
     if first.startswith("[") or indented or (not second and _WRAPPED.match(first) and suffix_of(path) not in _LINES):
-        return _streamed_rows(path, reading)
-    return read_json_lines(path, reading.lines(path))
+        rows = _streamed_rows(path, reading)
+    else:
+        rows = read_json_lines(path, reading.lines(path))
+    return rows if first.startswith("[") else _noting_columns(rows, path, reading)
+
+
+def _noting_columns(rows: Iterator[Row], path: Path, reading: Reading) -> Iterator[Row]:
+    """A lone object of equally long lists may be one row of sentences, or a table stored by its columns."""
+    head = list(islice(rows, 2))
+    if len(head) == 1:
+        lengths = {len(value) if isinstance(value, list) else 0 for value in head[0][1].values()}
+        if len(lengths) == 1 and (length := lengths.pop()) > 1:
+            reading.note(
+                f"{path.name} is one object of lists, read as one row of {length} sentences. "
+                f"If they are {length} rows, write an object for each.",
+                "columns",
+            )
+    yield from chain(head, rows)
 
 
 def _streamed_rows(path: Path, reading: Reading) -> Iterator[Row]:
