@@ -137,6 +137,16 @@ def test_each_training_has_its_own_precision_and_stores_float32(demo, tmp_path):
     assert short[2] == pytest.approx(long[2], abs=0.05)
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="about the processor")
+@pytest.mark.parametrize(
+    ("precision", "native", "warned"), [("bfloat16", False, True), ("bfloat16", True, False), ("float32", False, False)]
+)
+def test_slow_bfloat16_is_warned_of(demo, tmp_path, monkeypatch, capsys, precision, native, warned):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True, "amx_bf16": False, "avx512_bf16": native})
+    train(demo, tmp_path / "model", precision=precision, steps=2)
+    assert ("no bfloat16 instructions" in capsys.readouterr().err) == warned
+
+
 @pytest.fixture(scope="module")
 def overfitted(demo, tmp_path_factory):
     """Four articles are soon learned by heart, so the last checkpoint is not the best."""

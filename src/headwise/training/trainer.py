@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from transformers import PrinterCallback, Trainer, TrainingArguments
 
 from headwise.config import Training
+from headwise.console import say
 from headwise.models.summarizer import IGNORED
 from headwise.training.batches import Batch
 from headwise.training.callbacks import Pace, Watch  # noqa: F401  (released under this module's name)
@@ -64,11 +65,19 @@ def _loss_per_token(sums: Any) -> dict[str, float]:
     return {"loss": float(sums.predictions.sum() / sums.label_ids.sum())}
 
 
+def _lacks_bfloat16() -> bool:
+    if not hasattr(torch.cpu, "get_capabilities"):  # an older torch cannot tell
+        return False
+    return not any(present for name, present in torch.cpu.get_capabilities().items() if "bf16" in name)
+
+
 def build_trainer(
     model: Any, course: Batches, validation: Batches, settings: Training, data_seed: int, work: Path
 ) -> BatchTrainer:
     gpu = torch.cuda.is_available()
     bf16 = settings.precision == "bfloat16" if settings.precision else gpu and torch.cuda.is_bf16_supported()
+    if bf16 and not gpu and _lacks_bfloat16():
+        say("Warning: this processor has no bfloat16 instructions. `precision: float32` may be many times as fast.")
     os.environ.pop("ACCELERATE_MIXED_PRECISION", None)  # Trainer keeps an earlier training's there, and it would win
     arguments = TrainingArguments(
         output_dir=str(work),
