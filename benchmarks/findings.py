@@ -19,6 +19,8 @@ from headwise.tables import read_csv
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 SEED = "copy-1"  # the run that was audited with both taggers
+MODES = ("zero", "uniform")
+THRESHOLDS = (0.4, 0.8)  # of a positional head, around the study's own
 Row = Mapping[Any, Any]
 Rows = Iterator[Sequence[Any]]  # the header first
 
@@ -71,10 +73,18 @@ def entity_share() -> Rows:
 
 
 def positional() -> Rows:
-    yield "run", "encoder", "cross-attention"
-    yield "the paper", "at least 9 of 32", "at least 4 of 32"
+    others = f"at {THRESHOLDS[0]} and {THRESHOLDS[1]}"
+    yield "run", "encoder", others, "cross-attention", others
+    yield "the paper", "at least 9 of 32", "", "at least 4 of 32", ""
     for pair in zip(rows("kinds", kind="encoder"), rows("kinds", kind="cross"), strict=True):
-        yield pair[0]["run"], *(count(row, "positional_heads") for row in pair)
+        yield pair[0]["run"], *(cell for row in pair for cell in (count(row, "positional_heads"), _at_thresholds(row)))
+
+
+def _at_thresholds(row: Row) -> str:
+    ratios = [
+        each["neighbor_ratio"] for each in rows("heads", run=row["run"], kind=row["kind"]) if each["role"] != "sink"
+    ]
+    return " and ".join(str(sum(ratio >= threshold for ratio in ratios)) for threshold in THRESHOLDS)
 
 
 def tags() -> Rows:
@@ -85,7 +95,7 @@ def tags() -> Rows:
 
 
 def entities() -> Rows:
-    yield "run", "highest NEP", "its head", "its null", "its excess", "by the paper's rule", "entity heads"
+    yield "run", "highest NEP", "its head", "its null", "its excess", "at twice the entities' share", "entity heads"
     yield "the paper", "0.27 and 0.24", "", "", "", "at least 3 of 32", ""
     for row in rows("kinds", kind="cross"):
         yield row["run"], *_highest(row, "top_nep"), count(row, "twice_share_heads"), count(row, "entity_heads")
@@ -121,30 +131,38 @@ def matching() -> Rows:
 
 
 def verdicts() -> Rows:
-    yield "run", "articles", "specialised heads ablated", "relied on", "not", "undecided", "other heads relied on"
-    for run, heads in published("verdicts").groupby("run", sort=False):
-        with_role = ~heads["role"].isin(["", "sink"])
-        answers, others = list(heads["relies"][with_role]), list(heads["relies"][~with_role])
-        counts = (answers.count(answer) for answer in ("yes", "no", "undecided"))
-        rest = f"{others.count('yes')} of {len(others)}" if others else "–"
-        yield run, heads["articles"].iloc[0], len(answers), *counts, rest
+    yield "layer", "heads of the three seeds", "relied on", "not", "undecided"
+    heads = published("verdicts").query("run.str.startswith('copy-')")
+    sorts = heads["role"].map(
+        lambda role: "positional" if "positional" in role else "tag or entity" if ":" in role else "no role"
+    )
+    for (kind, layer, sort), answers in heads.groupby(["kind", "layer", sorts])["relies"]:
+        yield f"{kind}.{layer}", sort, *(list(answers).count(answer) for answer in ("yes", "no", "undecided"))
+
+
+def pretrained_verdicts() -> Rows:
+    yield "run", "head", "role", "zeroed", "uniform", "relied on"
+    for row in published("verdicts").query("not run.str.startswith('copy-')").to_dict("records"):
+        rises = (interval(row, f"delta_nll_{mode}", 3) for mode in MODES)
+        yield row["run"], head(row), roles(row["role"]), *rises, row["relies"]
 
 
 def role_sets() -> Rows:
-    yield "run", "role", "heads", "rise in loss", "over as many random heads"
-    for row in rows("ablation_roles", mode="zero"):
-        yield row["run"], roles(row["role"]), row["heads"], interval(row, "delta_nll"), interval(row, "difference")
+    yield "run", "role", "heads", "zeroed", "random sets", "uniform", "random sets"
+    for pair in zip(*(rows("ablation_roles", mode=mode) for mode in MODES), strict=True):
+        rises = (cell for row in pair for cell in (interval(row, "delta_nll"), _random_sets(row)))
+        yield pair[0]["run"], roles(pair[0]["role"]), pair[0]["heads"], *rises
+
+
+def _random_sets(row: Row) -> str:
+    return f"{number(row['random_min'])} to {number(row['random_max'])}"
 
 
 def attacks() -> Rows:
-    yield "run", "head", "role", "divergence", "same summary", "with uniform attention"
-    uniform = {(row["run"], head(row)): row for row in rows("attacks", adversary="uniform")}
-    for row in rows("attacks", adversary="optimised"):
-        kept = (
-            f"{each['same_summary'] * each['articles']:.0f} of {each['articles']}"
-            for each in (row, uniform[row["run"], head(row)])
-        )
-        yield row["run"], head(row), roles(row["role"]), interval(row, "jsd"), *kept
+    yield "run", "head", "role", "divergence", "where kept", "kept: attacked", "uniform", "replayed"
+    for group in zip(*(rows("attacks", adversary=name) for name in ("optimised", "uniform", "learned")), strict=True):
+        row, kept = group[0], (f"{each['same_summary'] * each['articles']:.0f} of {each['articles']}" for each in group)
+        yield row["run"], head(row), roles(row["role"]), interval(row, "jsd"), number(row["jsd_unchanged"]), *kept
 
 
 def steering() -> Rows:
@@ -165,7 +183,7 @@ def taggers() -> Rows:
 
 TABLES: Sequence[Callable[[], Rows]] = (
     *(rouge, entity_share, positional, tags, entities, encoder, seeds, matching),
-    *(verdicts, role_sets, attacks, steering, taggers),
+    *(verdicts, pretrained_verdicts, role_sets, attacks, steering, taggers),
 )
 
 
