@@ -202,6 +202,7 @@ def test_the_papers_measures_are_those_of_the_audits_own_files(audits, tmp_path,
     page = browser.new_page()
     page.goto(found.report.as_uri())
     assert page.locator("#kinds tbody tr").count() == 9 and "nan" not in page.text_content("#kinds")
+    assert re.search(r"\d \(\d to \d\)", page.text_content("#kinds"))
 
 
 def test_one_seed_each_and_pruned_heads_hold_no_role(audits, tmp_path):

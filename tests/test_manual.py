@@ -89,6 +89,33 @@ def test_the_walk_through_runs(tmp_path, demo, warm_start):
     assert 0 <= json.JSONDecoder().raw_decode(printed[-1])[0]["rouge1"] <= 100
 
 
+@pytest.mark.hub
+def test_the_python_examples_run(tmp_path, demo, monkeypatch, capsys):
+    def examples(page):
+        names = {}
+        for code in re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs" / page).read_text()):
+            exec(code, names)
+        return names
+
+    monkeypatch.chdir(tmp_path)
+    Path("data").mkdir()
+    with (demo / "test.jsonl").open() as lines:
+        first = next(lines)
+    for name in ("articles.jsonl", "data/test.jsonl"):
+        Path(name).write_text(first)
+
+    made = examples("commands.md")
+    assert len(made["audit"].heads) == 3 * 6 * 8 and made["changed"].log_probs.requires_grad
+
+    (attack,) = (line for line in shell_lines((ROOT / "docs/interventions.md").read_text()) if " attack " in line)
+    run(tmp_path, *shlex.split(attack), "--iterations", "2")
+    with Path("attack/attack.csv").open() as file:
+        (row,) = csv.DictReader(file)
+    capsys.readouterr()
+    examples("interventions.md")
+    assert capsys.readouterr().out == f"{[row['summary_after']]}\n"
+
+
 def test_the_findings_tables_are_the_published_figures():
     page = (ROOT / "docs/findings.md").read_text()
     with_tables = runpy.run_path(str(ROOT / "benchmarks/findings.py"))["with_tables"]
