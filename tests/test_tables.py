@@ -26,3 +26,8 @@ def test_reading_undoes_writing(tmp_path_factory, texts, number):
     frame = pd.DataFrame({"id": texts, "-x": number, "layer": -1, "same": True})
     write_csv(frame, file := tmp_path_factory.getbasetemp() / "any.csv")
     pd.testing.assert_frame_equal(read_csv(file), frame, check_exact=True)
+
+
+def test_a_column_of_text_stays_one_when_it_is_empty(tmp_path):
+    (tmp_path / "a.csv").write_text("head,role\n0,\n1,\n")
+    assert not pd.api.types.is_numeric_dtype(read_csv(tmp_path / "a.csv", dtype={"role": str})["role"])

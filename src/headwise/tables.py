@@ -47,5 +47,6 @@ def _map_text(frame: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame
 
     frame = frame.copy()
     for name in frame.select_dtypes(exclude=["number", "bool"]):
-        frame[name] = frame[name].map(cell)
+        if frame[name].notna().any():  # `map` would turn an empty column of text into floats
+            frame[name] = frame[name].map(cell)
     return frame.rename(columns=cell)
