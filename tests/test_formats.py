@@ -326,11 +326,11 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(tmp_path, name, cont
         ("a.tsv", table(delimiter="\t") + 'd\tA\t"Cut off', "a.tsv, line 7: a quoted cell does not end"),
         ("a.csv", 'article\n"One\ntwo"\n"Cut off', "a.csv, line 4: a quoted cell does not end"),
         ("a.csv", table() + "d,#NAME?,S\n", "a.csv, line 7: the article is empty"),
-        ("a.csv", table().encode() + b"d,Zo\xeb,S\n", "a.csv, line 7: not UTF-8 text, unlike the lines above"),
+        ("a.csv", table().encode() + b"d,Zo\xeb,S\n", "a.csv, line 7: not UTF-8 text"),
         ("a.csv", "article\nZoë’s café".encode() + b"\xff", "a.csv, line 2: not UTF-8"),
         ("a.csv", "article\nПривет всем".encode("cp1251"), "a.csv, line 2: not UTF-8 or Windows-1252.*--encoding"),
         ("a.csv", "article,summary\n", "a.csv holds no articles"),
-        ("a.json", '[\n{"text": "a"},\n{"text": "b"}\n{"text": "c"}]', "a.json, line 4: not JSON"),
+        ("a.json", '[\n{"text": "a"},\n{"text": "b"},\n{"text": "c "d" e"}]', "a.json, line 4: not JSON"),
         ("a.json", '[\n{"text": "a"},\n{"text": "b"}', "a.json, line 3: not JSON"),
         ("a.json", '[\n{"text": "a"},\n3]', r"a.json, line 3 \(item 2\): expected a JSON object"),
         ("a.xlsx", workbook(S=[HEADER, ROWS[0], [], ["d", None, "S"]]), "sheet S, row 4: the article is empty"),
@@ -349,7 +349,6 @@ def test_a_bad_row_is_named_by_file_and_line(tmp_path, name, content, message):
 def test_a_json_array_is_read_across_the_ends_of_its_pieces(tmp_path, monkeypatch):
     objects = [{"id": float(n), "text": 'é😀"\\' * n + "a", "seen": [True, None, -1.5e-7]} for n in range(120)]
     monkeypatch.setattr("headwise.lines._PIECE", 7)
-    monkeypatch.setattr("headwise.corpus.formats.json_rows._AHEAD", 40)
     for indent in (None, 1):
         file = put(tmp_path, {"a.json": json.dumps({"size": 1.25, "data": objects}, indent=indent)})
         assert read(file) == [[str(n), row["text"], None] for n, row in enumerate(objects)]
@@ -372,5 +371,5 @@ def test_rouge_reads_tables_too(tmp_path):
     for file in (put(tmp_path, {"a.csv": table(rows, delimiter=";")}), put(tmp_path, {"a.xlsx": workbook(S=rows)})):
         assert read_pairs(file, file) == (["a, b", ""], ["c", "d"])
     assert read_pairs(put(tmp_path, {"a.txt": "a .\tb .\nc .\td ."}), file)[0] == ["a .\tb .", "c .\td ."]
-    with pytest.raises(HeadwiseError, match=r"line 1: none of prediction, summary, text .*\['id', 'output'\]"):
-        read_pairs(put(tmp_path, {"a.csv": "id,output\n1,a\n2,b\n"}), file)
+    with pytest.raises(HeadwiseError, match=r"line 2: 'bart' or 't5' could hold .*--prediction-column"):
+        read_pairs(put(tmp_path, {"a.csv": "id,bart,t5\n1,Rain.,Sun.\n2,Fog.,Snow.\n"}), file)

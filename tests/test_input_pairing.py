@@ -21,8 +21,8 @@ def test_an_empty_summary_keeps_its_place(tmp_path):
 
 
 def test_an_unknown_header_is_no_summary(tmp_path):
-    with pytest.raises(HeadwiseError, match="'output' looks like a header"):
-        read_summaries(put(tmp_path, {"a.csv": f"output\n{TEXT}\n"}))
+    with pytest.raises(HeadwiseError, match="'bart' looks like a header"):
+        read_summaries(put(tmp_path, {"a.csv": f"bart\n{TEXT}\n"}))
 
 
 def test_a_blank_line_is_counted_unless_it_ends_the_file(tmp_path):
@@ -91,7 +91,7 @@ def test_a_reference_never_stands_in_for_a_missing_prediction(tmp_path, gap):
     rows = [{"prediction": "Sun.", "summary": TEXT} for _ in range(2)]
     del rows[gap]["prediction"]
     file = put(tmp_path, {"a.jsonl": json_lines(rows)})
-    with pytest.raises(HeadwiseError, match=f"line {gap + 1}: no 'prediction', so 'summary' would be read"):
+    with pytest.raises(HeadwiseError, match=f"line {gap + 1}: no 'prediction', which other rows have"):
         read_pairs(file, file)
 
 

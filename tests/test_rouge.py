@@ -26,9 +26,29 @@ def test_scores_are_rouge_scores_own_with_stemming():
     ]
 
 
-def test_text_that_rouge_cannot_read_gets_a_warning(capsys):
-    assert not score_articles(["Рим"], ["Рим"]).any()
-    assert "1 references have none" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("prediction", "reference", "rouge1"),
+    [
+        ("Кошка спала 3 часа.", "Мост закрыли на 3 дня.", 200 / 9),  # 1 word of 4 and of 5
+        ("МОСТ закрыли", "Мост закрыли", 100),
+        ("今天下雨", "今天很热", 50),
+        ("नदी बढ़ी", "नदी घटी", 50),
+        ("Él está aquí", "El esta aqui", 0),
+        ("Die Tür ist schön", "Die Tor ist schon", 50),
+        ("l'e\u0301te\u0301 chaud", "l'été chaud", 100),
+        ("Кошка спала 3 часа.", "It took 3 days.", 25),
+    ],
+)
+def test_other_languages_are_scored_by_their_own_words(prediction, reference, rouge1, capsys, monkeypatch):
+    monkeypatch.setattr("headwise.console._said", set())
+    assert score_articles([prediction], [reference])[0, 0] == pytest.approx(rouge1)
+    assert "Unicode tokenizer" in capsys.readouterr().err
+
+
+def test_english_with_accents_keeps_its_published_score():
+    prediction, reference = "Müller’s café was closed.", "The café of Thomas Müller is to close — for £5."
+    expected = RougeScorer(ROUGE, use_stemmer=True).score(reference, prediction)
+    assert score_articles([prediction], [reference])[0].tolist() == [100 * s.fmeasure for s in expected.values()]
 
 
 def test_the_interval_is_two_standard_errors_wide_each_way_in_any_order():

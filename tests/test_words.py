@@ -64,6 +64,19 @@ def test_sentences():
 
 
 @pytest.mark.parametrize(
+    "sentences",
+    [
+        ["It began on Sept. 11 in New York.", "She was No. 1 by Jan. 3.", "Sen. Li left in May.", "He said No.", "Go."],
+        ["it began on sept. 11 in town.", "she did it.", "that made her no. 1 again."],
+        ["Kenya 's No. 1 won on Sept. 11 .", "he left .", "1. Wait... for J. K. Rowling."],
+        ["今天下雨。", "明天晴。"],
+    ],
+)
+def test_an_abbreviation_ends_no_sentence(sentences):
+    assert split_sentences(" ".join(sentences)) == sentences
+
+
+@pytest.mark.parametrize(
     "text", ["a b . c d .", "<t> a b . </t> <t> c d . </t>", "a b .<n>c d .", "a b .\r\n\nc d .\n"]
 )
 def test_markers_and_stops_become_line_breaks(text):

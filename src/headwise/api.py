@@ -8,9 +8,8 @@ from typing import Any
 from headwise.config import Analysis, Decoding, validated
 from headwise.console import say
 from headwise.corpus.options import ReadOptions
-from headwise.corpus.records import Record
 from headwise.corpus.selection import Corpus, load_corpus
-from headwise.corpus.summaries import read_summaries, summaries_for
+from headwise.corpus.summaries import given_summaries
 from headwise.errors import HeadwiseError
 from headwise.models.loading import load_model, read_config
 from headwise.models.summarizer import Summarizer
@@ -45,6 +44,8 @@ def audit(
     analysis: Mapping[str, Any] | None = None,
     norm_weighted: bool = False,
     reading: ReadOptions | Mapping[str, Any] | None = None,
+    summaries_column: str | None = None,
+    summaries_id_column: str | None = None,
 ) -> Audit:
     """Audit a model's heads on a corpus, as `headwise audit` does.
 
@@ -54,6 +55,7 @@ def audit(
     decoding, analysis: keys of those sections of params.yaml.
     norm_weighted: also audit attention weighted by the size of each value, into norm/.
     reading: the command's reading options, such as {"article_column": "body"}.
+    summaries_column, summaries_id_column: the columns of a file of summaries. An id column of "none" pairs by order.
     """
     from headwise.ops.validation import check_scores
 
@@ -72,7 +74,9 @@ def audit(
     check_audit_target(folder)
     records, origin = load_corpus(corpus, split, limit, reading)
     # After a skipped row, spare lines may be that row's, and would shift every later summary.
-    given = None if summaries is None else _given(summaries, records, limit is not None and not origin["skipped"])
+    limited = limit is not None and not origin["skipped"]
+    columns = ReadOptions(summary_column=summaries_column, id_column=summaries_id_column)
+    given = given_summaries(summaries, records, limited, columns)
 
     pair = Taggers.choose(taggers, pos_tagger, ner_tagger)
     if pair.generated_text:
@@ -80,15 +84,3 @@ def audit(
     summarizer = model if isinstance(model, Summarizer) else load_model(model)
     settings = AuditSettings(max_words=max_words or summarizer.max_words, decoding=search, analysis=thresholds)
     return run_audit(summarizer, records, pair, folder, settings, check=check_scores, corpus=origin, summaries=given)
-
-
-def _given(summaries: Any, records: Sequence[Record], limited: bool) -> list[str]:
-    if isinstance(summaries, Mapping):
-        return summaries_for(records, {str(name): text for name, text in summaries.items()}, "summaries", limited)
-    if not isinstance(summaries, str | Path):
-        return summaries_for(records, list(summaries), "summaries", limited)
-    if str(summaries) != "references" or Path(summaries).is_file():
-        return summaries_for(records, read_summaries(Path(summaries)), summaries, limited)
-    if records[0].summary is None:
-        raise HeadwiseError("The corpus has no reference summaries to audit.")
-    return [str(record.summary) for record in records]

@@ -6,6 +6,7 @@ import io
 import re
 import zlib
 from collections.abc import Callable, Iterator
+from itertools import chain, repeat
 from pathlib import Path
 
 from headwise.console import say
@@ -13,17 +14,11 @@ from headwise.errors import HeadwiseError
 
 MAX_RECORD = 10_000_000  # characters
 MAX_DEPTH = 100
-_PIECE = 1 << 20
-_MARKS = {
-    codecs.BOM_UTF32_LE: "UTF-32",
-    codecs.BOM_UTF32_BE: "UTF-32",
-    codecs.BOM_UTF16_LE: "UTF-16",
-    codecs.BOM_UTF16_BE: "UTF-16",
-    codecs.BOM_UTF8: "UTF-8",
-}
-_WINDOWS = "Windows-1252"
-_UNDECODED = re.compile("[\udc80-\udcff]")
+_PIECE = 1 << 16
+_MARKED = ("utf-8-sig", "utf-16", "utf-32")  # by a byte-order mark, which overrules --encoding
 _OTHER_SCRIPT = re.compile("[À-ÿ]{5}")  # Cyrillic, Greek or Chinese bytes, read as Western letters
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_ADVICE = "Mend the line, save the file as UTF-8, or pass --encoding."
 
 Warn = Callable[[str], None]
 
@@ -51,61 +46,53 @@ def read_lines(path: Path, encoding: str | None = None, warn: Warn | None = None
 
 
 def read_pieces(path: Path, encoding: str | None = None, warn: Warn | None = None) -> Iterator[tuple[int, str]]:
-    """Lines with their ends, a long one in several pieces.
-
-    The encoding is that of a byte-order mark, or the given one. Otherwise the first line beyond ASCII settles it as
-    UTF-8 or Windows-1252, and every later line must agree: a detector could misread valid UTF-8, or miss a late line.
-    """
+    """Lines with their ends, a long one in several pieces."""
     if not path.is_file():
         raise HeadwiseError(f"{path} is not a file.")
-    number, found = 1, None
+    number, ends = 1, io.IncrementalNewlineDecoder(None, translate=True)
     try:
         with path.open("rb") as raw, gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw as data:
-            encoding = next((name for mark, name in _MARKS.items() if data.peek(4).startswith(mark)), encoding)
-            with io.TextIOWrapper(data, encoding or "UTF-8", "surrogateescape") as file:
-                while piece := file.readline(_PIECE):
-                    if not encoding and not piece.isascii():
-                        before, found = found, _encoding_of(piece)
-                        if before not in (None, found):
-                            raise HeadwiseError(
-                                f"{path}, line {number}: not {before} text, unlike the lines above. "
-                                "Mend the line, or pass --encoding."
-                            )
-                        if found == _WINDOWS:
-                            piece = _from_windows(piece)
-                            if not before:
-                                message = (
-                                    f"{path.name} is not UTF-8, and was read as {found}. --encoding names another."
-                                )
-                                warn(message) if warn else say(message, once=True)
-                    piece.encode()
-                    if "\0" in piece:
-                        raise HeadwiseError(
-                            f"{path}, line {number}: holds a NUL, so it is not UTF-8 text. If it is UTF-16 without "
-                            "a byte-order mark, pass --encoding utf-16-le."
-                        )
+            for found, text in _decoded(iter(lambda: data.read(_PIECE) + data.readline(_PIECE), b""), encoding):
+                if found == "cp1252" and not encoding:
+                    message = f"{path.name} is not UTF-8, and was read as Windows-1252. --encoding names another."
+                    warn(message) if warn else say(message, once=True)
+                for piece in io.StringIO(ends.decode(text, final=not text)):
+                    if not piece.isascii() or "\0" in piece:
+                        _check(piece, found, encoding is None, f"{path}, line {number}")
                     yield number, piece.removeprefix("\ufeff")
                     number += piece.endswith("\n")
-    except UnicodeError:
-        tried = encoding or f"UTF-8 or {_WINDOWS}"
-        raise HeadwiseError(f"{path}, line {number}: not {tried} text. Save it as UTF-8, or pass --encoding.") from None
+    except UnicodeError as error:
+        raise HeadwiseError(f"{path}, line {number}: not {error.args[0]} text. {_ADVICE}") from None
     except (OSError, EOFError, zlib.error) as error:
         raise HeadwiseError(f"{path} cannot be read: {error}") from None
 
 
-def _encoding_of(piece: str) -> str:
-    """By the majority, since a few Windows-1252 pairs, such as ß“, happen to be valid UTF-8."""
-    try:
-        piece.encode()
-    except UnicodeError:
-        beyond_ascii = len(piece) - len(piece.encode("ascii", "ignore"))
-        if 2 * len(_UNDECODED.findall(piece)) > beyond_ascii:
-            return _WINDOWS
-    return "UTF-8"
+def _decoded(blocks: Iterator[bytes], given: str | None) -> Iterator[tuple[str, str]]:
+    """Each block's encoding and text, and then an empty text. The first line beyond ASCII shows the encoding."""
+    for block in blocks:
+        if block.isascii() and not given:
+            yield "ascii", block.decode()
+            continue
+        import chardet
+
+        line = next((line for line in block.splitlines(keepends=True) if not line.isascii()), b"")
+        if len(line) < _PIECE:  # whole, so that a last `é` does not pass for cut-off UTF-8, and in UTF-32's fours
+            line += b"\n" * (4 - len(line) % 4)
+        known = ("utf-8", "cp1252", *_MARKED)
+        found = chardet.detect(line, max_bytes=2 * _PIECE, include_encodings=known, compat_names=False)["encoding"]
+        name = found if found in _MARKED else given or found or "utf-8"
+        yield from zip(repeat(name), codecs.iterdecode(chain([block], blocks), name, "surrogateescape"))
+    yield "ascii", ""
 
 
-def _from_windows(piece: str) -> str:
-    text = piece.encode(errors="surrogateescape").decode(_WINDOWS)
-    if _OTHER_SCRIPT.search(text):
-        raise UnicodeError
-    return text
+def _check(piece: str, encoding: str, guessed: bool, place: str) -> None:
+    """Refuse a line that its file's encoding would garble."""
+    if "\0" in piece:
+        raise HeadwiseError(f"{place}: holds a NUL. For UTF-16 without a byte-order mark, pass --encoding utf-16-le.")
+    windows = guessed and encoding == "cp1252"
+    if _UNDECODED.search(piece) or (windows and _OTHER_SCRIPT.search(piece)):
+        name = "UTF-8 or Windows-1252" if windows else encoding.upper().removesuffix("-SIG")
+        raise HeadwiseError(f"{place}: not {name} text. {_ADVICE}")
+    as_utf_8 = piece.encode(encoding).decode(errors="surrogateescape") if windows else ""
+    if 2 * len(_UNDECODED.findall(as_utf_8)) < len(re.findall("[^\0-\x7f]", as_utf_8)):
+        raise HeadwiseError(f"{place}: not UTF-8 throughout, nor Windows-1252. {_ADVICE}")

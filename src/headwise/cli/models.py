@@ -1,10 +1,10 @@
-"""The commands that need no study: audit, summarize and rouge."""
+"""The commands that need no study: audit and summarize."""
 
 import json
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from headwise.cli.options import (
     BatchSize,
@@ -21,8 +21,11 @@ from headwise.cli.options import (
     TaggerPair,
     reads_corpus,
 )
+from headwise.cli.rouge import rouge
 from headwise.console import say
 from headwise.corpus.options import ReadOptions
+
+__all__ = ["audit", "rouge", "summarize"]
 
 
 @reads_corpus
@@ -46,6 +49,10 @@ def audit(
         Option("--norm-weighted", help="Also audit attention weighted by the size of each value, into norm/."),
     ] = False,
     reading: ReadOptions | None = None,
+    summaries_column: Annotated[str | None, Option(help="The column of --summaries that holds them.")] = None,
+    summaries_id_column: Annotated[
+        str | None, Option(help="The column of --summaries that holds the articles' ids, or `none` to pair by order.")
+    ] = None,
 ) -> None:
     """Audit a model's attention heads on a corpus."""
     from headwise import api
@@ -67,6 +74,8 @@ def audit(
         decoding={"min_length": min_length, "max_length": max_length},
         norm_weighted=norm_weighted,
         reading=reading,
+        summaries_column=summaries_column,
+        summaries_id_column=summaries_id_column,
     )
     print(*(finding["claim"] for finding in findings(result)), *caveats(result), f"Report: {result.report}", sep="\n")
 
@@ -101,14 +110,3 @@ def summarize(
     summaries = summarize_all(summarizer, texts, decoding, batch_size)
     for record, summary in zip(records, summaries, strict=True):
         print(json.dumps({"id": record.id, "summary": summary}))
-
-
-def rouge(
-    predictions: Annotated[Path, Argument(help="One summary a line, or JSON Lines with id and text or summary.")],
-    references: Annotated[Path, Argument(help="As the predictions.")],
-) -> None:
-    """Print ROUGE F1 and its 95% intervals, as JSON."""
-    from headwise.analysis.rouge import score_articles, summarize_scores
-    from headwise.corpus.summaries import read_pairs
-
-    print(json.dumps(summarize_scores(score_articles(*read_pairs(predictions, references))), indent=2))

@@ -29,6 +29,10 @@ Tagger = Annotated[
     str | None, Option(help="A tagger by hub name or folder. Flair models are pickles: name only those you trust.")
 ]
 DropBad = Annotated[bool, Option("--drop-bad", help="Drop and count empty rows and leaks between splits.")]
+Lists = Annotated[
+    Literal["sentences", "references"] | None,
+    Option(help="What a list of texts in the references' column holds. By default the column's name says."),
+]
 
 _READING = {
     "article_column": Annotated[str | None, Option(help="The articles' column, by name or by number from 1.")],
@@ -41,6 +45,7 @@ _READING = {
     "references": Annotated[Path | None, Option(help="The summaries, if they are in a file or folder of their own.")],
     "url_lists": Annotated[Path | None, Option(help="A folder of URL lists that split .story files, or `none`.")],
     "drop_bad": DropBad,
+    "lists": Lists,
 }
 
 

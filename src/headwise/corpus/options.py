@@ -24,6 +24,7 @@ class ReadOptions:
     references: str | Path | None = None
     url_lists: str | Path | None = None
     drop_bad: bool = False
+    lists: str | None = None
 
     def __post_init__(self) -> None:
         try:
@@ -34,6 +35,8 @@ class ReadOptions:
             len(str(self.separator)) != 1 or self.separator in ('"', "\n", "\r")
         ):
             raise HeadwiseError(f"--delimiter is one character, `tab` or `none`; found {self.delimiter!r}.")
+        if self.lists not in (None, "sentences", "references"):
+            raise HeadwiseError(f"--lists is `sentences` or `references`; found {self.lists!r}.")
         if self.header_row is not None and (not isinstance(self.header_row, int) or self.header_row < 0):
             raise HeadwiseError(f"--header-row is a row's number, or 0 for none; found {self.header_row!r}.")
 

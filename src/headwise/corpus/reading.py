@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from headwise.corpus.options import AS_FOUND, ReadOptions
+from headwise.errors import HeadwiseError
 from headwise.lines import read_lines, read_pieces
 
 Row = tuple[str, Mapping[str, Any]]  # the place to name in a message, and the columns
 Rows = Callable[[], Iterable[Row]]  # nothing is read until it is called
+_AHEAD_ROWS, _AHEAD_CHARACTERS = 50, 4_000_000
 _NAMED = 3  # files in a note
 
 
@@ -18,6 +20,7 @@ class Reading:
         self.options = options
         self.skipped: Counter[str] = Counter()
         self.folders: list[Path] = []  # those that were looked into
+        self.imported = False  # whether Headwise wrote these rows, so that they are taken as they stand
         self._first: dict[str, str] = {}
         self._notes: dict[str, str] = {}
 
@@ -43,6 +46,35 @@ class Reading:
         if count:
             self.skipped[what] += count
             self._first.setdefault(what, Path(place).name)  # a report is shared, so it holds no folders
+
+    def look_ahead(self, rows: Iterable[Row]) -> tuple[list[Row], Iterator[Row]]:
+        """The first rows, and all the rows. A skipped or bad row counts only for a reader who gets that far."""
+        source, counted, size = iter(rows), self.skipped, 0
+        head: list[Row] = []
+        skips: list[Counter[str]] = []
+        failure = None
+        try:
+            while len(head) < _AHEAD_ROWS and size < _AHEAD_CHARACTERS:
+                self.skipped = Counter()
+                skips.append(self.skipped)
+                if (row := next(source, None)) is None:
+                    break
+                head.append(row)
+                size += len(str(row[1]))
+        except HeadwiseError as error:
+            failure = error
+        finally:
+            self.skipped = counted
+
+        def again() -> Iterator[Row]:
+            for index, skipped in enumerate(skips):
+                self.skipped.update(skipped)
+                yield from head[index : index + 1]
+            if failure:
+                raise failure
+            yield from source
+
+        return head, again()
 
     @property
     def notes(self) -> list[str]:

@@ -1,25 +1,42 @@
 """A corpus row, and how one is found in the columns that people use."""
 
 import dataclasses
-import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
+from pathlib import Path
 from typing import Any
 
+from headwise.console import say
+from headwise.corpus.cells import MISSING, checked_parts
 from headwise.corpus.markup import plain_article, plain_summary, unmarked_article
 from headwise.corpus.options import AS_FOUND, NONE, ReadOptions
+from headwise.corpus.reading import Reading
 from headwise.corpus.words import Text, split_words
 from headwise.errors import HeadwiseError
 from headwise.files import digest
-from headwise.lines import MAX_RECORD, too_long
 
 SPLITS = ("train", "validation", "test")
 
 ID_COLUMNS = ("id",)
-ARTICLE_COLUMNS = ("article", "document", "dialogue", "text", "content", "source", "article_text", "body", "src")
-SUMMARY_COLUMNS = ("reference", "summary", "highlights", "abstract", "target", "abstract_text", "tgt")
-COLUMNS = {"article": ARTICLE_COLUMNS, "summary": SUMMARY_COLUMNS, "id": ID_COLUMNS}
+INSTRUCTION_COLUMNS = ("prompt", "instruction")
+PROMPT_COLUMNS = ("input", "inputs", "context", *INSTRUCTION_COLUMNS)
+ANSWER_COLUMNS = ("output", "outputs", "completion", "response")  # summaries only where there is a prompt
+ARTICLE_COLUMNS = (
+    *("article", "document", "dialogue", "text", "content", "source", "article_text", "body", "src"),
+    *PROMPT_COLUMNS,
+)
+SUMMARY_COLUMNS = (
+    *("reference", "summary", "highlights", "abstract", "target", "abstract_text", "tgt"),
+    *("references", "summaries", "targets"),
+)
+OTHER_SUMMARIES = "other_summaries"
+Names = Mapping[str, Sequence[str]]  # for each field, the columns that may hold it
+COLUMNS: Names = {"article": ARTICLE_COLUMNS, "summary": SUMMARY_COLUMNS, "id": ID_COLUMNS}
+_LISTS_REFERENCES = re.compile(r"(?:.*[ _-])?(?:references?|refs?|summaries|outputs|targets)", re.IGNORECASE)
+_NUMBERED = re.compile(r"(summary|reference|ref|target|abstract|highlights)[ _-]?(\d{1,3})", re.IGNORECASE)
+_KEY = re.compile(r"(?:.*[ _-])?(?i:id|uid|guid|uuid|key|idx|index|url|file|filename|doc_?id|docno)|.*[a-z](?:Id|ID)")
 
 
 @dataclass(frozen=True)
@@ -31,13 +48,20 @@ class Record:
     numbered: bool = False  # the row had no id, so its position is its id
     # If Penn escapes were undone, the digest of the article with them. It chooses the split, as it did in 0.1.0.
     escaped_digest: int | None = dataclasses.field(default=None, compare=False)
+    other_summaries: tuple[str, ...] = ()  # further references, which only ROUGE reads
+    keys: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False)  # columns such as `article_id`
+
+    @property
+    def references(self) -> list[str]:
+        return [] if self.summary is None else [self.summary, *self.other_summaries]
 
     def text(self, max_words: int) -> Text:
         """The article as a model is given it."""
         return replace(split_words(self.article, max_words), query=self.query)
 
-    def as_row(self) -> dict[str, str]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, str)}
+    def as_row(self) -> dict[str, Any]:
+        texts = {name: value for name, value in vars(self).items() if isinstance(value, str)}
+        return texts | ({OTHER_SUMMARIES: list(self.other_summaries)} if self.other_summaries else {})
 
 
 def article_digest(article: str) -> str:
@@ -75,11 +99,13 @@ class SameColumn:
                 )
 
 
-def column_for(row: Mapping[str, Any], field: str, options: ReadOptions, place: str) -> str | None:
+def column_for(
+    row: Mapping[str, Any], field: str, options: ReadOptions, place: str, names: Names = COLUMNS
+) -> str | None:
     """The key of a row's article, summary or id: as the options give it, or else by its usual names."""
     if (given := options.column(field)) is None:
         taken = {column_for(row, other, options, place) for other in COLUMNS if options.column(other) is not None}
-        return find_column({key: None for key in row if key not in taken} if taken else row, COLUMNS[field])
+        return find_column({key: None for key in row if key not in taken} if taken else row, names[field])
     if given in row:
         return given
     if (column := find_column(row, [given.strip().lower()])) is not None or given == NONE:
@@ -95,22 +121,49 @@ def text_field(row: Mapping[str, Any], names: Sequence[str], place: str) -> str 
 
 
 def _text(row: Mapping[str, Any], column: str | None, place: str) -> str | None:
-    if column is None:
-        return None
-    value = row[column].tolist() if hasattr(row[column], "tolist") else row[column]
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    if isinstance(value, list) and all(isinstance(item, str) for item in value):
-        value = "\n".join(value)
-    if not isinstance(value, str):
-        raise HeadwiseError(f"{place}: '{column}' must be text, found {value!r:.60}.")
-    if len(value) > MAX_RECORD:
-        raise too_long(place)
-    try:
-        value.encode()
-    except UnicodeEncodeError:
-        raise HeadwiseError(f"{place}: '{column}' holds half of a surrogate pair, which is not a character.") from None
-    return value
+    return None if column is None else "\n".join(checked_parts(row[column], column, place))
+
+
+def unless_missing(text: str, place: str, reading: Reading) -> str:
+    """Exports write NA, NULL and the like where a cell is empty."""
+    if len(text) > 10 or text.strip() not in MISSING or reading.imported:
+        return text
+    reading.note(f"{text.strip()} as a whole text was read as an empty one (first: {Path(place).name}).", "missing")
+    return ""
+
+
+def numbered_references(row: Mapping[str, Any]) -> list[str]:
+    """Columns such as `summary1` and `summary2`, in the order of their numbers."""
+    found = [(match, key) for key in row if (match := _NUMBERED.fullmatch(str(key).strip()))]
+    return [key for _, key in sorted(found, key=lambda pair: int(pair[0][2]))]
+
+
+def references_in(row: Mapping[str, Any], column: str, place: str, reading: Reading) -> list[str]:
+    """A row's references, at least one. The column's name says whether a list holds them, or one's sentences."""
+    parts = checked_parts(row[column], column, place)
+    if len(parts) > 1:
+        as_references = _LISTS_REFERENCES.fullmatch(str(column).strip())
+        kind = reading.options.lists or ("references" if as_references else "sentences")
+        other = "sentences" if kind == "references" else "references"
+        what = "several references" if kind == "references" else "the sentences of one summary"
+        say(f"Each list in the column {column!r} is read as {what}. --lists {other} reads it otherwise.", once=True)
+        parts = parts if kind == "references" else ["\n".join(parts)]
+    if reading.options.summary_column is None:
+        stem = re.sub(r"[ _-]?\d+$", "", str(column).strip().lower())
+        further = [key for key in numbered_references(row) if key != column and key.strip().lower().startswith(stem)]
+        if further:
+            say(f"The columns {', '.join([column, *further])} are read as several references.", once=True)
+        parts += ["\n".join(checked_parts(row[key], key, place)) for key in further]
+        parts += checked_parts(row.get(OTHER_SUMMARIES), OTHER_SUMMARIES, place)
+    parts = [unless_missing(text, place, reading) for text in parts]
+    return [text for text in parts if text.strip()] or parts[:1] or [""]
+
+
+def key_fields(row: Mapping[str, Any]) -> dict[str, str]:
+    """The cells whose names, as `article_id` and `url`, say that they may tell one row from another."""
+    cells = {str(key).strip(): value for key, value in row.items() if _KEY.fullmatch(str(key).strip())}
+    whole = {key: int(value) for key, value in cells.items() if isinstance(value, float) and value.is_integer()}
+    return {key.lower(): str(value).strip() for key, value in (cells | whole).items() if isinstance(value, str | int)}
 
 
 def id_field(row: Mapping[str, Any], place: str, options: ReadOptions = AS_FOUND) -> str | None:
@@ -125,15 +178,31 @@ def id_field(row: Mapping[str, Any], place: str, options: ReadOptions = AS_FOUND
     return found
 
 
-def to_record(row: Mapping[str, Any], place: str, default_id: str, options: ReadOptions = AS_FOUND) -> Record:
-    article, summary = (_text(row, column_for(row, field, options, place), place) for field in ("article", "summary"))
-    if article is None:
+def to_record(
+    row: Mapping[str, Any],
+    place: str,
+    default_id: str,
+    options: ReadOptions = AS_FOUND,
+    names: Names = COLUMNS,
+    reading: Reading | None = None,
+) -> Record:
+    reading = reading or Reading(options)
+    if (article := _text(row, column_for(row, "article", options, place, names), place)) is None:
         raise no_article(place, list(row))
+    article, column = unless_missing(article, place, reading), column_for(row, "summary", options, place, names)
+    summaries = [] if column is None else list(map(plain_summary, references_in(row, column, place, reading)))
     name, query = id_field(row, place, options), text_field(row, ("query",), place)
-    summary = summary and plain_summary(summary)
     plain, escaped = plain_article(article), unmarked_article(article)
-    original = None if plain == escaped else int(article_digest(escaped), 16)
-    return Record(name or default_id, plain, summary, query and plain_article(query), name is None, original)
+    return Record(
+        name or default_id,
+        plain,
+        summaries[0] if summaries else None,
+        query and plain_article(query),
+        numbered=name is None,
+        escaped_digest=None if plain == escaped else int(article_digest(escaped), 16),
+        other_summaries=tuple(summaries[1:]),
+        keys=key_fields(row),
+    )
 
 
 def no_article(place: str, columns: Sequence[str]) -> HeadwiseError:

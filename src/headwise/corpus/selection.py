@@ -47,4 +47,6 @@ def _python_records(corpus: Any, split: str | None, limit: int | None, reading: 
     if isinstance(rows, Mapping):
         raise HeadwiseError(f"corpus is a mapping with the keys {list(rows)[:5]}. Pass one split, or a list of rows.")
     numbered = ((f"Row {n}", row if isinstance(row, Mapping) else {"article": row}) for n, row in enumerate(rows, 1))
-    return checked_articles(read_records(lambda: numbered, UNSPLIT, reading.options), "The corpus", reading, limit)
+    return checked_articles(
+        read_records(lambda: numbered, UNSPLIT, reading.options, reading), "The corpus", reading, limit
+    )

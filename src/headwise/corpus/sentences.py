@@ -1,36 +1,36 @@
 """The one sentence splitter, used by ROUGE, the lead baseline, training and the taggers."""
 
-import regex
+import re
+from bisect import bisect_left
+from itertools import pairwise
 
-from headwise.corpus.words import Span, Text, split_words
+from segtok.segmenter import split_single
 
-_STOPS = frozenset(".!?…。")
-_CLOSERS = frozenset("\"'”’)]»")
-_MARKER = regex.compile(r"</?t>|<n>")
+from headwise.corpus.words import TITLES, Span, Text, split_words
+
+_MARKER = re.compile(r"</?t>|<n>")
+_MAY_END = re.compile(r"[.!?‼-⁉．]\S{0,9}\s+\S")  # a stretch without one is spared segtok's time
+# segtok would stop after these: Sen., p.m., an initial, an ellipsis.
+_GOES_ON = re.compile(rf"\b(?i:(?:{TITLES})\.|(?:[a-z]\.){{2,}})|(?<![\w'’-])[A-HJ-Z]\.|\.{{2,}}")
+# And it would not stop after these: a stop that stands apart, as in tokenized text; `in May. He`; `on Jan. 3. The`.
+_ENDS = re.compile(
+    r"""\n | (?<=\s)[.!?]["'”’)\]»]*(?:\s[)\]”])*(?=\s) | [。！？।؟][”」』]?
+    | (?:\b(?:May|No)|(?:[^.!?\s]|\b(?:[A-Z][a-z]{1,2}|Sept)\.)\s\d+)\.(?=\s+["“]?[A-Z])""",
+    re.VERBOSE,
+)
 
 
 def sentence_ranges(text: Text) -> list[Span]:
     """The words of each sentence, as `[first, past the last)`. A line break always ends one."""
-    words, starts, stopped, cased = text.words, [0], False, not text.text.islower()
-    for index, word in enumerate(words[:-1]):
-        initial = (
-            index > 0
-            and word == "."
-            and _is_initial(words[index - 1])
-            and text.offsets[index - 1][1] == text.offsets[index][0]
-        )
-        stopped = (word in _STOPS and not initial) or (stopped and word in _CLOSERS)
-        gap = text.text[text.offsets[index][1] : text.offsets[index + 1][0]]
-        quoted_speech_goes_on = word in _CLOSERS and words[index + 1].islower() and cased
-        if "\n" in gap or (stopped and gap and not quoted_speech_goes_on):
-            starts.append(index + 1)
-            stopped = False
-    return list(zip(starts, [*starts[1:], len(words)], strict=True)) if words else []
-
-
-def _is_initial(word: str) -> bool:
-    """The W of `George W. Bush`."""
-    return len(word) == 1 and word.isupper() and word != "I"
+    plain = _GOES_ON.sub(lambda found: found[0].replace(".", "_"), text.text)
+    if (letter := re.search(r"[^\W\d_]", plain)) and letter[0].islower():  # segtok needs the capitals that it lacks
+        plain = re.sub(r"(?<!\S)[a-z]", lambda found: found[0].upper(), plain)
+    ends = []
+    for at, end in pairwise([0, *(found.end() for found in _ENDS.finditer(plain)), len(plain)]):
+        for sentence in split_single(plain[at:end].lstrip()) if _MAY_END.search(plain, at, end) else [plain[at:end]]:
+            ends.append(at := plain.index(sentence, at) + len(sentence))
+    firsts = [start for start, _ in text.offsets]
+    return list(pairwise(sorted({0, len(text), *(bisect_left(firsts, end) for end in ends)})))
 
 
 def split_sentences(text: str) -> list[str]:

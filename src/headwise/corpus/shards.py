@@ -5,13 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from headwise.corpus.formats.grid import is_prose
+from headwise.corpus.cells import is_prose
+from headwise.corpus.chats import turns_of
 from headwise.corpus.formats.json_rows import opening
 from headwise.corpus.names import JSON, MANIFEST, SPLIT_NAMES, UNSPLIT, pair_key, side_of, split_of, suffix_of, words_of
 from headwise.corpus.reading import Reading, Row, Rows
-from headwise.corpus.records import column_for
+from headwise.corpus.records import ANSWER_COLUMNS, PROMPT_COLUMNS, SUMMARY_COLUMNS, column_for, find_column
 from headwise.corpus.sources import UNREADABLE, WITH_COLUMNS, has_columns, is_plain_text, open_columns, open_file
 from headwise.errors import HeadwiseError
+
+_ANSWERS = (*SUMMARY_COLUMNS, *ANSWER_COLUMNS)
 
 
 def open_shards(
@@ -68,12 +71,15 @@ def _check_alike(folder: Path, shards: Sequence[str]) -> None:
 
 
 def has_articles(file: Path, reading: Reading) -> bool:
-    """Whether the first row has an article. In metadata `source` names the publisher, so it counts only as prose."""
+    """Whether the first row has an article. In metadata `source` names the publisher, and a `prompt` has no answer."""
     try:
         for rows in (open_columns(file, Reading(reading.options)) or {}).values():
             for place, row in rows():
                 column = column_for(row, "article", reading.options, place)
-                return column is not None and (column.lower() != "source" or is_prose(str(row[column])))
+                name = (column or "").lower()
+                if turns_of(row) or (name in (*PROMPT_COLUMNS, "source") and find_column(row, _ANSWERS)):
+                    return True
+                return name not in ("", *PROMPT_COLUMNS) and (name != "source" or is_prose(str(row[str(column)])))
     except HeadwiseError:
         return False
     return False

@@ -11,13 +11,13 @@ import pyarrow as pa
 
 from headwise.console import say
 from headwise.corpus.readers import open_source, read_records
-from headwise.corpus.reading import Reading, Rows
+from headwise.corpus.reading import Reading
 from headwise.corpus.records import SPLITS, Record, article_digest
 from headwise.corpus.store import import_notes, is_untouched_demo
 from headwise.corpus.survey import Survey
 from headwise.corpus.words import has_words
 from headwise.errors import HeadwiseError
-from headwise.files import digest_path, read_versioned, write_json
+from headwise.files import digest_path, json_line, read_json_lines, read_versioned, write_json
 
 SPLITS_FORMAT = 1
 _BATCH_ROWS, _BATCH_CHARACTERS = 1000, 4_000_000
@@ -36,7 +36,8 @@ def prepare_splits(corpus: Path, out: Path) -> dict[str, datasets.Dataset]:
     reading, survey = Reading(), Survey()
     sources = open_source(corpus, reading)
     for split in (split for split in SPLITS if split in sources):
-        _save(_batches(_rows(sources[split], split, survey)), out / split, data_hash[:32])
+        records = (record for _, record in read_records(sources[split], split, reading.options, reading))
+        _save(_batches(_rows(records, out, split, survey)), out / split, data_hash[:32])
     notes = [*import_notes(corpus), *reading.notes, *survey.notes]
     for note in notes:
         say(f"Warning: {note}")
@@ -45,8 +46,18 @@ def prepare_splits(corpus: Path, out: Path) -> dict[str, datasets.Dataset]:
     return {split: load_split(out, split) for split in SPLITS if (out / split).exists()}
 
 
-def _rows(rows: Rows, split: str, survey: Survey) -> Iterator[dict[str, Any]]:
-    for _, record in read_records(rows, split):
+def _other_summaries(folder: Path, split: str) -> Path:
+    """Only a corpus with several references an article has this file."""
+    return folder / f"{split}-other-summaries.jsonl"
+
+
+def _rows(records: Iterator[Record], out: Path, split: str, survey: Survey) -> Iterator[dict[str, Any]]:
+    (others := _other_summaries(out, split)).unlink(missing_ok=True)
+    for record in records:
+        if record.other_summaries:
+            out.mkdir(parents=True, exist_ok=True)
+            with others.open("a", encoding="utf-8", newline="\n") as file:
+                file.write(json_line({"id": record.id, "summaries": record.other_summaries}))
         survey.add(record, digest := article_digest(record.article), split)
         yield {
             **dict.fromkeys(_TEXTS),
@@ -101,4 +112,9 @@ def load_split(folder: Path, split: str, limit: int | None = None) -> datasets.D
 
 
 def load_records(folder: Path, split: str, limit: int) -> list[Record]:
-    return [Record(row["id"], row["article"], row["summary"], row["query"]) for row in load_split(folder, split, limit)]
+    file = _other_summaries(folder, split)
+    others = {row["id"]: tuple(row["summaries"]) for _, row in read_json_lines(file)} if file.exists() else {}
+    return [
+        Record(row["id"], row["article"], row["summary"], row["query"], other_summaries=others.get(row["id"], ()))
+        for row in load_split(folder, split, limit)
+    ]

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from headwise.corpus.cells import COUNTS_AS_EMPTY
 from headwise.corpus.names import MANIFEST
 from headwise.corpus.options import AS_FOUND, ReadOptions
 from headwise.corpus.readers import UNSPLIT, open_source, read_records
@@ -119,12 +120,14 @@ def _assign(
     """Each record after its split and place. The test split is read first, so a leak is dropped from training."""
     homes, drop_bad = Seen(), reading.options.drop_bad
     for given in (name for name in (UNSPLIT, *reversed(SPLITS)) if name in splits):
-        for place, record in read_records(splits[given], given, reading.options):
+        for place, record in read_records(splits[given], given, reading.options, reading):
             texts = {"article": record.article, "summary": record.summary}
             if empty := [name for name, text in texts.items() if text is not None and not has_words(text)]:
                 if not drop_bad:
                     other = "" if empty[0] == "article" else " If no row has one, pass --summary-column none."
-                    raise HeadwiseError(f"{place}: the {empty[0]} is empty. Mend the row, or pass --drop-bad.{other}")
+                    raise HeadwiseError(
+                        f"{place}: the {empty[0]} is empty. Mend the row, or pass --drop-bad.{other} {COUNTS_AS_EMPTY}"
+                    )
                 counts["dropped_empty"] += 1
                 reading.skip(f"rows with an empty {empty[0]}", place)
                 continue

@@ -1,105 +1,115 @@
-"""Files of summaries: one a line, or rows with an `id` and a text, in any format that a corpus may have."""
+"""Summaries that users bring: for `rouge` beside their references, and for an audit beside their articles."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from headwise.console import say
-from headwise.corpus.formats.grid import is_prose
 from headwise.corpus.markup import has_escapes, plain_summary, without_s
-from headwise.corpus.names import TABLES, suffix_of
-from headwise.corpus.reading import Reading, Rows
-from headwise.corpus.records import SUMMARY_COLUMNS, Record, SameColumn, id_field, text_field
-from headwise.corpus.sources import open_columns
+from headwise.corpus.options import AS_FOUND, NONE, ReadOptions
+from headwise.corpus.pairing import matching_keys, pair
+from headwise.corpus.records import SUMMARY_COLUMNS, Record, article_digest
+from headwise.corpus.summary_files import ARTICLE, SummaryFile, read_summary_file, unique_keys
 from headwise.corpus.words import has_words
 from headwise.errors import HeadwiseError
 
 Summaries = list[str] | dict[str, str]
-# A file of predictions often holds the references too, and they must never be taken for the predictions.
 PREDICTION_COLUMNS = ("prediction", "summary", "text")
 REFERENCE_COLUMNS = (*SUMMARY_COLUMNS, "text")
+_OPENING = 3000  # characters of an article, which is enough to tell whether a summary is of it
 
 
 def read_summaries(path: Path, columns: Sequence[str] = PREDICTION_COLUMNS) -> Summaries:
-    """By id where the file has ids, else in order. In a plain file, an empty line is an empty summary."""
-    reading = Reading()
-    sheets = open_columns(path, reading, columns)
-    if sheets and len(sheets) > 1:
-        raise HeadwiseError(f"{path} has a sheet for each split. Save the one with these summaries alone.")
-    found = _from_rows(sheets.popitem()[1], columns) if sheets else [line for _, line in reading.lines(path)]
-    first, second = [*found[:2], "", ""][:2] if isinstance(found, list) and not sheets else ("", "")
-    if suffix_of(path) in TABLES and len(first.split()) == 1 and is_prose(second):
-        raise HeadwiseError(
-            f"{path}, line 1: {first!r} looks like a header. Name the column one of {', '.join(columns)}."
-        )
-    for note in reading.notes:
-        say(f"Warning: {note}", once=True)
-    return found
+    """By id where the file has ids, else in order. `columns` is one of the two lists above, or begins with a name."""
+    known = columns in (PREDICTION_COLUMNS, REFERENCE_COLUMNS)
+    options = ReadOptions(summary_column=None if known else columns[0], lists="sentences")
+    found = read_summary_file(path, "reference" if columns == REFERENCE_COLUMNS else "prediction", options)
+    texts = [first for first, *_ in found.texts]
+    return dict(zip(found.keys["id"], texts, strict=True)) if "id" in found.keys else texts
 
 
-def _from_rows(rows: Rows, columns: Sequence[str]) -> Summaries:
-    by_id: dict[str, str] = {}
-    in_order, column = [], SameColumn(columns)
-    for place, row in rows():
-        column.check(row, place)
-        name, text = id_field(row, place), text_field(row, columns, place)
-        if text is None:
-            raise HeadwiseError(f"{place}: none of {', '.join(columns)} is among the columns {list(row)}.")
-        if name in by_id:
-            raise HeadwiseError(f"{place}: the id {name!r} is repeated.")
-        if name is None:
-            in_order.append(text)
-        else:
-            by_id[name] = text
-        if by_id and in_order:
-            raise HeadwiseError(f"{place}: some rows have an id and some have none.")
-    return by_id or in_order
+def given_summaries(summaries: Any, records: Sequence[Record], limited: bool, columns: ReadOptions) -> list[str] | None:
+    """From what `audit` takes as `summaries`: a file, a list, a mapping from id, "references", or None."""
+    if isinstance(summaries, str | Path) and (str(summaries) != "references" or Path(summaries).is_file()):
+        found = read_summary_file(Path(summaries), "prediction", columns, "--summaries")
+        return summaries_for(records, found, summaries, limited)
+    if columns != AS_FOUND:
+        raise HeadwiseError("--summaries-column and --summaries-id-column go with a file of --summaries.")
+    if summaries is None:
+        return None
+    if isinstance(summaries, Mapping):
+        return summaries_for(records, {str(name): text for name, text in summaries.items()}, "summaries", limited)
+    if not isinstance(summaries, str | Path):
+        return summaries_for(records, list(summaries), "summaries", limited)
+    if records[0].summary is None:
+        raise HeadwiseError("The corpus has no reference summaries to audit.")
+    return [str(record.summary) for record in records]
 
 
-def _matched(ids: Sequence[str], summaries: Summaries, origin: object, limited: bool = False) -> list[str]:
-    """The summary of each id. If `limited`, the ids are the first of a longer list, so spare lines are expected."""
-    if isinstance(summaries, dict):
-        if missing := [name for name in ids if name not in summaries]:
-            raise HeadwiseError(f"{origin} has no summary for {len(missing)} of the ids, such as {missing[0]!r}.")
-        return [summaries[name] for name in ids]
-    if len(summaries) < len(ids) or (len(summaries) > len(ids) and not limited):
-        raise HeadwiseError(
-            f"{origin} has {len(summaries)} summaries where {len(ids)} are needed, and no ids to match."
-        )
-    return summaries[: len(ids)]
-
-
-def summaries_for(records: Sequence[Record], summaries: Summaries, origin: object, limited: bool) -> list[str]:
-    """Each article's given summary, without corpus markup."""
+def summaries_for(
+    records: Sequence[Record], summaries: Summaries | SummaryFile, origin: object, limited: bool
+) -> list[str]:
+    """Each article's given summary, without corpus markup. If `limited`, the articles are the first of more."""
+    if not isinstance(summaries, SummaryFile):
+        keys = {"id": list(summaries)} if isinstance(summaries, dict) else {}
+        texts = [[text] for text in (summaries.values() if isinstance(summaries, dict) else summaries)]
+        summaries = SummaryFile(str(origin), "--summaries", None, texts, keys, "id" if keys else NONE)
+    else:
+        _say_column(summaries, "Summaries")
+    articles = SummaryFile("the corpus", "", texts=[[record.article[:_OPENING]] for record in records])
+    articles.keys = unique_keys([{**record.keys, ARTICLE: article_digest(record.article)} for record in records])
     ids = [record.id for record in records]
-    if (
-        isinstance(summaries, dict)
-        and any(record.numbered for record in records)
-        and list(summaries)[: len(ids)] != ids
-    ):
+    own = summaries.keys.get("id", [])
+    if not any(record.numbered for record in records) or own[: len(ids)] == ids:
+        articles.keys["id"] = ids
+    elif own and summaries.given_id != NONE and not matching_keys(summaries, articles, whole=False):
         raise HeadwiseError(
-            f"{origin} has ids, and the corpus has none to match. Give the articles ids, or the summaries none."
+            f"{origin} has ids, and the corpus has none to match. "
+            "Give the articles ids, or pair by order with --summaries-id-column none."
         )
-    texts = _matched(ids, summaries, origin, limited)
-    if wrong := [name for name, text in zip(ids, texts, strict=True) if not isinstance(text, str)]:
+    given = [summaries.texts[row][0] for row in pair(summaries, articles, whole=False, limited=limited)]
+    if wrong := [name for name, text in zip(ids, given, strict=True) if not isinstance(text, str)]:
         raise HeadwiseError(f"{origin}: the summary of article {wrong[0]} is not text.")
-    return [plain_summary(text) for text in texts]
+    given = list(map(plain_summary, given))
+    _warn_if_equal(given, [record.references for record in records], "--summaries-column")
+    return given
 
 
-def read_pairs(predictions: Path, references: Path) -> tuple[list[str], list[str]]:
-    """Matched by id if both files have ids, else by order. Every summary must find its partner."""
-    predicted, expected = read_summaries(predictions), read_summaries(references, REFERENCE_COLUMNS)
-    if isinstance(predicted, dict) and isinstance(expected, dict):
-        _matched(list(predicted), expected, references)
-        predicted = _matched(list(expected), predicted, predictions)
-    ours, theirs = (list(found.values()) if isinstance(found, dict) else found for found in (predicted, expected))
-    while theirs and isinstance(expected, list) and not theirs[-1].strip():  # blank lines that only end a file
-        theirs.pop()
-    while len(ours) > len(theirs) and not ours[-1].strip():
-        ours.pop()
-    if len(ours) != len(theirs) or not theirs:
-        raise HeadwiseError(f"{predictions} has {len(ours)} summaries and {references} has {len(theirs)}.")
-    if empty := [number for number, text in enumerate(theirs, 1) if not has_words(text)]:
+def read_pairs(
+    predictions: Path,
+    references: Path,
+    prediction_options: ReadOptions = AS_FOUND,
+    reference_options: ReadOptions = AS_FOUND,
+) -> tuple[list[str], list[str | list[str]]]:
+    """The predictions, and for each its reference or the list of them. Every summary must find its partner."""
+    ours = read_summary_file(predictions, "prediction", prediction_options)
+    taken = ours.column if references.exists() and predictions.samefile(references) else None
+    theirs = read_summary_file(references, "reference", reference_options, taken=taken)
+    _say_column(ours, "Predictions")
+    _say_column(theirs, "References")
+    while theirs.texts and not theirs.keys and not theirs.texts[-1][0].strip():  # blank lines that only end a file
+        theirs.texts.pop()
+    while len(ours.texts) > len(theirs.texts) and not ours.keys and not ours.texts[-1][0].strip():
+        ours.texts.pop()
+    if not theirs.texts:
+        raise HeadwiseError(f"{predictions} has {len(ours.texts)} summaries and {references} has 0.")
+    if taken is not None:  # a row is its own partner
+        ours.given_id = NONE
+    predicted = [without_s(ours.texts[row][0]) for row in pair(ours, theirs)]
+    expected = [list(map(without_s, texts)) for texts in theirs.texts]
+    if empty := [number for number, texts in enumerate(expected, 1) if not has_words(texts[0])]:
         raise HeadwiseError(f"{references}: reference {empty[0]} is empty, and would score 0 whatever was predicted.")
-    if any(map(has_escapes, ours)) != any(map(has_escapes, theirs)):
+    if any(map(has_escapes, predicted)) != any(has_escapes(text) for texts in expected for text in texts):
         say("Warning: only one of the files has Penn escapes such as -LRB-, which ROUGE counts as words.")
-    return list(map(without_s, ours)), list(map(without_s, theirs))
+    _warn_if_equal(predicted, expected, "--prediction-column")
+    return predicted, [texts[0] if len(texts) == 1 else texts for texts in expected]
+
+
+def _say_column(found: SummaryFile, what: str) -> None:
+    source = f"the column {found.column!r}" if found.column else "each line"
+    say(f"{what}: {source} of {found.name}" + (f", such as {found.texts[0][0][:60]!r}." if found.texts else "."))
+
+
+def _warn_if_equal(predictions: Sequence[str], references: Sequence[Sequence[str]], option: str) -> None:
+    if all(ours in theirs for ours, theirs in zip(predictions, references, strict=True)):
+        say(f"Warning: every summary is its own reference. If the wrong column was taken, pass {option}.")

@@ -42,8 +42,8 @@ class Survey:
             )
         if self.foreign >= least:
             notes.append(
-                f"{self.foreign} of {self.articles} articles do not look like English. The default taggers and ROUGE "
-                "are for English, so their figures mislead."
+                f"{self.foreign} of {self.articles} articles do not look like English. The default taggers are "
+                "for English, so their figures mislead. ROUGE reads such text with a Unicode tokenizer."
             )
         if self.repeats:
             notes.append(
@@ -51,6 +51,15 @@ class Survey:
                 "They are kept, and count as if they were independent."
             )
         return notes
+
+
+def is_english(text: str) -> bool:
+    """Whether English function words prevail, and few words have a letter beyond a to z, as names and `café` do."""
+    words = re.findall(r"[^\W\d_]+", text)
+    english, foreign = (sum(word.lower() in known for word in words) for known in (_ENGLISH - {"i"}, _FOREIGN))
+    odd = [word for word in words if not word.isascii()]
+    borrowed = sum(len(word) for word in odd if word[0].islower() or word[0] > "\u024f")
+    return not odd or (english > foreign and 5 * borrowed < sum(map(len, words)))
 
 
 def is_foreign(article: str) -> bool:

@@ -1,6 +1,7 @@
 """The word splitter. Every word is a slice of the text, so tags and attention can meet on offsets."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, islice
@@ -9,14 +10,14 @@ import regex
 
 Span = tuple[int, int]
 
-_TITLES = "mr|mrs|ms|dr|prof|sen|rep|gov|gen|lt|col|sgt|capt|cpl|maj|adm|rev|st|mt|jr|sr|inc|corp|ltd|vs"
+TITLES = "mr|mrs|ms|dr|prof|sen|rep|gov|gen|lt|col|sgt|capt|cpl|maj|adm|rev|st|mt|jr|sr|inc|corp|ltd|vs"
 _CLITIC = r"(?:n['’]t|['’](?:s|d|m|re|ve|ll))(?![\p{L}\p{N}\p{M}])"
 _LETTER = r"[\p{L}\p{N}]"
 _INSIDE = r"[\p{L}\p{N}\p{M}]"
 # No rule looks at case: a lower-cased model's output must split as the cased text does.
 _WORD = regex.compile(
     rf"""
-      (?:[a-z]\.){{2,}} | (?:{_TITLES})\.                       # U.S., Dr.
+      (?:[a-z]\.){{2,}} | (?:{TITLES})\.                       # U.S., Dr.
     | \d+(?:[.,:]\d+)+{_INSIDE}*                                # 3.5, 1,200, 10:30
     | {_CLITIC}                                                 # n't, 's
     | {_LETTER}(?:(?!{_CLITIC})(?:{_INSIDE}|['’\u00ad\u200c\u200d](?=\p{{L}})))*   # O'Neil, up to any clitic
@@ -24,6 +25,10 @@ _WORD = regex.compile(
     | (?![\s\p{{Cf}}\p{{Cc}}])\X                                # any other visible character; an emoji stays whole
     """,
     regex.VERBOSE | regex.IGNORECASE,
+)
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_TOKEN = regex.compile(
+    rf"[[{_UNSPACED}]&&\p{{L}}]\p{{M}}*|(?:[[\p{{L}}\p{{N}}]--[[{_UNSPACED}]&&\p{{L}}]]\p{{M}}*)+", regex.V1
 )
 
 
@@ -63,6 +68,13 @@ def split_words(text: str, max_words: int | None = None) -> Text:
 def list_words(text: str, max_words: int | None = None) -> list[str]:
     """The words of `split_words` without their offsets, several times faster."""
     return list(islice(chain.from_iterable(_split_chunk(chunk)[1] for chunk in text.split()), max_words))
+
+
+def unicode_tokens(text: str) -> list[str]:
+    """Runs of letters and digits of any script, without case. In a script without spaces, each letter is a token."""
+    if text.isascii():
+        return re.findall("[a-z0-9]+", text.lower())
+    return _TOKEN.findall(unicodedata.normalize("NFKC", text).casefold().replace("i\u0307", "i"))
 
 
 def has_words(text: str) -> bool:

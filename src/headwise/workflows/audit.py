@@ -159,7 +159,7 @@ def _write(
 
 
 def _rouge(records: Sequence[Record], summaries: Sequence[str]) -> dict[str, np.ndarray | None]:
-    references = [record.summary for record in records if record.summary is not None]
+    references = [record.references for record in records if record.summary is not None]
     if not references:
         return {"rouge": None, "lead_rouge": None}
     leads = [lead(record.article) for record in records]

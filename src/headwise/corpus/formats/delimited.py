@@ -4,9 +4,11 @@ import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import dropwhile
 from pathlib import Path
 
-from headwise.corpus.formats.grid import HEAD_CHARACTERS, Line, filled, grid_rows, head_of, header_candidates, is_prose
+from headwise.corpus.cells import is_prose
+from headwise.corpus.formats.grid import HEAD_CHARACTERS, Line, filled, grid_rows, head_of, header_candidates
 from headwise.corpus.names import TABLES, suffix_of
 from headwise.corpus.options import NONE
 from headwise.corpus.reading import Reading, Row
@@ -65,7 +67,11 @@ def find_dialect(path: Path, reading: Reading, texts: Sequence[str] = ARTICLE_CO
 def delimited_rows(
     path: Path, reading: Reading, dialect: Dialect, texts: Sequence[str] = ARTICLE_COLUMNS
 ) -> Iterator[Row]:
-    if dialect.delimiter == "\t" and _was_joined_by_tabs(path, reading, dialect):
+    if (
+        dialect.delimiter == "\t"
+        and _was_joined_by_tabs(path, reading, dialect)
+        or _quotes_swallow_rows(path, reading, dialect)
+    ):
         dialect = replace(dialect, quoted=False)
     return grid_rows(_cells(reading.lines(path), path, dialect), f"{path}, line", reading, texts)
 
@@ -97,6 +103,31 @@ def _was_joined_by_tabs(path: Path, reading: Reading, dialect: Dialect) -> bool:
             widths |= {len(cells)} if filled(cells) else set()
         return len(widths) == 1 and (widths != {1} or suffix_of(path) != ".csv")
     return False
+
+
+def _quotes_swallow_rows(path: Path, reading: Reading, dialect: Dialect) -> bool:
+    """Whether a quotation mark that opens one text and another that ends a later one would make several rows one.
+
+    Then every line of the file is as wide as the table, which the lines of a truly quoted cell are not.
+    """
+    lines = _cells(reading.lines(path), path, replace(dialect, quoted=False))
+    rows = dropwhile(lambda line: len(line[1]) < 2, (line for line in lines if filled(line[1])))  # past any title
+    width, opened = 0, 0
+    for number, cells in rows:
+        if len(cells) != (width := width or len(cells)):
+            return False
+        if not opened and any(cell.startswith('"') and cell.count('"') % 2 for cell in cells):
+            opened = number
+    if opened and dialect.delimiter in ",;":  # prose is full of these, so the widths may agree by chance
+        if reading.options.delimiter:
+            return False
+        raise HeadwiseError(
+            f"{path}, line {opened}: a cell opens with a quotation mark that only a later line closes, though each "
+            "line looks like a whole row. If they are rows, quote every cell; if not, pass --delimiter to confirm."
+        )
+    if opened:
+        reading.note(f"Quotation marks in {path.name} were read as text, since each line is a whole row.", "quotes")
+    return bool(opened)
 
 
 def _cells(lines: Iterable[tuple[int, str]], path: Path, dialect: Dialect, strict: bool = True) -> Iterator[Line]:

@@ -1,14 +1,13 @@
 """From the cells of a CSV file or a sheet to rows: finding the header, or doing without one."""
 
-import ast
-import json
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import repeat, tee
 from statistics import mean
 from typing import Any
 
 from headwise.console import say
+from headwise.corpus.cells import LONGEST_NAME, as_list, is_label, is_prose, parts_of
+from headwise.corpus.chats import CHAT_COLUMNS
 from headwise.corpus.options import ReadOptions
 from headwise.corpus.reading import Reading, Row
 from headwise.corpus.records import ARTICLE_COLUMNS, COLUMNS, no_article
@@ -17,18 +16,13 @@ from headwise.errors import HeadwiseError
 Line = tuple[int, list[str]]  # a row's number in its file, and its cells
 HEAD_ROWS = 50
 HEAD_CHARACTERS = 1 << 20
-_LONGEST_NAME, _LONGEST_TITLE = 100, 400
+_LONGEST_TITLE = 400
 _WITHOUT_HEADER = "If the table has no header, remove any title and pass --header-row 0."
 _SPREADSHEET_ERRORS = frozenset(("#NAME?", "#VALUE!", "#REF!", "#N/A", "#DIV/0!", "#NUM!", "#NULL!"))
 
 
 def filled(cells: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
-
-
-def is_prose(cell: str) -> bool:
-    words = len(cell[:200].split())
-    return words > 4 or (words > 1 and cell.rstrip().endswith((".", "!", "?"))) or len(cell) > _LONGEST_NAME
 
 
 def head_of(lines: Iterator[Line]) -> list[Line]:
@@ -46,6 +40,7 @@ def head_of(lines: Iterator[Line]) -> list[Line]:
 def header_candidates(head: Sequence[Line], options: ReadOptions, texts: Sequence[str]) -> list[Line]:
     """The rows that name one of the `texts` and have the most known names. A title or export details may precede."""
     given = {name.strip().lower() for field in COLUMNS if (name := options.column(field)) and not name.isdecimal()}
+    texts = (*texts, *CHAT_COLUMNS[:2])
     known = given.union(texts, *COLUMNS.values())
     if article := options.column("article"):
         texts = list(known) if article.isdecimal() else [article.strip().lower()]
@@ -54,7 +49,7 @@ def header_candidates(head: Sequence[Line], options: ReadOptions, texts: Sequenc
         if (longest := max(map(len, cells))) > _LONGEST_TITLE:
             break
         names = tuple(cell.strip().lower() for cell in cells)
-        if longest <= _LONGEST_NAME and set(names).intersection(texts):
+        if longest <= LONGEST_NAME and set(names).intersection(texts):
             score = len(known.intersection(names)), sum(bool(name) and not is_prose(name) for name in names)
             scored.setdefault(names, (score, (number, cells)))
     best = max((score for score, _ in scored.values()), default=None)
@@ -70,7 +65,11 @@ def grid_rows(
         return
     del ahead  # or it would hold on to every row
     last, header = _header(head, where, reading.options, texts)
-    names = _names(header, f"{where} {last}", reading.options, texts) if last else _guess(head, where, reading.options)
+    names = (
+        _names(header, f"{where} {last}", reading.options, texts)
+        if last
+        else _guess(head, where, reading.options, texts)
+    )
     needed = max(index for index, name in enumerate(header or names, 1) if name.strip())
     ids = [name for name in names if name.lower() == (reading.options.column("id") or "id").lower()]
     if above := [number for number, _ in head if number < last]:
@@ -96,7 +95,7 @@ def grid_rows(
             reading.skip("repeats of the header", place)
             continue
         row = dict.fromkeys(names, "") | dict(zip(names, map(_value, cells), strict=False))
-        yield place, row | {name: row[name].strip() for name in ids}
+        yield place, row | {name: str(row[name]).strip() for name in ids}
 
 
 def _header(head: Sequence[Line], where: str, options: ReadOptions, texts: Sequence[str]) -> Line:
@@ -113,7 +112,7 @@ def _header(head: Sequence[Line], where: str, options: ReadOptions, texts: Seque
     number, cells = max(head, key=lambda line: filled(line[1]))
     place, given = f"{where} {number}", options.column("article")
     if texts != ARTICLE_COLUMNS:
-        raise HeadwiseError(f"{place}: none of {', '.join(texts)} is among the columns {cells!r:.300}.")
+        return head[0] if _names_columns(head) else (0, [])
     if given and not given.isdecimal():
         raise HeadwiseError(f"{place}: --article-column is {given!r}, but the columns are {cells!r:.300}.")
     if any(map(is_prose, cells)) and all(len(line[1]) == len(cells) for line in head if line[0] < number):
@@ -125,11 +124,17 @@ def _header(head: Sequence[Line], where: str, options: ReadOptions, texts: Seque
     raise HeadwiseError(f"{no_article(place, cells)} {_WITHOUT_HEADER}")
 
 
+def _names_columns(head: Sequence[Line]) -> bool:
+    """Whether the first row holds only labels, none of them a number."""
+    return all(is_label(cell) and not cell.strip().isdecimal() for cell in head[0][1])
+
+
 def _names(header: Sequence[str], place: str, options: ReadOptions, texts: Sequence[str]) -> list[str]:
     names: dict[str, str] = {}
     for index, cell in enumerate(header, 1):
         key = cell.strip().lower()
-        for field, usual in (COLUMNS | {"article": texts}).items() if key in names else ():
+        for field, usual in COLUMNS.items() if key in names else ():
+            usual = (*usual, *texts) if field == ("article" if texts == ARTICLE_COLUMNS else "summary") else usual
             if key in ([given.lower()] if (given := options.column(field)) else usual):
                 raise HeadwiseError(f"{place}: two columns are named {key!r}. Pass one's number as --{field}-column.")
         name = cell.strip() if key and key not in names else f"column {index}"
@@ -137,10 +142,10 @@ def _names(header: Sequence[str], place: str, options: ReadOptions, texts: Seque
     return list(names.values())
 
 
-def _guess(head: Sequence[Line], where: str, options: ReadOptions) -> list[str]:
+def _guess(head: Sequence[Line], where: str, options: ReadOptions, texts: Sequence[str]) -> list[str]:
     """Without a header, the column of longer texts holds the articles, and a second one the summaries."""
     names = [f"column {index}" for index in range(1, len(head[0][1]) + 1)]
-    if options.article_column is not None:
+    if options.article_column is not None or texts != ARTICLE_COLUMNS:
         return names
     columns = [[cells[index] for _, cells in head if index < len(cells)] for index in range(len(names))]
     lengths = {index: mean(map(len, cells)) for index, cells in enumerate(columns) if any(map(is_prose, cells))}
@@ -158,17 +163,8 @@ def _guess(head: Sequence[Line], where: str, options: ReadOptions) -> list[str]:
     return names
 
 
-def _value(cell: str) -> str:
-    """A spreadsheet's error is no text. pandas writes a list of sentences as Python spells it."""
-    if cell.startswith(('["', "['")) and cell.endswith("]") and (sentences := _as_list(cell)):
-        return "\n".join(sentences) if all(isinstance(item, str) for item in sentences) else cell
+def _value(cell: str) -> Any:
+    """A spreadsheet's error is no text. pandas writes a list as Python spells it."""
+    if (items := as_list(cell)) and parts_of(items) is not None:
+        return items
     return "" if cell in _SPREADSHEET_ERRORS else cell
-
-
-def _as_list(cell: str) -> list[Any] | None:
-    with suppress(ValueError, RecursionError):
-        return json.loads(cell)
-    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        if len(cell) < HEAD_CHARACTERS and repr(value := ast.literal_eval(cell)) == cell:
-            return value
-    return None

@@ -1,36 +1,39 @@
-"""JSON Lines, and JSON arrays, which are parsed as a stream."""
+"""JSON Lines, and JSON files that hold their rows in an array or by id, which are parsed as a stream."""
 
-import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from headwise.corpus.formats.grid import is_prose
+import json_stream
+from json_stream.base import StreamingJSONBase, StreamingJSONList
+
+from headwise.corpus.cells import is_prose
 from headwise.corpus.names import suffix_of
 from headwise.corpus.reading import Reading, Row
-from headwise.corpus.records import ARTICLE_COLUMNS
+from headwise.corpus.records import ARTICLE_COLUMNS, PROMPT_COLUMNS
 from headwise.errors import HeadwiseError
-from headwise.files import check_depth, read_json_lines
-from headwise.lines import MAX_RECORD, too_deep, too_long
+from headwise.files import read_json_lines
+from headwise.lines import MAX_DEPTH, MAX_RECORD, too_deep, too_long
 
 WRAPPERS = ("data", "rows", "records", "articles", "items")  # as in {"data": [...]}
-_WRAPPED = re.compile(rf'\{{[^\[]*"(?:{"|".join(WRAPPERS)})"\s*:\s*\[\s*\{{')
+_WRAPPED = re.compile(rf'\{{[^\[]*"(?:{"|".join(WRAPPERS)})"\s*:\s*\[\s*\{{|\{{\s*"[^"]*"\s*:\s*\{{')
 _LINES = (".jsonl", ".ndjson")
 _JSON = re.compile(r'\[?\s*\{\s*["}]')
-_SPACE = re.compile(r"\s*")
-_DECODER = json.JSONDecoder()
-_AHEAD = 1 << 16  # characters
-_LONGEST_TOKEN = 32
+_HALF_PAIR = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
+# The parser refuses half of a surrogate pair even in a column that is never read, so it is shown a noncharacter.
+_HALF = "\ufdd0"
+_MOST_COLUMNS = 100  # an object of more objects holds rows, which are then streamed
+_OPENING = 1 << 16  # characters
 
 
 def opening(path: Path, reading: Reading) -> str:
     """The first two lines that are not blank, or as much of them as shows what they are."""
     text = ""
     for _, piece in reading.pieces(path):
-        text += piece if piece.strip() else ""
-        if text.count("\n") > 1 or len(text) > _AHEAD:
+        text += piece if piece.strip() or text[-1:].strip("\n") else ""
+        if text.count("\n") > 1 or len(text) > _OPENING:
             break
     return text.strip()
 
@@ -44,9 +47,9 @@ def json_rows(path: Path, reading: Reading) -> Iterator[Row]:
     first, _, second = opening(path, reading).partition("\n")
     indented = first.strip() == "{" or (first.startswith("{") and first.rstrip().endswith(("[", ",")))
     if first.startswith("[") or indented or (not second and _WRAPPED.match(first) and suffix_of(path) not in _LINES):
-        rows = _streamed_rows(path, reading)
+        rows: Iterator[Row] = _Stream(path, reading).rows()
     else:
-        rows = read_json_lines(path, reading.lines(path))
+        rows = (each for place, row in read_json_lines(path, reading.lines(path)) for each in _rows_in(place, row))
     return rows if first.startswith("[") else _noting_columns(rows, path, reading)
 
 
@@ -64,120 +67,116 @@ def _noting_columns(rows: Iterator[Row], path: Path, reading: Reading) -> Iterat
     yield from chain(head, rows)
 
 
-def _streamed_rows(path: Path, reading: Reading) -> Iterator[Row]:
-    """The items of an array, which an object may wrap; or objects that follow one another."""
-    stream = _Stream(path, reading)
-    while stream.peek():
-        if stream.peek() == "[":
-            yield from _items(stream)
-            continue
-        place, row, wraps, size = stream.place(), dict[str, Any](), False, 0
-        for _ in stream.entries("{", "}"):
-            start, key = stream.position, str(stream.value(place))
-            stream.expect(":")
-            if key in WRAPPERS and stream.peek() == "[" and not _has_text(row):
+def _rows_in(place: str, whole: Mapping[str, Any]) -> Iterator[Row]:
+    """An object of objects holds rows by id or, as pandas writes it, columns by name. Any other is one row."""
+    wrapped = [whole[key] for key in WRAPPERS if isinstance(whole.get(key), dict) and _holds_objects(whole[key])]
+    if len(wrapped) == 1 and not _has_text(whole):
+        yield from _rows_in(place, wrapped[0])
+    elif not _holds_objects(whole):
+        yield place, whole
+    elif _by_columns(whole):
+        for key in dict.fromkeys(chain.from_iterable(whole.values())):
+            yield f"{place} (row {key!r:.60})", {name: column.get(key) for name, column in whole.items()}
+    else:
+        yield from (_keyed(place, key, row) for key, row in whole.items())
+
+
+def _holds_objects(whole: Mapping[str, Any]) -> bool:
+    return bool(whole) and all(isinstance(value, dict) for value in whole.values())
+
+
+def _by_columns(whole: Mapping[str, Any]) -> bool:
+    """By its keys: those of a column are row numbers, or at least no column's name."""
+    inner = [key.lower() for key in next(iter(whole.values()))]
+    named = any(key.lower() in ARTICLE_COLUMNS for key in whole) and set(inner).isdisjoint(ARTICLE_COLUMNS)
+    return named or (bool(inner) and all(map(str.isdecimal, inner)))
+
+
+def _keyed(place: str, key: str, row: Any) -> Row:
+    if not isinstance(row, dict):
+        raise HeadwiseError(f"{place}: {key!r:.60} holds no row, unlike the keys before it.")
+    return f"{place} (key {key!r:.60})", row if "id" in map(str.lower, row) else row | {"id": key}
+
+
+def _has_text(row: Mapping[str, Any]) -> bool:
+    """A wrapper may describe its rows, as `"source": "CNN"` and `"prompt": "Summarize it."` do."""
+    texts = {key.lower(): str(value) for key, value in row.items()}
+    names = set(ARTICLE_COLUMNS) - {"source", *PROMPT_COLUMNS}
+    return "article" in texts or any(is_prose(texts.get(name, "")) for name in names)
+
+
+class _Stream:
+    """A file's rows, one at a time, with the line and the size of each."""
+
+    def __init__(self, path: Path, reading: Reading) -> None:
+        self.path, self.reading, self.line, self.size = path, reading, 1, 0
+        self.place = f"{path}, line 1"
+        self.stopped: HeadwiseError | None = None  # the parser hides what its input raises
+
+    def rows(self) -> Iterator[Row]:
+        try:
+            for value in json_stream.load_many(self._pieces(), correct_cursor=False):
+                yield from self._object(value) if hasattr(value, "items") else self._items(value)
+        except (ValueError, TypeError, OSError, RuntimeError) as error:
+            raise self.stopped or HeadwiseError(f"{self.path}, line {self.line}: not JSON ({error}).") from None
+
+    def _pieces(self) -> Iterator[str]:
+        held = ""  # escapes that end a piece, and may go on in the next
+        try:
+            for self.line, piece in self.reading.pieces(self.path):  # noqa: B020
+                if self.size > MAX_RECORD:
+                    raise too_long(self.place)
+                self.size += len(piece)
+                piece = held + piece
+                whole = len(piece.rstrip("\\u0123456789abcdefABCDEF")) if "\\" in piece[-12:] else len(piece)
+                if piece[:whole]:
+                    yield _HALF_PAIR.sub(lambda found: found[1] or _HALF, piece[:whole])
+                held = piece[whole:]
+            yield held
+        except HeadwiseError as error:
+            self.stopped = error
+            raise
+
+    def _start(self, label: str = "") -> str:
+        self.place, self.size = f"{self.path}, line {self.line}{label}", 0
+        return self.place
+
+    def _items(self, items: Any) -> Iterator[Row]:
+        self._start(" (item 1)")
+        for number, item in enumerate(items if isinstance(items, StreamingJSONList) else [None], 1):
+            place = self._start(f" (item {number})")
+            if not isinstance(item := self._whole(item), dict | str):
+                raise HeadwiseError(f"{place}: expected a JSON object or a text, found {item!r:.60}.")
+            yield place, item if isinstance(item, dict) else {"text": item}
+
+    def _object(self, entries: Any) -> Iterator[Row]:
+        place, row, wraps = self._start(), dict[str, Any](), False
+        for key, value in (pairs := entries.items()):
+            if key in WRAPPERS and isinstance(value, StreamingJSONList) and not _has_text(row):
                 if wraps:
-                    raise HeadwiseError(f"{stream.place()}: a second list of rows. Keep one to a file.")
+                    raise HeadwiseError(f"{self._start()}: a second list of rows. Keep one to a file.")
                 wraps = True
-                yield from _items(stream)
-            else:
-                row[key] = stream.value(place)
-                if (size := size + stream.position - start) > MAX_RECORD:
-                    raise too_long(place)
+                yield from self._items(value)
+                continue
+            if key in row and _holds_objects(row):
+                raise HeadwiseError(f"{self._start()}: the key {key!r:.60} is repeated. Make the ids unique.")
+            row[key] = self._whole(value, 2)
+            if len(row) == _MOST_COLUMNS and _holds_objects(row) and not wraps:
+                yield from (_keyed(place, *entry) for entry in row.items())
+                yield from (_keyed(self._start(), key, self._whole(value)) for key, value in pairs)
+                return
         if wraps and _has_text(row):
             raise HeadwiseError(
                 f"{place}: an object has both a text and a list of rows. If it is a row, put its text first."
             )
         if not wraps:
-            check_depth(row, place)
-            yield place, row
+            yield from _rows_in(place, row)
 
-
-def _has_text(row: dict[str, Any]) -> bool:
-    """A wrapper may describe its rows, as `"source": "CNN"` does."""
-    texts = {key.lower(): str(value) for key, value in row.items()}
-    return "article" in texts or any(is_prose(texts.get(name, "")) for name in ARTICLE_COLUMNS if name != "source")
-
-
-def _items(stream: "_Stream") -> Iterator[Row]:
-    for number, _ in enumerate(stream.entries("[", "]"), 1):
-        item = stream.value(place := f"{stream.place()} (item {number})")
-        if not isinstance(item, dict | str):
-            raise HeadwiseError(f"{place}: expected a JSON object or a text, found {item!r:.60}.")
-        check_depth(row := item if isinstance(item, dict) else {"text": item}, place)
-        yield place, row
-
-
-class _Stream:
-    """A window on a file, from which `json` takes one value at a time.
-
-    So an array reads as JSON Lines does. ijson refuses the NaN that Python writes, and turns a broken escape into `?`.
-    """
-
-    def __init__(self, path: Path, reading: Reading) -> None:
-        self.path, self.position = path, 0
-        self._pieces, self._text, self._at, self._line = reading.pieces(path), "", 0, 1
-
-    def place(self) -> str:
-        self.peek()
-        return f"{self.path}, line {self._line}"
-
-    def peek(self) -> str:
-        """The next character that is not white space, or nothing at the end."""
-        while True:
-            self._advance(_SPACE.match(self._text, self._at).end())  # type: ignore[union-attr]
-            if len(self._text) - self._at > _LONGEST_TOKEN or not self._extend():
-                return self._text[self._at : self._at + 1]
-
-    def expect(self, marks: str) -> str:
-        if not (found := self.peek()) or found not in marks:
-            wanted = " or ".join(map(repr, marks))
-            raise HeadwiseError(
-                f"{self.place()}: not JSON (expected {wanted}, found {repr(found) if found else 'the end'})."
-            )
-        self._advance(self._at + 1)
-        return found
-
-    def entries(self, opening: str, closing: str) -> Iterator[None]:
-        """Stops before each entry of an array or object, for the caller to take it."""
-        self.expect(opening)
-        mark = self.expect(closing) if self.peek() == closing else ","
-        while mark == ",":
-            yield
-            mark = self.expect("," + closing)
-
-    def value(self, place: str) -> Any:
-        self.peek()
-        while True:
-            try:
-                value, end = _DECODER.raw_decode(self._text, self._at)
-            except RecursionError:
-                raise too_deep(place) from None
-            except json.JSONDecodeError as error:
-                cut_off = error.msg.startswith("Unterminated") or error.pos > len(self._text) - _LONGEST_TOKEN
-                if cut_off and len(self._text) - self._at > MAX_RECORD:
-                    raise too_long(place) from None
-                line = self._line + self._text.count("\n", self._at, error.pos)
-                if not (cut_off and self._extend()):
-                    raise HeadwiseError(f"{self.path}, line {line}: not JSON ({error.msg}).") from None
-            except ValueError as error:  # a number of thousands of digits
-                raise HeadwiseError(f"{place}: not JSON ({error}).") from None
-            else:
-                if end - self._at > MAX_RECORD:
-                    raise too_long(place)
-                self._advance(end)
-                return value
-
-    def _advance(self, to: int) -> None:
-        self._line += self._text.count("\n", self._at, to)
-        self.position, self._at = self.position + to - self._at, to
-
-    def _extend(self) -> bool:
-        """Doubles what is ahead, so that a long value is parsed only a few times."""
-        parts = [self._text[self._at :]]
-        wanted = max(min(len(parts[0]), MAX_RECORD - len(parts[0])), _AHEAD)
-        while wanted > 0 and (found := next(self._pieces, None)):
-            parts.append(found[1])
-            wanted -= len(found[1])
-        self._text, self._at = "".join(parts), 0
-        return len(parts) > 1
+    def _whole(self, value: Any, depth: int = 1) -> Any:
+        if not isinstance(value, StreamingJSONBase):
+            return value.replace(_HALF, "\ud83d") if isinstance(value, str) else value
+        if depth > MAX_DEPTH:
+            raise too_deep(self.place)
+        if isinstance(value, StreamingJSONList):
+            return [self._whole(item, depth + 1) for item in value]
+        return {key: self._whole(item, depth + 1) for key, item in value.items()}

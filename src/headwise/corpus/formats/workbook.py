@@ -8,7 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from headwise.corpus.formats.grid import Line, grid_rows, head_of, header_candidates, is_prose
+from headwise.corpus.cells import is_prose
+from headwise.corpus.formats.grid import Line, grid_rows, head_of, header_candidates
 from headwise.corpus.names import SPLIT_NAMES, UNSPLIT
 from headwise.corpus.reading import Reading, Row, Rows
 from headwise.corpus.records import ARTICLE_COLUMNS
