@@ -16,6 +16,7 @@ MAX_RECORD = 10_000_000  # characters
 MAX_DEPTH = 100
 _PIECE = 1 << 16
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")  # by a byte-order mark, which overrules --encoding
+_READ = ("utf-8", "cp1252", *_MARKED)
 _OTHER_SCRIPT = re.compile("[À-ÿ]{5}")  # Cyrillic, Greek or Chinese bytes, read as Western letters
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _ADVICE = "Mend the line, save the file as UTF-8, or pass --encoding."
@@ -76,10 +77,8 @@ def _decoded(blocks: Iterator[bytes], given: str | None) -> Iterator[tuple[str, 
         import chardet
 
         line = next((line for line in block.splitlines(keepends=True) if not line.isascii()), b"")
-        if len(line) < _PIECE:  # whole, so that a last `é` does not pass for cut-off UTF-8, and in UTF-32's fours
-            line += b"\n" * (4 - len(line) % 4)
-        known = ("utf-8", "cp1252", *_MARKED)
-        found = chardet.detect(line, max_bytes=2 * _PIECE, include_encodings=known, compat_names=False)["encoding"]
+        seen = len(line) + (len(block) < 2 * _PIECE)  # with its end, or a last `é` would pass for cut-off UTF-8
+        found = chardet.detect(line + b"\n\n", max_bytes=seen, include_encodings=_READ, compat_names=False)["encoding"]
         name = found if found in _MARKED else given or found or "utf-8"
         yield from zip(repeat(name), codecs.iterdecode(chain([block], blocks), name, "surrogateescape"))
     yield "ascii", ""
@@ -94,5 +93,5 @@ def _check(piece: str, encoding: str, guessed: bool, place: str) -> None:
         name = "UTF-8 or Windows-1252" if windows else encoding.upper().removesuffix("-SIG")
         raise HeadwiseError(f"{place}: not {name} text. {_ADVICE}")
     as_utf_8 = piece.encode(encoding).decode(errors="surrogateescape") if windows else ""
-    if 2 * len(_UNDECODED.findall(as_utf_8)) < len(re.findall("[^\0-\x7f]", as_utf_8)):
+    if windows and 2 * len(_UNDECODED.findall(as_utf_8)) <= len(re.findall("[^\0-\x7f]", as_utf_8)):
         raise HeadwiseError(f"{place}: not UTF-8 throughout, nor Windows-1252. {_ADVICE}")
