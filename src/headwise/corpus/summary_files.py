@@ -31,7 +31,7 @@ from headwise.errors import HeadwiseError
 
 ARTICLE = "the article's text"  # as a key
 _ID = r"(?:[^\W\d]+ )?[\w/:#@+=.-]{0,200}\w"
-_LINE_WITH_ID = [re.compile(rf"({_ID})(?:\t(.*)|\s*)"), re.compile(r"([\w-]*\d[\w-]*)[,;|](?!\d{3}\b|[ \t])(.*)")]
+_LINE_WITH_ID = [re.compile(rf" *({_ID}) *(?:\t(.*))?"), re.compile(r"([\w-]*\d[\w-]*)[,;|](?!\d{3}\b|[ \t])(.*)")]
 
 
 @dataclass
