@@ -1,14 +1,14 @@
 """Turn the corpus into Arrow splits, and validate them."""
 
 from headwise.corpus.splits import prepare_splits
-from headwise.files import staged_folder
 from headwise.ops.stage import run_stage
 from headwise.ops.study import CORPUS, Study
 from headwise.ops.validation import check_splits
+from headwise.results.staging import staged_folder
 
 
 def main(study: Study) -> None:
-    with staged_folder(study.splits) as folder:
+    with staged_folder(study.splits, "splits") as folder:
         check_splits(prepare_splits(CORPUS, folder))
 
 

@@ -2,16 +2,17 @@
 
 from headwise.corpus.splits import load_records
 from headwise.corpus.words import split_words
-from headwise.files import staged_folder, write_json, write_json_lines
+from headwise.files import write_json, write_json_lines
 from headwise.ops.stage import run_stage
 from headwise.ops.study import Study
 from headwise.ops.study_tags import TAGS_CARD, TAGS_FORMAT, study_taggers
 from headwise.ops.validation import check_tags
+from headwise.results.staging import staged_folder
 
 
 def main(study: Study) -> None:
     taggers, corpus = study_taggers(study), study.params.corpus
-    with staged_folder(study.tags) as folder:
+    with staged_folder(study.tags, "tags") as folder:
         for split, limit in (("test", corpus.test_articles), ("validation", corpus.validation_articles)):
             records = load_records(study.splits, split, limit)
             texts = [split_words(record.article, corpus.max_words) for record in records]

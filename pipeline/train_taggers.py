@@ -1,15 +1,16 @@
 """Train the Flair taggers that params.yaml asks for, if any."""
 
 from headwise.console import say
-from headwise.files import staged_folder, write_json
+from headwise.files import write_json
 from headwise.ops.stage import run_stage
 from headwise.ops.study import Study
 from headwise.ops.study_tags import taggers_to_train
+from headwise.results.staging import staged_folder
 
 
 def main(study: Study) -> None:
     scores = {}
-    with staged_folder(study.taggers) as folder:
+    with staged_folder(study.taggers, "taggers") as folder:
         for task, settings in taggers_to_train(study).items():
             from headwise.tagging.flair_training import train_tagger  # Flair takes ten seconds to import
 

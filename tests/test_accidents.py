@@ -120,7 +120,7 @@ def test_a_full_disk_is_named_and_leaves_nothing_that_looks_whole(study, tmp_pat
     # Adam's state is twice the size of the weights, so the limits stop torch's writer and then safetensors'.
     for size in (len(weights) + 1000, 1000):
         assert "If the disk or a quota is full" in fill("train", STEP, 3 if size > 1000 else 1, size)
-    assert "models/copy-1, where" in fill("train", "headwise.files:check_target", 1, 1000)
+    assert "models/copy-1, where" in fill("train", "headwise.results.staging:staged_folder", 1, 1000)
     assert not model.exists()
     assert "Resuming at step 6" in run(study, *TRAIN)
     assert (model / "model.safetensors").read_bytes() == weights

@@ -7,7 +7,7 @@ import pytest
 from headwise.ops.fingerprint import PACKAGE
 
 LAYERS = [
-    "allocator config console errors files lines tables",
+    "allocator config console errors files lines results tables",
     "attention corpus",
     "analysis decoding models tagging",
     "interventions report training",

@@ -96,7 +96,7 @@ def test_mlflow_mirrors_each_run(study):
         assert [point.step for point in client.get_metric_history(second.info.run_id, curve)] == steps
     assert {item.path for item in client.list_artifacts(second.info.run_id)} == {
         "interventions",
-        *(path.name for path in folder.iterdir()),
+        *(path.name for path in folder.glob("[!.]*")),
     }
     with (study / "out/demo/interventions/copy-2/ablation.csv").open() as file:
         assert second.data.metrics["encoder.0.0/delta_nll_zero"] == float(next(csv.DictReader(file))["delta_nll"])

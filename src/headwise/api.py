@@ -14,7 +14,8 @@ from headwise.corpus.summaries import read_summaries, summaries_for
 from headwise.errors import HeadwiseError
 from headwise.models.loading import load_model, read_config
 from headwise.models.summarizer import Summarizer
-from headwise.report.folder import Audit, check_audit_target
+from headwise.report.folder import AUDITS, Audit
+from headwise.results.staging import claimed
 from headwise.tagging.taggers import Taggers
 from headwise.workflows.audit import AuditSettings, run_audit
 from headwise.workflows.score_heads import score_heads
@@ -69,17 +70,19 @@ def audit(
     if not isinstance(model, Summarizer):
         read_config(model)
     folder = Path(out or tempfile.mkdtemp(prefix="headwise-"))
-    check_audit_target(folder)
-    records, origin = load_corpus(corpus, split, limit, reading)
-    # After a skipped row, spare lines may be that row's, and would shift every later summary.
-    given = None if summaries is None else _given(summaries, records, limit is not None and not origin["skipped"])
+    with claimed(folder, AUDITS, inputs=(model, corpus, summaries)):
+        records, origin = load_corpus(corpus, split, limit, reading)
+        # After a skipped row, spare lines may be that row's, and would shift every later summary.
+        given = None if summaries is None else _given(summaries, records, limit is not None and not origin["skipped"])
 
-    pair = Taggers.choose(taggers, pos_tagger, ner_tagger)
-    if pair.generated_text:
-        say("Warning: a tagger was trained on the demo's generated text, and tags real text badly.")
-    summarizer = model if isinstance(model, Summarizer) else load_model(model)
-    settings = AuditSettings(max_words=max_words or summarizer.max_words, decoding=search, analysis=thresholds)
-    return run_audit(summarizer, records, pair, folder, settings, check=check_scores, corpus=origin, summaries=given)
+        pair = Taggers.choose(taggers, pos_tagger, ner_tagger)
+        if pair.generated_text:
+            say("Warning: a tagger was trained on the demo's generated text, and tags real text badly.")
+        summarizer = model if isinstance(model, Summarizer) else load_model(model)
+        settings = AuditSettings(max_words=max_words or summarizer.max_words, decoding=search, analysis=thresholds)
+        return run_audit(
+            summarizer, records, pair, folder, settings, check=check_scores, corpus=origin, summaries=given
+        )
 
 
 def _given(summaries: Any, records: Sequence[Record], limited: bool) -> list[str]:

@@ -1,18 +1,18 @@
-"""Digests, JSON, and folders that appear whole or not at all."""
+"""Digests and JSON."""
 
-import glob
 import hashlib
 import json
-import os
-import shutil
-import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from headwise.errors import HeadwiseError, check_format
 from headwise.lines import MAX_DEPTH, read_lines, too_deep
+from headwise.results.file_list import digest_file
+
+# The stage scripts of released studies import these two from here.
+from headwise.results.ownership import check_target as check_target
+from headwise.results.staging import staged_folder as staged_folder
 
 
 def digest(*parts: object) -> str:
@@ -24,8 +24,7 @@ def digest_path(path: Path) -> str:
     """SHA-256 of a file, or of the names and contents of a folder's files. Hidden files do not count."""
     if path.is_dir():
         return digest({item.name: digest_path(item) for item in path.iterdir() if not item.name.startswith(".")})
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return digest_file(path)
 
 
 def read_json_lines(path: Path, lines: Iterable[tuple[int, str]] | None = None) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -81,47 +80,3 @@ def read_versioned(path: Path, supported: int) -> dict[str, Any]:
 def write_json(path: Path, value: object) -> None:
     text = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False)
     path.write_text(text + "\n", encoding="utf-8", newline="\n")
-
-
-def check_target(folder: Path) -> None:
-    """Refuse a place that `staged_folder` could not fill. Long work calls this before it starts."""
-    folder = folder.resolve()
-    nearest = next(path for path in (folder, *folder.parents) if path.exists())
-    if not nearest.is_dir():
-        raise HeadwiseError(f"{nearest} is a file, where a folder is needed.")
-    if Path.cwd().is_relative_to(folder):
-        raise HeadwiseError(f"{folder} would be replaced, and it holds the working directory. Name a subfolder.")
-    if not os.access(parent := folder.parent if nearest == folder else nearest, os.W_OK):
-        raise HeadwiseError(f"{parent} cannot be written to. Name another place.")
-
-
-@contextmanager
-def staged_folder(folder: Path) -> Iterator[Path]:
-    """Yield a scratch folder that takes the place of `folder` only if the block succeeds."""
-    from filelock import FileLock, Timeout
-
-    check_target(folder)
-    folder = folder.resolve()
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    for lock in folder.parent.glob(f".{glob.escape(folder.name)}.{'[0-9a-f]' * 8}.lock"):
-        with suppress(Timeout), FileLock(lock, timeout=0):  # nobody holds it, so its writer was killed
-            _tidy(folder, lock)
-    lock = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.lock")
-    with FileLock(lock):
-        try:
-            (scratch := lock.with_suffix(".partial")).mkdir()
-            yield scratch
-            if folder.exists():
-                folder.rename(lock.with_suffix(".old"))
-            scratch.rename(folder)
-        finally:
-            _tidy(folder, lock)
-
-
-def _tidy(folder: Path, lock: Path) -> None:
-    scratch, old = lock.with_suffix(".partial"), lock.with_suffix(".old")
-    if old.exists() and scratch.exists():  # it stopped between the two renames, so the old folder is still wanted
-        old.rename(folder.with_name(old.name[1:]) if folder.exists() else folder)
-    for leftover in (old, scratch):
-        shutil.rmtree(leftover, ignore_errors=True)
-    lock.unlink(missing_ok=True)

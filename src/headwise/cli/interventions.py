@@ -1,5 +1,7 @@
 """The commands that ask whether a model relies on a head: ablate, attack, steer and importance."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -52,11 +54,11 @@ def ablate(
     reading: ReadOptions | None = None,
 ) -> None:
     """Zero each head, or make it uniform, and measure the loss and the summaries."""
-    request, named = _open(locals())
-    from headwise.workflows.intervening.run import Plan
+    with _opened(locals()) as (request, named):
+        from headwise.workflows.intervening.run import Plan
 
-    chosen = named or request.following_audit().ablate
-    _tell(request.run(Plan(ablate_all=not only, ablate=request.heads(chosen, ()) if only else chosen)))
+        chosen = named or request.following_audit().ablate
+        _tell(request.run(Plan(ablate_all=not only, ablate=request.heads(chosen, ()) if only else chosen)))
 
 
 @reads_corpus
@@ -81,11 +83,11 @@ def attack(
     reading: ReadOptions | None = None,
 ) -> None:
     """Find very different attention that gives the same summary."""
-    request, named = _open(locals())
-    from headwise.workflows.intervening.run import Plan
+    with _opened(locals()) as (request, named):
+        from headwise.workflows.intervening.run import Plan
 
-    heads = request.heads(named, [group[0] for group in request.following_audit().attack])
-    _tell(request.run(Plan(attack=[heads] if together else [[each] for each in heads])))
+        heads = request.heads(named, [group[0] for group in request.following_audit().attack])
+        _tell(request.run(Plan(attack=[heads] if together else [[each] for each in heads])))
 
 
 @reads_corpus
@@ -117,8 +119,8 @@ def steer(
     from headwise.workflows.intervening.run import Plan
 
     to, source = classes(to, source)
-    request, named = _open(options)
-    _tell(request.run(Plan(steer=request.steerings(named, to, source))))
+    with _opened(options) as (request, named):
+        _tell(request.run(Plan(steer=request.steerings(named, to, source))))
 
 
 @reads_corpus
@@ -139,17 +141,20 @@ def importance(
     reading: ReadOptions | None = None,
 ) -> None:
     """Correlate each cross-attention head with the words' gradient × input."""
-    request, _ = _open(locals())
-    from headwise.workflows.intervening.run import Plan
+    with _opened(locals()) as (request, _):
+        from headwise.workflows.intervening.run import Plan
 
-    _tell(request.run(Plan(importance=True)))
+        _tell(request.run(Plan(importance=True)))
 
 
-def _open(options: dict[str, Any]) -> tuple[Any, list[Any]]:
+@contextmanager
+def _opened(options: dict[str, Any]) -> Iterator[tuple[Any, list[Any]]]:
     """The request, and the heads that were named. An option with a setting's name is that setting."""
     from headwise.attention.heads import Head
     from headwise.config import Decoding, Intervention, validated
     from headwise.report.folder import Audit
+    from headwise.report.intervention_folder import Intervened
+    from headwise.results.staging import claimed
     from headwise.tagging.taggers import Taggers
     from headwise.workflows.intervening.request import Request
     from headwise.workflows.intervening.run import Conditions
@@ -161,14 +166,15 @@ def _open(options: dict[str, Any]) -> tuple[Any, list[Any]]:
 
     named = list(dict.fromkeys(map(Head.parse, options.get("head") or ())))
     pair = [options[name] for name in ("taggers", "pos_tagger", "ner_tagger") if name in options]
-    conditions = Conditions(
-        decoding=settings(Decoding),
-        settings=settings(Intervention),
-        audit=options["audit"] and Audit(options["audit"]),
-        taggers=Taggers.choose(*pair) if pair else None,
-    )
-    articles = {name: options[name] for name in ("split", "limit", "max_words", "reading")}
-    return Request.open(options["model"], options["corpus"], options["out"], conditions, **articles), named
+    with claimed(options["out"], Intervened.WHAT, inputs=[options[name] for name in ("model", "corpus", "audit")]):
+        conditions = Conditions(
+            decoding=settings(Decoding),
+            settings=settings(Intervention),
+            audit=options["audit"] and Audit(options["audit"]),
+            taggers=Taggers.choose(*pair) if pair else None,
+        )
+        articles = {name: options[name] for name in ("split", "limit", "max_words", "reading")}
+        yield Request.open(options["model"], options["corpus"], options["out"], conditions, **articles), named
 
 
 def _tell(found: Any) -> None:

@@ -3,7 +3,7 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,12 @@ from headwise.corpus.seen import Seen
 from headwise.corpus.survey import Survey
 from headwise.corpus.words import has_words
 from headwise.errors import HeadwiseError, check_format
-from headwise.files import digest_path, json_line, read_json, staged_folder, write_json
+from headwise.files import digest_path, json_line, read_json, write_json
 from headwise.lines import MAX_RECORD, too_long
+from headwise.results.file_list import is_litter, names_in
+from headwise.results.ownership import listing, users_files
+from headwise.results.staging import claimed, staged_folder
+from headwise.results.unlisted import CORPORA, recognise
 
 CORPUS_FORMAT = 1
 _LARGEST_MANIFEST = 1 << 20
@@ -49,9 +53,14 @@ def _manifest(folder: Path) -> dict[str, Any]:
 def is_untouched_demo(folder: Path) -> bool:
     """Whether the folder holds the generated corpus, byte for byte, and nothing else."""
     manifest = _manifest(folder)
-    return bool(manifest.get("generated")) and manifest["files"] == {
-        file.name: digest_path(file) for file in folder.iterdir() if file.name not in (MANIFEST, ".DS_Store")
-    }
+    whole = all((folder / name).is_file() for name in manifest.get("files", ()))
+    return bool(manifest.get("generated")) and whole and not _in_the_way(folder)
+
+
+def _in_the_way(folder: Path) -> list[str]:
+    """Every file but those of the generated corpus, as they were written."""
+    names = users_files(folder, recognise(folder)) if _manifest(folder).get("generated") else names_in(folder)
+    return [name for name in names if not is_litter(folder / name)]
 
 
 def import_notes(path: Path) -> list[str]:
@@ -63,22 +72,32 @@ def import_notes(path: Path) -> list[str]:
 
 
 def check_replaceable(folder: Path, replace: bool) -> None:
-    if folder.is_dir() and any(folder.iterdir()) and not replace and not is_untouched_demo(folder):
-        raise HeadwiseError(f"{folder} holds files other than the demo corpus. Pass --replace to delete them.")
+    if folder.is_dir() and not replace and (names := _in_the_way(folder)):
+        raise HeadwiseError(
+            f"{folder} holds files other than the demo corpus: {listing(names)}. Pass --replace to delete them."
+        )
+
+
+@contextmanager
+def staged_corpus(out: Path, replace: bool) -> Iterator[Path]:
+    """Without `replace`, only the generated corpus gives way."""
+    with claimed(out):
+        check_replaceable(out, replace)
+        with staged_folder(out, CORPORA, discard=replace) as folder:
+            yield folder
 
 
 def import_corpus(
     source: str | Path, out: Path, *, replace: bool = False, drop_bad: bool = False, options: ReadOptions = AS_FOUND
 ) -> dict[str, Any]:
     """Write a source as train, validation and test.jsonl, and return the manifest. A failure leaves `out` as it was."""
-    check_replaceable(out, replace)
-    _check_outside(out, source, options.references)
-    _manifest(Path(source))  # refuses a newer format
-    reading, survey = Reading(dataclasses.replace(options, drop_bad=drop_bad or options.drop_bad)), Survey()
-    splits = open_source(source, reading)
-    _check_outside(out, *reading.folders)
-    counts: Counter[str] = Counter()
-    with staged_folder(out) as folder:
+    with staged_corpus(out, replace) as folder:
+        _check_outside(out, source, options.references)
+        _manifest(Path(source))  # refuses a newer format
+        reading, survey = Reading(dataclasses.replace(options, drop_bad=drop_bad or options.drop_bad)), Survey()
+        splits = open_source(source, reading)
+        _check_outside(out, *reading.folders)
+        counts: Counter[str] = Counter()
         with ExitStack() as stack:
             files = {
                 split: stack.enter_context((folder / f"{split}.jsonl").open("w", encoding="utf-8", newline="\n"))
@@ -91,7 +110,6 @@ def import_corpus(
                 counts[split] += 1
         if not any(counts[split] for split in SPLITS):
             raise HeadwiseError(f"{source} holds no articles in a train, validation or test split.")
-        check_replaceable(out, replace)  # again, since a long import leaves time to put files there
         return write_manifest(
             folder,
             generated=False,

@@ -1,17 +1,14 @@
 """A comparison's findings, its report.html, and its figures for MLflow."""
 
 import math
-import re
 from typing import Any
 
 from headwise.report.comparison_figures import METRIC_NAMES, comparison_figures
+from headwise.report.comparison_folder import Comparison as Comparison
+from headwise.report.comparison_folder import metric_name
 from headwise.report.drawing import save_figures
 from headwise.report.pages import render
-from headwise.report.result_folder import ResultFolder, Row
-
-
-class Comparison(ResultFolder):
-    WHAT, FORMAT = "comparisons", 1
+from headwise.report.result_folder import Row
 
 
 def comparison_findings(found: Comparison) -> dict[str, list[str]]:
@@ -71,4 +68,4 @@ def comparison_metrics(found: Comparison) -> dict[str, float]:
         seeds = found.tables["matching"].query("same_configuration")
         means = seeds.groupby([seeds["first"].map(runs), "kind"])[["distance", "chance"]].mean()
         metrics |= {f"{name}/{kind}_match_{key}": value for (name, kind, key), value in means.stack().items()}
-    return {re.sub(r"[^/\w\- ]", "_", name): value for name, value in metrics.items() if math.isfinite(value)}
+    return {metric_name(name): value for name, value in metrics.items() if math.isfinite(value)}

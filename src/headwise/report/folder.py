@@ -4,14 +4,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from headwise.console import say
 from headwise.errors import HeadwiseError
-from headwise.files import read_json_lines, read_versioned
-from headwise.report.result_folder import names_to_replace, notebook_frame
-from headwise.tables import read_csv
+from headwise.files import read_versioned
+from headwise.report.audit_files import read_articles, read_heads, read_positions, read_rows, read_scores
+from headwise.report.result_folder import notebook_frame
+from headwise.report.run_facts import AuditFacts
+from headwise.results.file_list import has_changed
+from headwise.results.ownership import check_replaceable
 
-AUDIT_FORMAT = 1
+AUDITS, AUDIT_FORMAT = "audits", 1
 AUDIT_FILES: tuple[str, ...] = (
     "run.json",
     "articles.jsonl",
@@ -30,11 +35,16 @@ class Audit:
     def __init__(self, folder: Path, scores: pd.DataFrame | None = None) -> None:
         self.folder, self._scores = Path(folder), scores
         self.run: dict[str, Any] = read_versioned(self.folder / "run.json", AUDIT_FORMAT)
+        if "holds" in self.run:
+            raise HeadwiseError(f"{folder} is not an audit's folder: its run.json is that of {self.run['holds']}.")
+        AuditFacts.check(self.run, self.folder / "run.json")
+        self._note_edits("run.json")
 
     @cached_property
     def heads(self) -> pd.DataFrame:
-        heads = read_csv(self.folder / "heads.csv", dtype={"role": str})
-        return heads.fillna({"role": ""}).copy()
+        heads = read_heads(self.folder / "heads.csv", self.run)
+        self._note_edits("heads.csv")
+        return heads
 
     @cached_property
     def live_heads(self) -> pd.DataFrame:
@@ -43,21 +53,42 @@ class Audit:
 
     @cached_property
     def scores(self) -> pd.DataFrame:
-        return pd.read_parquet(self.folder / "scores.parquet") if self._scores is None else self._scores
+        if self._scores is not None:
+            return self._scores
+        scores = read_scores(self.folder / "scores.parquet", self.run, self.articles["id"].tolist())
+        self._note_edits("scores.parquet")
+        return scores
 
     @cached_property
     def articles(self) -> pd.DataFrame:
-        return pd.DataFrame(row for _, row in read_json_lines(self.folder / "articles.jsonl"))
+        articles = read_articles(self.folder / "articles.jsonl", self.run)
+        self._note_edits("articles.jsonl")
+        return articles
+
+    @cached_property
+    def rows(self) -> dict[str, np.ndarray]:
+        """The attention rows that were kept for matching heads."""
+        return read_rows(self.folder / "rows.npz", self.run)
 
     @cached_property
     def positions(self) -> pd.DataFrame | None:
         """Per encoder layer, how often a state is nearest to its own word."""
-        return read_csv(file) if (file := self.folder / "positions.csv").is_file() else None
+        return read_positions(self.folder / "positions.csv", self.run)
 
     @cached_property
     def norm_weighted(self) -> "Audit | None":
         """The same audit with each weight scaled by the size of its value, if that was asked for."""
-        return Audit(self.folder / "norm") if (self.folder / "norm").is_dir() else None
+        asked = self.run["settings"]["analysis"].get("norm_weighted") and self.run.get("view") != "norm"
+        return Audit(self.folder / "norm") if asked else None
+
+    def check_roles(self) -> None:
+        """Refuse a damaged table of heads now, before a model is loaded for its sake."""
+        _ = self.heads
+
+    def _note_edits(self, name: str) -> None:
+        """A whole file may have been edited on purpose, to give a head a role, say."""
+        if has_changed(file := self.folder / name):
+            say(f"Warning: {file} has changed since the audit wrote it, and is read as it is now.", once=True)
 
     def trained_with(self, section: str) -> dict[str, Any]:
         """What that section of the model's settings said, if Headwise trained it."""
@@ -76,6 +107,4 @@ class Audit:
 
 def check_audit_target(out: Path) -> None:
     """An audit replaces an earlier audit, and nothing else."""
-    names = names_to_replace(out)
-    if foreign := sorted(names - set(AUDIT_FILES) if {"run.json", "heads.csv"} <= names else names):
-        raise HeadwiseError(f"{out} holds {foreign[0]}, which is no part of an audit. Name a new or empty folder.")
+    check_replaceable(out, AUDITS)

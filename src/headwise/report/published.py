@@ -8,11 +8,12 @@ import pandas as pd
 from headwise.analysis.effects import mean_effect, share_effect
 from headwise.analysis.heads import HEAD_KEY
 from headwise.analysis.tag_metrics import ENTITY_COLUMNS
-from headwise.files import staged_folder, write_json
+from headwise.files import write_json
 from headwise.report.comparison_page import Comparison
 from headwise.report.folder import Audit
 from headwise.report.intervention_folder import Intervened
 from headwise.report.result_folder import ResultFolder
+from headwise.results.staging import staged_folder
 from headwise.tables import write_csv
 
 # Tables are named one by one, since others quote summaries.
@@ -34,7 +35,6 @@ class Published(ResultFolder):
 def publish_tables(
     audits: Mapping[str, Audit], interventions: Mapping[str, Intervened], comparison: Comparison, out: Path
 ) -> Published:
-    Published.check_target(out)
     tables = {name: comparison.tables[name] for name in _COMPARED if name in comparison.tables}
     tables["heads"] = _by_run((name, audit.live_heads[_HEAD_COLUMNS]) for name, audit in audits.items())
     for table in _INTERVENED:
@@ -46,7 +46,7 @@ def publish_tables(
         | {"interventions": interventions[name].run.get("settings", {}).get("interventions")}
         for name, audit in audits.items()
     }
-    with staged_folder(out) as folder:
+    with staged_folder(out, Published.WHAT) as folder:
         run = {"format": Published.FORMAT, "holds": Published.WHAT, "tables": list(tables), "runs": runs}
         write_json(folder / "run.json", run)
         for name, table in tables.items():

@@ -9,8 +9,10 @@ import pandas as pd
 
 from headwise.attention.heads import Head
 from headwise.errors import HeadwiseError
-from headwise.files import check_target, read_versioned
-from headwise.tables import read_csv
+from headwise.files import read_json, read_versioned
+from headwise.report.run_facts import Facts, TableFacts, damaged
+from headwise.report.stored import check_unchanged, read_table
+from headwise.results.ownership import check_replaceable, check_target
 
 Row = dict[str, Any]
 _TEXTS = dict.fromkeys(
@@ -34,28 +36,45 @@ class ResultFolder:
 
     WHAT: ClassVar[str]
     FORMAT: ClassVar[int]
+    FACTS: ClassVar[type[Facts]] = TableFacts
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.report = Path(folder), Path(folder) / "report.html"
         self.run: dict[str, Any] = read_versioned(self.folder / "run.json", self.FORMAT)
         if self.run.get("holds") != self.WHAT:
-            raise HeadwiseError(f"{folder} holds no {self.WHAT}.")
+            raise HeadwiseError(f"{folder} holds no {self.WHAT}, as its run.json shows.")
+        self.FACTS.check(self.run, self.folder / "run.json")
 
     @classmethod
     def check_target(cls, out: Path) -> None:
         """A result replaces an earlier one of its kind, and nothing else."""
-        names = names_to_replace(out)
-        try:
-            own = {f"{name}.csv" for name in cls(out).run["tables"]}
-            own |= {"run.json", "report.html", "metrics.json", "examples.json", "attack.npz", "figures"}
-        except (HeadwiseError, AttributeError):
-            own = set()
-        if foreign := sorted(names - own):
-            raise HeadwiseError(f"{out} holds {foreign[0]}, which is no part of earlier {cls.WHAT}. Name a new folder.")
+        check_replaceable(out, cls.WHAT)
 
     @cached_property
     def tables(self) -> dict[str, pd.DataFrame]:
-        return {name: read_csv(self.folder / f"{name}.csv", dtype=_TEXTS) for name in self.run["tables"]}
+        tables = {name: read_table(self.folder / f"{name}.csv", _TEXTS) for name in self.run["tables"]}
+        for name in ("run.json", *(f"{name}.csv" for name in tables)):
+            check_unchanged(self.folder / name)
+        self._check_whole(tables)
+        return tables
+
+    def _check_whole(self, tables: dict[str, pd.DataFrame]) -> None:
+        """Hold the tables against run.json and one another, since folders up to release 0.3.0 have no digests."""
+
+    def _check_listed(self, tables: dict[str, pd.DataFrame], *together: str) -> None:
+        if missing := [name for name in together if name not in tables]:
+            raise damaged(self.folder / "run.json", f"its tables lack {missing[0]}")
+
+    def _metric_names(self) -> list[str]:
+        """Those of metrics.json, which is written from the tables, and so is not yet there when they are first read."""
+        file = self.folder / "metrics.json"
+        return list(self._read_object(file.name)) if file.exists() else []
+
+    def _read_object(self, name: str) -> dict[str, Any]:
+        check_unchanged(file := self.folder / name)
+        if not isinstance(found := read_json(file), dict):
+            raise damaged(file, "it is no JSON object")
+        return found
 
     def table(self, name: str) -> list[Row]:
         """Its rows, with each head's `name`, and empty text for a missing one. A table that is absent has none."""

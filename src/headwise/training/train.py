@@ -15,8 +15,9 @@ from transformers import TrainerCallback
 from headwise.config import TrainedModel
 from headwise.console import progress, say
 from headwise.errors import HeadwiseError
-from headwise.files import staged_folder, write_json
+from headwise.files import write_json
 from headwise.models.loading import TRAINING_FILE, TRAINING_FORMAT, read_config
+from headwise.results.staging import claimed, staged_folder
 from headwise.training.callbacks import Pace, Watch
 from headwise.training.census import Examples
 from headwise.training.checkpoints import checkpoint_step, last_whole_checkpoint
@@ -25,6 +26,7 @@ from headwise.training.setup import set_up
 from headwise.training.sharding import from_all
 from headwise.training.trainer import build_trainer
 
+MODELS = "models"
 CURVES_FILE = "curves.csv"
 CURVES = {"loss": "train_loss", "eval_loss": "validation_loss", "learning_rate": "learning_rate"}
 
@@ -47,6 +49,21 @@ def train_model(
     Training resumes from the checkpoints in `work`, so that folder's name must change with settings, data and code.
     Under torchrun every process calls this, all must see `work`, and the first writes `out`.
     """
+    with claimed(out, MODELS, inputs=[settings.checkpoint, work]):
+        return _train(settings, train, validation, out, seed, max_words, work, callbacks, provenance)
+
+
+def _train(
+    settings: TrainedModel,
+    train: Examples,
+    validation: Examples,
+    out: Path,
+    seed: int,
+    max_words: int,
+    work: Path | None,
+    callbacks: Sequence[TrainerCallback],
+    provenance: Mapping[str, Any] | None,
+) -> dict[str, Any]:
     started, cpu_started, training = time.monotonic(), time.process_time(), settings.training
     data_seed = seed if training.data_seed is None else training.data_seed
     if settings.checkpoint:
@@ -93,7 +110,7 @@ def train_model(
         **(provenance or {}),
     }
     if first:
-        with writing(out), staged_folder(out) as folder:
+        with writing(out), staged_folder(out, MODELS) as folder:
             summarizer.save(folder)
             write_json(folder / TRAINING_FILE, record)
             _write_curves(folder / CURVES_FILE, trainer.state.log_history)

@@ -18,12 +18,13 @@ from headwise.config import Analysis, Decoding
 from headwise.corpus.records import Record
 from headwise.corpus.sentences import lead
 from headwise.corpus.words import Text, list_words, split_words
-from headwise.files import digest, staged_folder, write_json, write_json_lines
+from headwise.files import digest, write_json, write_json_lines
 from headwise.models.probes import probe
 from headwise.models.summarizer import Summarizer
 from headwise.report.audit_page import write_audit_report
-from headwise.report.folder import AUDIT_FORMAT, Audit, check_audit_target
+from headwise.report.folder import AUDIT_FORMAT, AUDITS, Audit
 from headwise.report.packing import pack_article
+from headwise.results.staging import claimed, staged_folder
 from headwise.tables import write_csv
 from headwise.tagging.taggers import Taggers
 from headwise.tagging.tagset import Tags
@@ -59,7 +60,21 @@ def run_audit(
 
     A stopped audit resumes. Under torchrun the processes share the articles, and the first writes the folder.
     """
-    check_audit_target(out)
+    with claimed(out, AUDITS):
+        return _audit(summarizer, records, taggers, out, settings, check, corpus, tags, summaries)
+
+
+def _audit(
+    summarizer: Summarizer,
+    records: Sequence[Record],
+    taggers: Taggers,
+    out: Path,
+    settings: AuditSettings,
+    check: Check,
+    corpus: Mapping[str, Any],
+    tags: Sequence[Tags] | None,
+    summaries: Sequence[str] | None,
+) -> Audit:
     analysis, team = settings.analysis, Team(summarizer)
     decoding = summarizer.decoding_settings(settings.decoding) if summaries is None else None
     cut = [record.text(settings.max_words) for record in records]
@@ -105,7 +120,7 @@ def run_audit(
             **_texts_facts(items, cut, layouts, taggers, recorded.summary_words),
             "versions": versions(),
         }
-        with staged_folder(out) as folder:
+        with staged_folder(out, AUDITS) as folder:
             _write(folder, summarizer, items, layouts, recorded, run, rouge, analysis)
             write_json(folder / "speed.json", {"summaries_per_cpu_second": speed})
     work.finish()

@@ -5,6 +5,7 @@ import os
 import shutil
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
@@ -50,9 +51,17 @@ class SharedWork:
         self.team, self.root = team, out.with_name(f".{out.name}.unfinished")
         self.folder = self.root / digest(weights, inputs, _code_digest())[:16]
         if team.rank == 0:
-            if weights is None or not self.folder.is_dir():
-                shutil.rmtree(self.root, ignore_errors=True)
+            if weights is None:
+                shutil.rmtree(self.folder, ignore_errors=True)
             self.folder.mkdir(parents=True, exist_ok=True)
+            for other in sorted(set(self.root.glob("*/")) - {self.folder}):
+                if any(other.iterdir()):
+                    say(
+                        f"{other} holds the work of a stopped run with another command, model, input or settings. "
+                        "It is kept so that that run can resume: delete it if it will not."
+                    )
+                else:
+                    other.rmdir()
         team.wait()
 
     def map(self, task: str, chunks: Sequence[Sequence[T]], work: Callable[[Sequence[T]], Arrays]) -> Iterator[Arrays]:
@@ -79,7 +88,9 @@ class SharedWork:
     def finish(self) -> None:
         self.team.wait()
         if self.team.rank == 0:
-            shutil.rmtree(self.root, ignore_errors=True)
+            shutil.rmtree(self.folder, ignore_errors=True)
+            with suppress(OSError):  # it still holds another run's work
+                self.root.rmdir()
 
 
 def chunked(items: Sequence[T], size: int) -> list[Sequence[T]]:

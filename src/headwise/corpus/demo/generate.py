@@ -6,8 +6,8 @@ from pathlib import Path
 
 from headwise.corpus.demo.fillers import Chance, Word, fill
 from headwise.corpus.demo.templates import ANY_STORY, FUNCTION_WORDS, MARKS, STORIES
-from headwise.corpus.store import GENERATED_MARK, check_replaceable, write_manifest
-from headwise.files import staged_folder, write_json_lines
+from headwise.corpus.store import GENERATED_MARK, staged_corpus, write_manifest
+from headwise.files import write_json_lines
 
 SIZES = {"train": 8000, "validation": 200, "test": 300}
 LABELLED_ARTICLES = {"train": 150, "test": 60}
@@ -18,8 +18,7 @@ _FUNCTION_TAGS = {word: tag for tag, words in FUNCTION_WORDS.items() for word in
 
 def write_demo(out: Path, *, seed: int = 2019, sizes: Mapping[str, int] = SIZES, replace: bool = False) -> None:
     """The three splits, and some of their sentences with their true tags, for training and scoring taggers."""
-    check_replaceable(out, replace)
-    with staged_folder(out) as folder:
+    with staged_corpus(out, replace) as folder:
         for number, (split, size) in enumerate(sizes.items()):
             chance = Chance(seed * 10 + number)
             stories = [_story(chance, test=split == "test") for _ in range(size)]

@@ -9,10 +9,10 @@ import pandas as pd
 from optuna.trial import FrozenTrial, TrialState
 from ruamel.yaml import YAML
 
-from headwise.files import staged_folder
 from headwise.ops.sweep.plan import Plan
 from headwise.ops.sweep.plots import write_plots
 from headwise.ops.sweep.trial import METRICS, REASON
+from headwise.results.staging import claimed, staged_folder
 from headwise.tables import write_csv
 
 
@@ -30,7 +30,8 @@ def write_results(plan: Plan, study: optuna.Study) -> Results:
     # The best seed is luck, so a sweep over seeds alone names none, and its params file keeps them all.
     front = study.best_trials if plan.sweep.space else []
     best = sorted(front, key=lambda trial: [sign * value for sign, value in zip(signs, trial.values, strict=True)])
-    with staged_folder(plan.folder / "results") as folder:
+    # The trials are done, so nothing in the folder is a reason to refuse: a user's files are carried over.
+    with claimed(out := plan.folder / "results"), staged_folder(out, "sweep results") as folder:
         write_csv(pd.DataFrame(_row(plan, trial, best) for trial in trials), folder / "trials.csv")
         if complete:
             _write_params(plan, (best or complete)[0], folder / "params.yaml")
@@ -43,7 +44,7 @@ def write_results(plan: Plan, study: optuna.Study) -> Results:
             metrics[f"best_{name}"] = best[0].values[index]
         elif values := [trial.values[index] for trial in complete]:
             metrics |= {name: fmean(values)} | ({f"{name}_sd": stdev(values)} if len(values) > 1 else {})
-    return Results(plan.folder / "results", trials, best, metrics)
+    return Results(out, trials, best, metrics)
 
 
 def _row(plan: Plan, trial: FrozenTrial, best: list[FrozenTrial]) -> dict[str, object]:

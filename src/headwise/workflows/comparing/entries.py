@@ -54,8 +54,6 @@ def entries_of(folders: Sequence[Path], configurations: Sequence[str] = ()) -> l
     if configurations and len(configurations) != len(folders):
         raise HeadwiseError(f"Give one --configuration per audit, in order: {len(configurations)} for {len(folders)}.")
     audits = [Audit(folder) for folder in folders]
-    if wrong := [audit.folder for audit in audits if "holds" in audit.run]:
-        raise HeadwiseError(f"{wrong[0]} is not an audit's folder.")
     depth = next(n for n in range(1, 1000) if len({path.parts[-n:] for path in paths}) == len(paths))
     names, recipes = ["/".join(path.parts[-depth:]) for path in paths], list(map(_recipe, audits))
     if not configurations:

@@ -1,9 +1,7 @@
 """Match the heads of every two seeds, and of the first runs of every two configurations."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
 from itertools import combinations
-from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
@@ -12,7 +10,6 @@ from headwise.analysis.matching import head_distances, match_heads
 from headwise.analysis.statistics import corrected
 from headwise.attention.heads import Kind
 from headwise.corpus.sentences import lead
-from headwise.errors import HeadwiseError
 from headwise.files import digest
 from headwise.workflows.comparing.entries import Entry, by_configuration, shared_ids
 
@@ -27,11 +24,11 @@ def match_tables(entries: Sequence[Entry], resamples: int) -> tuple[dict[str, pd
         *(pair for group in groups for pair in combinations(group, 2)),
         *combinations([group[0] for group in groups], 2),
     ]
-    rows, summaries, matches, unmatched = cache(_load_rows), [], [], []
+    summaries, matches, unmatched = [], [], []
     for first, second in pairs:
         names = {"first": first.name, "second": second.name}
         for kind, other in _common_kinds(first, second):
-            distances = list(_distances(kind, first, second, rows(first), rows(second)))
+            distances = list(_distances(kind, first, second, first.audit.rows, second.audit.rows))
             if len(distances) < MIN_ARTICLES:
                 unmatched.append(f"{first.name} with {second.name} ({kind.name})")
                 continue
@@ -58,14 +55,6 @@ def match_tables(entries: Sequence[Entry], resamples: int) -> tuple[dict[str, pd
         return {}, notes
     matching = pd.DataFrame(summaries)
     return {"matching": matching.assign(q=corrected(matching["p"].to_numpy())), "matches": pd.concat(matches)}, notes
-
-
-def _load_rows(entry: Entry) -> dict[str, np.ndarray]:
-    try:
-        with np.load(entry.audit.folder / "rows.npz") as arrays:
-            return dict(arrays)
-    except (EOFError, ValueError, BadZipFile) as error:
-        raise HeadwiseError(f"{entry.audit.folder / 'rows.npz'} cannot be read: {error}") from None
 
 
 def _common_kinds(first: Entry, second: Entry) -> list[tuple[Kind, Kind]]:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from headwise import __version__
-from headwise.files import staged_folder, write_json
+from headwise.files import write_json
 from headwise.report.comparison_page import Comparison, comparison_metrics, write_comparison_report
+from headwise.results.staging import claimed, staged_folder
 from headwise.tables import write_csv
 from headwise.workflows.comparing.claims import kind_table
 from headwise.workflows.comparing.entries import Entry, check_comparable
@@ -15,7 +16,11 @@ from headwise.workflows.comparing.tables import configuration_tables, correlatio
 
 def run_comparison(entries: Sequence[Entry], out: Path) -> Comparison:
     """The first audit's `resamples` and `false_discovery_rate` count."""
-    Comparison.check_target(out)
+    with claimed(out, Comparison.WHAT, inputs=[entry.audit.folder for entry in entries]):
+        return _compare(entries, out)
+
+
+def _compare(entries: Sequence[Entry], out: Path) -> Comparison:
     notes, analysis = check_comparable(entries), entries[0].audit.run["settings"]["analysis"]
     matched, unmatched = match_tables(entries, analysis["resamples"])
     tables = {
@@ -36,7 +41,7 @@ def run_comparison(entries: Sequence[Entry], out: Path) -> Comparison:
         "tables": list(tables),
         "versions": {"headwise": __version__},
     }
-    with staged_folder(out) as folder:
+    with staged_folder(out, Comparison.WHAT) as folder:
         write_json(folder / "run.json", run)
         for name, table in tables.items():
             write_csv(table, folder / f"{name}.csv")

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from headwise.attention.heads import Head
@@ -13,9 +12,10 @@ from headwise.report.intervention_folder import Intervened
 
 def saved_attack(folder: str | Path, article: str, head: str) -> dict[Head, Replay]:
     """The edits of that article's attack on that head, and on any heads that were attacked with it."""
-    table = Intervened(Path(folder)).table("attack")
+    found = Intervened(Path(folder))
+    table = found.table("attack")
     rows = [(number, row) for number, row in enumerate(table) if row["id"] == article and head in row["group"].split()]
     if not rows:
         raise HeadwiseError(f"{folder} has no attack on {head} for the article {article!r}.")
-    with np.load(Path(folder) / "attack.npz") as saved:
-        return {Head.parse(row["name"]): Replay(torch.from_numpy(saved[str(number)])) for number, row in rows}
+    saved = found.crafted
+    return {Head.parse(row["name"]): Replay(torch.from_numpy(saved[str(number)])) for number, row in rows}

@@ -46,8 +46,8 @@ class Request:
         reading: ReadOptions | None,
     ) -> "Request":
         read_config(model)
-        Intervened.check_target(out)
-        audit = conditions.audit
+        if audit := conditions.audit:
+            audit.check_roles()
         records, facts = load_corpus(corpus, split, limit and limit + (audit.run["articles"] if audit else 0), reading)
         records = unseen(records, audit)[:limit] if audit else records
         summarizer = load_model(model)

@@ -12,12 +12,13 @@ from headwise.config import Decoding, Intervention
 from headwise.corpus.records import Record
 from headwise.corpus.words import list_words
 from headwise.errors import HeadwiseError
-from headwise.files import digest, staged_folder, write_json
+from headwise.files import digest, write_json
 from headwise.interventions.choice import entity_class, is_cross, roles_by_head, strongest
 from headwise.models.summarizer import Summarizer
 from headwise.report.folder import Audit
 from headwise.report.intervention_folder import Intervened
 from headwise.report.intervention_page import intervention_metrics, write_intervention_report
+from headwise.results.staging import claimed, staged_folder
 from headwise.tables import write_csv
 from headwise.tagging.taggers import Taggers
 from headwise.tagging.tagset import Tags
@@ -96,7 +97,18 @@ def run_interventions(
     corpus: Mapping[str, Any],
 ) -> Intervened:
     """A stopped run resumes, as an audit does."""
-    Intervened.check_target(out)
+    with claimed(out, Intervened.WHAT, inputs=[conditions.audit and conditions.audit.folder]):
+        return _intervene(summarizer, records, plan, out, conditions, corpus)
+
+
+def _intervene(
+    summarizer: Summarizer,
+    records: Sequence[Record],
+    plan: Plan,
+    out: Path,
+    conditions: Conditions,
+    corpus: Mapping[str, Any],
+) -> Intervened:
     plan.check(summarizer)
     team, audit, taggers = Team(summarizer), conditions.audit, conditions.taggers
     cut = [record.text(conditions.max_words) for record in records]
@@ -149,7 +161,7 @@ def _write(out: Path, run: Mapping[str, Any], outcomes: Sequence[Outcome], audit
     if audit and "verdicts" in tables:
         measures = audit.heads[["kind", "layer", "head", "pos_kl_excess", "nep_excess", "neighbor_ratio"]]
         tables["verdicts"] = tables["verdicts"].merge(measures, how="left")
-    with staged_folder(out) as folder:
+    with staged_folder(out, Intervened.WHAT) as folder:
         write_json(
             folder / "run.json",
             {
