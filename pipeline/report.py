@@ -11,7 +11,7 @@ from headwise.report.comparison_page import Comparison
 from headwise.report.folder import Audit
 from headwise.report.headline import headline_metrics, result_row
 from headwise.report.intervention_folder import Intervened
-from headwise.report.published import publish_tables
+from headwise.report.published import publish_results, publish_tables
 from headwise.report.study_page import write_plot_tables, write_study_report
 from headwise.tables import write_csv
 
@@ -27,9 +27,10 @@ def main(study: Study) -> None:
     for name, audit in audits.items():
         write_json(study.out / "metrics" / f"{name}.json", headline_metrics(audit))
     results = pd.DataFrame(result_row(run.model, run.seed, audits[run.name]) for run in study.runs)
-    for file in (Path(name) for name in (study.out / "results.csv", study.params.publish) if name):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        write_csv(results.astype({"seed": "Int64"}), file)
+    results = results.astype({"seed": "Int64"})
+    write_csv(results, study.out / "results.csv")
+    if study.params.publish:
+        publish_results(results, Path(study.params.publish))
     if study.params.publish_tables:
         publish_tables(audits, intervened, comparison, Path(study.params.publish_tables))
 

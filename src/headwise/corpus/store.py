@@ -19,7 +19,7 @@ from headwise.errors import HeadwiseError, check_format
 from headwise.files import digest_path, json_line, read_json, write_json
 from headwise.lines import MAX_RECORD, too_long
 from headwise.results.file_list import is_litter, names_in
-from headwise.results.ownership import listing, users_files
+from headwise.results.ownership import listing, stamps_of, users_files
 from headwise.results.staging import claimed, staged_folder
 from headwise.results.unlisted import CORPORA, recognise
 
@@ -80,10 +80,10 @@ def check_replaceable(folder: Path, replace: bool) -> None:
 
 @contextmanager
 def staged_corpus(out: Path, replace: bool) -> Iterator[Path]:
-    """Without `replace`, only the generated corpus gives way."""
+    """Without `replace`, only the generated corpus gives way. Files that are saved there meanwhile always stay."""
     with claimed(out):
         check_replaceable(out, replace)
-        with staged_folder(out, CORPORA, discard=replace) as folder:
+        with staged_folder(out, CORPORA, discard=stamps_of(out) if replace else None) as folder:
             yield folder
 
 

@@ -68,7 +68,7 @@ def read_scores(file: Path, run: Run, ids: Sequence[str]) -> pd.DataFrame:
     Other orders are refused, not mended: it may be articles.jsonl that was sorted, and rows.npz counts its lines.
     """
     try:
-        table = pd.read_parquet(file)
+        table = pd.read_parquet(file, page_checksum_verification=True)
     except (OSError, ValueError, pa.ArrowException) as error:
         raise HeadwiseError(f"{file} cannot be read: {error}") from None
     heads = pd.DataFrame(_heads(run), columns=HEAD_KEY)

@@ -7,7 +7,6 @@ import pandas as pd
 
 from headwise.analysis.heads import HEAD_KEY
 from headwise.analysis.row_metrics import OFFSETS
-from headwise.files import read_json
 from headwise.report.figures import write_figures
 from headwise.report.findings import head_rows
 from headwise.report.folder import Audit
@@ -46,7 +45,7 @@ def write_audit_report(audit: Audit) -> None:
         "shares": {side: audit.run[f"{side}_shares"] for side in ("article", "summary")},
         "heads": {head["name"]: _compact(head) for head in head_rows(audit)},
         "spread": _spread(audit.scores),
-        **read_json(audit.folder / "viewer.json"),
+        **audit.viewer,
     }
     render("audit.html", audit.report, audit=view_of(audit), data=data)
 

@@ -13,6 +13,7 @@ from headwise.files import read_versioned
 from headwise.report.audit_files import read_articles, read_heads, read_positions, read_rows, read_scores
 from headwise.report.result_folder import notebook_frame
 from headwise.report.run_facts import AuditFacts
+from headwise.report.stored import read_object
 from headwise.results.file_list import has_changed
 from headwise.results.ownership import check_replaceable
 
@@ -69,6 +70,15 @@ class Audit:
     def rows(self) -> dict[str, np.ndarray]:
         """The attention rows that were kept for matching heads."""
         return read_rows(self.folder / "rows.npz", self.run)
+
+    @cached_property
+    def viewer(self) -> dict[str, Any]:
+        return read_object(self.folder / "viewer.json")
+
+    @cached_property
+    def speed(self) -> dict[str, Any]:
+        """Empty for an audit by the first release."""
+        return read_object(file) if (file := self.folder / "speed.json").is_file() else {}
 
     @cached_property
     def positions(self) -> pd.DataFrame | None:

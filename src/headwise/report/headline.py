@@ -3,7 +3,6 @@
 from typing import Any
 
 from headwise.analysis.rouge import ROUGE
-from headwise.files import read_json
 from headwise.report.folder import Audit
 
 ROLES = ("positional", "pos", "entity", "sink")
@@ -22,7 +21,7 @@ def headline_metrics(audit: Audit) -> dict[str, float]:
 
 def result_row(model: str, seed: int | None, audit: Audit) -> dict[str, Any]:
     """A run's row of results.csv. It holds no text of any article."""
-    metrics, heads, speed = headline_metrics(audit), audit.live_heads, audit.folder / "speed.json"
+    metrics, heads = headline_metrics(audit), audit.live_heads
     training = audit.run["model"].get("training", {}) if seed is not None else {}
     return {
         "model": model,
@@ -34,5 +33,5 @@ def result_row(model: str, seed: int | None, audit: Audit) -> dict[str, Any]:
         **{f"{role}_heads": metrics[f"{role}_heads"] for role in ROLES},
         "roles": " ".join(sorted({role for roles in heads["role"] for role in roles.split()})),
         "steps_per_cpu_second": training.get("steps_per_cpu_second"),
-        **(read_json(speed) if speed.is_file() else {}),
+        **audit.speed,
     }

@@ -10,7 +10,7 @@ import pandas as pd
 from headwise.attention.heads import Head
 from headwise.report.result_folder import ResultFolder
 from headwise.report.run_facts import InterventionFacts, TrialFacts, damaged
-from headwise.report.stored import check_count, read_arrays
+from headwise.report.stored import check_count, read_arrays, read_object
 from headwise.report.table_columns import check_table
 
 _MODES, _COPY_ABLATIONS, _BASELINES = 2, 3, 3
@@ -27,7 +27,7 @@ class Intervened(ResultFolder):
 
     @cached_property
     def examples(self) -> dict[str, list[dict[str, Any]]]:
-        return self._read_object("examples.json")
+        return read_object(self.folder / "examples.json")
 
     @cached_property
     def crafted(self) -> dict[str, np.ndarray]:

@@ -8,6 +8,7 @@ import pandas as pd
 from headwise.analysis.effects import mean_effect, share_effect
 from headwise.analysis.heads import HEAD_KEY
 from headwise.analysis.tag_metrics import ENTITY_COLUMNS
+from headwise.errors import HeadwiseError
 from headwise.files import write_json
 from headwise.report.comparison_page import Comparison
 from headwise.report.folder import Audit
@@ -30,6 +31,20 @@ DIGITS = 5
 
 class Published(ResultFolder):
     WHAT, FORMAT = "published tables", 1
+
+
+def publish_results(results: pd.DataFrame, file: Path) -> None:
+    """The study's results.csv, in place of an earlier one and of nothing else."""
+    if file.is_file() and file.stat().st_size:
+        with file.open(encoding="utf-8-sig", errors="replace") as earlier:
+            names = earlier.readline().strip().split(",")
+        if names[:2] != ["model", "seed"] or not set(names) <= set(results):
+            raise HeadwiseError(
+                f"{file} has other columns than a study's results.csv, which would replace it. "
+                "Move it, or name another file under `publish` in params.yaml."
+            )
+    file.parent.mkdir(parents=True, exist_ok=True)
+    write_csv(results, file)
 
 
 def publish_tables(

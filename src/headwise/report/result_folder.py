@@ -9,9 +9,9 @@ import pandas as pd
 
 from headwise.attention.heads import Head
 from headwise.errors import HeadwiseError
-from headwise.files import read_json, read_versioned
+from headwise.files import read_versioned
 from headwise.report.run_facts import Facts, TableFacts, damaged
-from headwise.report.stored import check_unchanged, read_table
+from headwise.report.stored import check_unchanged, read_object, read_table
 from headwise.results.ownership import check_replaceable, check_target
 
 Row = dict[str, Any]
@@ -68,13 +68,7 @@ class ResultFolder:
     def _metric_names(self) -> list[str]:
         """Those of metrics.json, which is written from the tables, and so is not yet there when they are first read."""
         file = self.folder / "metrics.json"
-        return list(self._read_object(file.name)) if file.exists() else []
-
-    def _read_object(self, name: str) -> dict[str, Any]:
-        check_unchanged(file := self.folder / name)
-        if not isinstance(found := read_json(file), dict):
-            raise damaged(file, "it is no JSON object")
-        return found
+        return list(read_object(file)) if file.exists() else []
 
     def table(self, name: str) -> list[Row]:
         """Its rows, with each head's `name`, and empty text for a missing one. A table that is absent has none."""

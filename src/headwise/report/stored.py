@@ -3,12 +3,14 @@
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
 
 from headwise.errors import HeadwiseError
+from headwise.files import read_json
 from headwise.report.run_facts import damaged
 from headwise.results.file_list import has_changed
 from headwise.tables import read_csv
@@ -27,6 +29,21 @@ def read_table(file: Path, texts: Iterable[str] = ()) -> pd.DataFrame:
     if not isinstance(table.index, pd.RangeIndex):  # pandas makes an index of the cells that have no heading
         raise damaged(file, "its rows have more cells than its header")
     return table
+
+
+def read_curves(file: Path) -> pd.DataFrame:
+    """A model's curves.csv."""
+    check_unchanged(file)
+    table = read_table(file)
+    check_columns(file, table, texts=["curve"], numbers=["step", "value"])
+    return table
+
+
+def read_object(file: Path) -> dict[str, Any]:
+    check_unchanged(file)
+    if not isinstance(found := read_json(file), dict):
+        raise damaged(file, "it is no JSON object")
+    return found
 
 
 def read_arrays(file: Path) -> dict[str, np.ndarray]:

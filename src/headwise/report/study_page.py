@@ -12,6 +12,7 @@ from headwise.report.headline import ROLES, headline_metrics
 from headwise.report.intervention_folder import Intervened
 from headwise.report.intervention_page import reliance_view
 from headwise.report.pages import render, view_of
+from headwise.report.stored import read_curves
 from headwise.tables import write_csv
 
 __all__ = ["ROLES", "headline_metrics", "write_plot_tables", "write_study_report"]
@@ -38,7 +39,7 @@ def write_study_report(
 
 def write_plot_tables(audits: Mapping[str, Audit], curves: Mapping[str, Path], folder: Path) -> None:
     """Tidy tables for `dvc plots show`, each with a `series` column that its template colours by."""
-    losses = [pd.read_csv(file).assign(run=name) for name, file in curves.items()]
+    losses = [read_curves(file).assign(run=name) for name, file in curves.items()]
     loss = pd.concat(losses) if losses else pd.DataFrame(columns=["step", "curve", "value", "run"], dtype=str)
     loss = loss[loss["curve"] != "learning_rate"]
     loss = loss.assign(series=loss["run"] + " " + loss["curve"], loss=loss["value"])

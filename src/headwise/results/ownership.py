@@ -2,13 +2,15 @@
 
 import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from headwise.errors import HeadwiseError
 from headwise.results.file_list import FileList, is_litter, is_real_folder, names_in, read_list
-from headwise.results.unlisted import recognise
+from headwise.results.unlisted import SPLITS, recognise
+
+Stamps = Mapping[str, tuple[int, int]]  # size and time of last change, by path within a folder
 
 
 def check_target(folder: Path) -> None:
@@ -57,8 +59,13 @@ def users_files(folder: Path, written: FileList) -> list[str]:
     return [name for name in names_in(folder) if not written.is_as_written(folder, name)]
 
 
-def carry_over(old: Path, new: Path) -> tuple[list[str], bool]:
-    """Move the user's files from `old` into `new`.
+def stamps_of(folder: Path) -> Stamps:
+    """Enough to tell later which files have been saved since, without reading a large corpus."""
+    return {name: _stamp(folder / name) for name in names_in(folder)} if folder.is_dir() else {}
+
+
+def carry_over(old: Path, new: Path, discard: Stamps) -> tuple[list[str], bool]:
+    """Move the user's files from `old` into `new`, but for those that are still as `discard` describes them.
 
     Return what to tell of them, and whether `old` still has files that the user may have edited unseen.
     """
@@ -66,7 +73,9 @@ def carry_over(old: Path, new: Path) -> tuple[list[str], bool]:
     with suppress(HeadwiseError):  # without a readable list, every file is kept
         written = written_files(old)
     kept = []
-    for name in users_files(old, written):
+    for name in list(names_in(old)):
+        if discard.get(name) == _stamp(old / name) or written.is_as_written(old, name):
+            continue
         source, litter = old / name, is_litter(old / name)
         if litter and os.path.lexists(new / name):
             continue
@@ -75,11 +84,17 @@ def carry_over(old: Path, new: Path) -> tuple[list[str], bool]:
         source.rename(target)
         if not litter:
             kept.append(name if target == new / name else f"{name} (now {target.relative_to(new).as_posix()})")
-    return kept, any(digest is None and (old / name).exists() for name, digest in written.files.items())
+    unseen = (name for name, digest in written.files.items() if digest is None and name not in discard)
+    return kept, written.holds != SPLITS and any((old / name).exists() for name in unseen)
 
 
 def listing(names: list[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def _stamp(file: Path) -> tuple[int, int]:
+    status = file.lstat()
+    return status.st_size, status.st_mtime_ns
 
 
 def _free_place(folder: Path, name: str) -> Path:

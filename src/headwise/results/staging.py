@@ -13,8 +13,11 @@ from pathlib import Path
 from headwise.console import say
 from headwise.results.file_list import write_list
 from headwise.results.locking import is_held_here, is_locked, locked
-from headwise.results.ownership import carry_over, check_outside, check_replaceable, check_target, listing
-from headwise.results.unlisted import CORPORA, recognise
+from headwise.results.ownership import Stamps, carry_over, check_outside, check_replaceable, check_target, listing
+from headwise.results.unlisted import CORPORA, SPLITS, recognise
+
+# These get no list. DVC knows them by their bytes, and other bytes would make every study train again.
+_UNLISTED = (CORPORA, SPLITS)
 
 
 @contextmanager
@@ -31,10 +34,10 @@ def claimed(folder: Path, holds: str | None = None, inputs: Iterable[object] = (
 
 
 @contextmanager
-def staged_folder(folder: Path, holds: str | None = None, *, discard: bool = False) -> Iterator[Path]:
+def staged_folder(folder: Path, holds: str | None = None, *, discard: Stamps | None = None) -> Iterator[Path]:
     """Yield a scratch folder that takes the place of `folder` only if the block succeeds.
 
-    It claims the folder, unless the caller has. The user's files are carried over, unless told to `discard` them.
+    It claims the folder, unless the caller has. The user's files are carried over, but for those to `discard`.
     """
     from filelock import FileLock
 
@@ -45,8 +48,8 @@ def staged_folder(folder: Path, holds: str | None = None, *, discard: bool = Fal
             try:
                 (scratch := lock.with_suffix(".partial")).mkdir()
                 yield scratch
-                if holds != CORPORA:  # data.dvc names a corpus's bytes, and its manifest lists its files
-                    write_list(scratch, holds or recognise(scratch).holds)
+                if (kind := holds or recognise(scratch).holds) not in _UNLISTED:
+                    write_list(scratch, kind)
                 _swap(scratch, folder)
             finally:
                 _tidy(folder, lock, discard)
@@ -82,7 +85,7 @@ def _swap(scratch: Path, folder: Path) -> None:
                 raise
 
 
-def _tidy(folder: Path, lock: Path, discard: bool = False) -> None:
+def _tidy(folder: Path, lock: Path, discard: Stamps | None = None) -> None:
     """Finish or undo a replacement, wherever it stopped. The lock's file goes last: it marks that one is pending."""
     scratch, first = lock.with_suffix(".partial"), lock.with_suffix(".old")
     olds = [*[first] * first.exists(), *lock.parent.glob(f"{glob.escape(lock.stem)}.*.old")]
@@ -100,8 +103,8 @@ def _tidy(folder: Path, lock: Path, discard: bool = False) -> None:
     lock.unlink(missing_ok=True)
 
 
-def _retire(old: Path, folder: Path, spent: Path, discard: bool) -> None:
-    kept, unlisted = ([], False) if discard else carry_over(old, folder)
+def _retire(old: Path, folder: Path, spent: Path, discard: Stamps | None) -> None:
+    kept, unlisted = carry_over(old, folder, discard or {})
     if kept:
         say(f"Kept in {folder}, since Headwise did not write them or they were changed: {listing(kept, 20)}.")
     if unlisted:

@@ -1,4 +1,4 @@
-"""The files of a folder without a list: a corpus, whose manifest names them, or what releases up to 0.3.0 wrote.
+"""The files of a folder without a list: a corpus, a study's splits, or what releases up to 0.3.0 wrote.
 
 These names describe released versions, so they stay as they are when a command comes to write other files.
 """
@@ -11,7 +11,7 @@ from typing import Any
 
 from headwise.results.file_list import FileList, digest_file, names_in
 
-CORPORA = "corpora"
+CORPORA, SPLITS = "corpora", "splits"
 _MANIFEST = "corpus.json"
 _SPLIT = "(train|validation|test)"
 # What each holds, the file that marks it, and a pattern for all its files.
@@ -24,7 +24,7 @@ _BY_MARK = (
         r"|model(-\d{5}-of-\d{5})?\.safetensors|model\.safetensors\.index\.json",
     ),
     (
-        "splits",
+        SPLITS,
         "splits.json",
         rf"splits\.json|{_SPLIT}/(data-\d{{5}}-of-\d{{5}}\.arrow|dataset_info\.json|state\.json)",
     ),

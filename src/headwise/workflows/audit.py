@@ -166,7 +166,7 @@ def _write(
         write_json(folder / "run.json", {**run, "view": view})
         write_json_lines(folder / "articles.jsonl", _article_rows(items, rouge))
         write_json(folder / "viewer.json", _viewer(summarizer, items, scores, heads, view))
-        scores.to_parquet(folder / "scores.parquet", index=False, row_group_size=20_000)
+        scores.to_parquet(folder / "scores.parquet", index=False, row_group_size=20_000, write_page_checksum=True)
         write_csv(heads, folder / "heads.csv")
         write_csv(recorded.positions, folder / "positions.csv")
         np.savez_compressed(folder / "rows.npz", allow_pickle=False, **rows[view])

@@ -66,7 +66,8 @@ class SweepRuns:
     def finish(self, results: Path, metrics: dict[str, float], succeeded: bool) -> None:
         with store.store_errors(self.server):
             calls.log_values(self.client, self.parent, metrics)
-            self.client.log_artifacts(self.parent, str(results))
+            for file in sorted(results.glob("[!.]*")):
+                self.client.log_artifact(self.parent, str(file))
             self.client.set_terminated(self.parent, "FINISHED" if succeeded else "FAILED")
 
     def _children(self) -> dict[int, Any]:

@@ -1,6 +1,5 @@
 """What MLflow should hold, from the stages' outputs. Nothing slow is imported until a run is described."""
 
-import csv
 import filecmp
 import os
 import subprocess
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from headwise import __version__
+from headwise.errors import HeadwiseError
 from headwise.files import digest, digest_path, read_json
 from headwise.ops.study import Run, Study
 
@@ -96,8 +96,10 @@ def describe(study: Study, result: Result) -> Description:
 
 
 def read_curves(model: Path) -> list[tuple[str, float, int]]:
-    with (model / "curves.csv").open(newline="") as file:
-        return [(row["curve"], float(row["value"]), int(row["step"])) for row in csv.DictReader(file)]
+    from headwise.report import stored
+
+    rows = stored.read_curves(model / "curves.csv").to_dict("records")
+    return [(row["curve"], float(row["value"]), int(row["step"])) for row in rows]
 
 
 def source_tags() -> dict[str, str]:
@@ -111,7 +113,9 @@ def source_tags() -> dict[str, str]:
 
 
 def _audit_key(name: str, folder: Path) -> str:
-    facts = read_json(folder / "run.json")
+    facts = read_json(file := folder / "run.json")
+    if not isinstance(facts, dict) or not isinstance(facts.get("model"), dict):
+        raise HeadwiseError(f"{file} is not as Headwise wrote it: it lacks model. Restore it, or audit again.")
     for circumstance in _CIRCUMSTANCES:
         facts["model"].get("training", {}).pop(circumstance, None)
     return digest(name, facts, digest_path(folder / "heads.csv"))
