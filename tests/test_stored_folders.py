@@ -1,0 +1,180 @@
+"""Release 0.3.0's folders have no list of their files. They open, are replaced, and are named when damaged."""
+
+import json
+import os
+import re
+import runpy
+import shutil
+import tarfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import headwise
+from headwise.cli.compare import compare
+from headwise.cli.interventions import ablate
+from headwise.errors import HeadwiseError
+from headwise.ops.study import Study
+from headwise.report.comparison_page import Comparison
+from headwise.report.folder import Audit
+from headwise.report.intervention_folder import Intervened
+from headwise.report.published import Published
+from headwise.report.stored import read_curves
+from headwise.results.file_list import write_list
+from headwise.results.staging import claimed
+from headwise.workflows import audit as auditing
+from headwise.workflows.intervening.replay import saved_attack
+
+ROOT, OUT = Path(__file__).parents[1], Path("out/demo")
+AUDIT, MODEL, INTERVENED = (OUT / kind / "copy-1" for kind in ("audits", "models", "interventions"))
+HOLDS = {
+    AUDIT: "audits",
+    MODEL: "models",
+    OUT / "models/tuned-1": "models",
+    INTERVENED: "interventions",
+    OUT / "comparison": "comparisons",
+    OUT / "splits": "splits",
+    OUT / "tags": "tags",
+    OUT / "taggers": "taggers",
+    OUT / "sweeps/sweep/results": "sweep results",
+    Path("tables"): Published.WHAT,
+}
+
+
+@pytest.fixture(scope="module")
+def unpacked(tmp_path_factory):
+    with tarfile.open(ROOT / "tests/fixtures/study-0.3.0.tar.xz") as archive:
+        archive.extractall(folder := tmp_path_factory.mktemp("released"), filter="data")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def released_study(unpacked, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(unpacked, tmp_path / "study"))
+
+
+def stage(script, *arguments):
+    runpy.run_path(str(script))["main"](Study(), *arguments)
+
+
+def contents(folder):
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def test_its_folders_open():
+    audit = Audit(AUDIT)
+    # Four articles; one layer of two heads, in the encoder, the decoder and between them.
+    assert (len(audit.heads), len(audit.scores), len(audit.norm_weighted.heads)) == (6, 24, 6)
+    assert len(Intervened(INTERVENED).tables["verdicts"]) == 6
+    for found in (Comparison(OUT / "comparison"), Published(Path("tables"))):
+        assert found.tables["runs"]["run"].tolist() == ["copy-1", "mixed-1", "luong-1", "tuned-1"]
+
+
+def test_each_folder_is_known_by_its_exact_file_names():
+    for folder, holds in HOLDS.items():
+        with claimed(folder, holds):
+            (folder / "figures").mkdir(exist_ok=True)
+            (folder / "figures/mine.svg").write_text("mine")
+        with pytest.raises(HeadwiseError, match=r"holds figures/mine.svg, [^.]*\. Move"), claimed(folder, holds):
+            pass
+
+
+@pytest.mark.parametrize("scripts", [Path("pipeline"), ROOT / "pipeline"], ids=["released", "current"])
+def test_the_splits_keep_their_bytes(scripts):
+    before, beside = contents(OUT / "splits"), os.listdir(OUT)
+    stage(scripts / "prepare.py")
+    assert contents(OUT / "splits") == before
+    assert sorted(os.listdir(OUT)) == sorted(beside)
+
+
+def test_its_audit_is_replaced_whatever_happens_meanwhile(monkeypatch):
+    before, record_scores = contents(AUDIT), auditing.record_scores
+    Path("params.yaml").write_text(Path("params.yaml").read_text().replace("weighted: true", "weighted: false"))
+
+    def meanwhile(*arguments):
+        (AUDIT / "norm/mine.txt").write_text("mine")
+        with ThreadPoolExecutor() as other, pytest.raises(HeadwiseError, match="Another Headwise command"):
+            other.submit(headwise.audit, MODEL, "data", AUDIT, limit=1).result()
+        return record_scores(*arguments)
+
+    monkeypatch.setattr(auditing, "record_scores", meanwhile)
+    stage("pipeline/audit.py", "copy-1")
+    assert contents(AUDIT / "norm") == {"mine.txt": b"mine"}
+    listed = json.loads((AUDIT / ".headwise-files.json").read_text())["files"]
+    assert set(listed) == {name for name in before if not name.startswith("norm/")}
+    assert contents(AUDIT.with_name(".copy-1.earlier-1.old")) == before  # an edit to one of these could not be seen
+    with pytest.raises(HeadwiseError, match="holds norm/mine.txt"):
+        stage("pipeline/audit.py", "copy-1")
+
+    scores = bytearray((AUDIT / "scores.parquet").read_bytes())
+    scores[scores.index(Audit(AUDIT).scores["entropy"].dropna().to_numpy()[:1].tobytes())] ^= 1
+    (AUDIT / "scores.parquet").write_bytes(scores)
+    with pytest.raises(HeadwiseError, match="scores.parquet cannot be read"):
+        _ = Audit(AUDIT).scores
+
+
+def test_its_own_scripts_replace_its_other_results():
+    folders = (OUT / "comparison", OUT / "interventions/mixed-1")
+    runs = (OUT / "comparison/runs.csv").read_text()
+    stage("pipeline/compare.py")
+    stage("pipeline/intervene.py", "mixed-1")
+    assert (OUT / "comparison/runs.csv").read_text() == runs
+    assert all((folder / ".headwise-files.json").exists() for folder in folders)
+
+
+DAMAGE = {
+    "empty": lambda data: b"",
+    "cut in half": lambda data: data[: len(data) // 2],
+    "last bytes lost": lambda data: data[:-4],
+    "last line lost": lambda data: b"".join(data.splitlines(keepends=True)[:-1]),
+    "zeros": lambda data: bytes(len(data)),
+    "other JSON": lambda data: b'{"format": 1}\n',
+}
+
+
+def is_named_however_damaged(file, read):
+    whole = file.read_bytes()
+    for damage in DAMAGE.values():
+        file.write_bytes(damage(whole))
+        with pytest.raises(HeadwiseError, match=re.escape(file.name)):
+            read()
+
+
+@pytest.mark.parametrize("name", ["run.json", "heads.csv", "scores.parquet", "articles.jsonl", "rows.npz"])
+def test_compare_names_a_damaged_file(name):
+    copy = shutil.copytree(AUDIT, Path("copy"))
+    is_named_however_damaged(copy / name, lambda: compare([AUDIT, copy], Path("new")))
+    assert not Path("new").exists()
+
+
+@pytest.mark.parametrize("name", ["run.json", "heads.csv"])
+def test_ablate_names_a_damaged_file_of_its_audit(name):
+    is_named_however_damaged(AUDIT / name, lambda: ablate(str(MODEL), "data", Path("new"), audit=AUDIT))
+
+
+@pytest.mark.parametrize("name", ["run.json", "attack.csv", "attack.npz"])
+def test_a_replay_names_a_damaged_file(name):
+    (row,) = Intervened(INTERVENED).table("attack")
+    is_named_however_damaged(INTERVENED / name, lambda: saved_attack(INTERVENED, row["id"], row["name"]))
+
+
+def test_with_a_list_any_change_to_a_table_is_named():
+    for folder, read in (
+        (MODEL, lambda: read_curves(MODEL / "curves.csv")),
+        (Path("tables"), lambda: Published(Path("tables")).tables),
+    ):
+        write_list(folder, HOLDS[folder])
+        is_named_however_damaged(min(folder.glob("*.csv")), read)
+
+
+def test_heads_may_be_sorted_and_given_roles_but_not_repeated(capsys):
+    write_list(AUDIT, "audits")
+    heads = pd.read_csv(file := AUDIT / "heads.csv").assign(role=list("abcdef"))
+    heads[::-1].to_csv(file, index=False)
+    assert Audit(AUDIT).heads["role"].tolist() == list("abcdef")
+    assert "heads.csv has changed since the audit wrote it" in capsys.readouterr().err
+    heads.iloc[[0, 0, 2, 3, 4, 5]].to_csv(file, index=False)
+    with pytest.raises(HeadwiseError, match="heads.csv .* lacks the head encoder.0.1"):
+        Audit(AUDIT).check_roles()
