@@ -1,7 +1,6 @@
 """Release 0.3.0's folders have no list of their files. They open, are replaced, and are named when damaged."""
 
 import json
-import os
 import re
 import runpy
 import shutil
@@ -83,10 +82,10 @@ def test_each_folder_is_known_by_its_exact_file_names():
 
 @pytest.mark.parametrize("scripts", [Path("pipeline"), ROOT / "pipeline"], ids=["released", "current"])
 def test_the_splits_keep_their_bytes(scripts):
-    before, beside = contents(OUT / "splits"), os.listdir(OUT)
+    before, beside = contents(OUT / "splits"), set(OUT.iterdir())
     stage(scripts / "prepare.py")
     assert contents(OUT / "splits") == before
-    assert sorted(os.listdir(OUT)) == sorted(beside)
+    assert set(OUT.iterdir()) == beside
 
 
 def test_its_audit_is_replaced_whatever_happens_meanwhile(monkeypatch):
