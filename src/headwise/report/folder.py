@@ -95,6 +95,10 @@ class Audit:
         """Refuse a damaged table of heads now, before a model is loaded for its sake."""
         _ = self.heads
 
+    def check_tables(self) -> None:
+        """Refuse damaged heads, articles or scores now, before slow work on the other files."""
+        _ = self.heads, self.scores
+
     def _note_edits(self, name: str) -> None:
         """A whole file may have been edited on purpose, to give a head a role, say."""
         if has_changed(file := self.folder / name):

@@ -21,6 +21,8 @@ def run_comparison(entries: Sequence[Entry], out: Path) -> Comparison:
 
 
 def _compare(entries: Sequence[Entry], out: Path) -> Comparison:
+    for entry in entries:
+        entry.audit.check_tables()
     notes, analysis = check_comparable(entries), entries[0].audit.run["settings"]["analysis"]
     matched, unmatched = match_tables(entries, analysis["resamples"])
     tables = {
