@@ -99,10 +99,11 @@ def test_its_audit_is_replaced_whatever_happens_meanwhile(monkeypatch):
         return record_scores(*arguments)
 
     monkeypatch.setattr(auditing, "record_scores", meanwhile)
+    monkeypatch.setattr(auditing, "write_audit_report", lambda audit: None)  # drawing takes most of the time
     stage("pipeline/audit.py", "copy-1")
     assert contents(AUDIT / "norm") == {"mine.txt": b"mine"}
     listed = json.loads((AUDIT / ".headwise-files.json").read_text())["files"]
-    assert set(listed) == {name for name in before if not name.startswith("norm/")}
+    assert set(listed) == {name for name in before if not name.startswith(("norm/", "figures/", "report.html"))}
     assert contents(AUDIT.with_name(".copy-1.earlier-1.old")) == before  # an edit to one of these could not be seen
     with pytest.raises(HeadwiseError, match="holds norm/mine.txt"):
         stage("pipeline/audit.py", "copy-1")
@@ -114,7 +115,8 @@ def test_its_audit_is_replaced_whatever_happens_meanwhile(monkeypatch):
         _ = Audit(AUDIT).scores
 
 
-def test_its_own_scripts_replace_its_other_results():
+def test_its_own_scripts_replace_its_other_results(monkeypatch):
+    monkeypatch.setattr("headwise.workflows.comparing.run.write_comparison_report", lambda found: None)
     folders = (OUT / "comparison", OUT / "interventions/mixed-1")
     runs = (OUT / "comparison/runs.csv").read_text()
     stage("pipeline/compare.py")
@@ -143,8 +145,7 @@ def is_named_however_damaged(file, read):
 
 @pytest.mark.parametrize("name", ["run.json", "heads.csv", "scores.parquet", "articles.jsonl", "rows.npz"])
 def test_compare_names_a_damaged_file(name):
-    copy = shutil.copytree(AUDIT, Path("copy"))
-    is_named_however_damaged(copy / name, lambda: compare([AUDIT, copy], Path("new")))
+    is_named_however_damaged(AUDIT / name, lambda: compare([AUDIT, OUT / "audits/mixed-1"], Path("new")))
     assert not Path("new").exists()
 
 
