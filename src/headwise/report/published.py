@@ -8,11 +8,13 @@ import pandas as pd
 from headwise.analysis.effects import mean_effect, share_effect
 from headwise.analysis.heads import HEAD_KEY
 from headwise.analysis.tag_metrics import ENTITY_COLUMNS
-from headwise.files import staged_folder, write_json
+from headwise.errors import HeadwiseError
+from headwise.files import write_json
 from headwise.report.comparison_page import Comparison
 from headwise.report.folder import Audit
 from headwise.report.intervention_folder import Intervened
 from headwise.report.result_folder import ResultFolder
+from headwise.results.staging import staged_folder
 from headwise.tables import write_csv
 
 # Tables are named one by one, since others quote summaries.
@@ -31,10 +33,23 @@ class Published(ResultFolder):
     WHAT, FORMAT = "published tables", 1
 
 
+def publish_results(results: pd.DataFrame, file: Path) -> None:
+    """The study's results.csv, in place of an earlier one and of nothing else."""
+    if file.is_file() and file.stat().st_size:
+        with file.open(encoding="utf-8-sig", errors="replace") as earlier:
+            names = earlier.readline().strip().split(",")
+        if names[:2] != ["model", "seed"] or not set(names) <= set(results):
+            raise HeadwiseError(
+                f"{file} has other columns than a study's results.csv, which would replace it. "
+                "Move it, or name another file under `publish` in params.yaml."
+            )
+    file.parent.mkdir(parents=True, exist_ok=True)
+    write_csv(results, file)
+
+
 def publish_tables(
     audits: Mapping[str, Audit], interventions: Mapping[str, Intervened], comparison: Comparison, out: Path
 ) -> Published:
-    Published.check_target(out)
     tables = {name: comparison.tables[name] for name in _COMPARED if name in comparison.tables}
     tables["heads"] = _by_run((name, audit.live_heads[_HEAD_COLUMNS]) for name, audit in audits.items())
     for table in _INTERVENED:
@@ -46,7 +61,7 @@ def publish_tables(
         | {"interventions": interventions[name].run.get("settings", {}).get("interventions")}
         for name, audit in audits.items()
     }
-    with staged_folder(out) as folder:
+    with staged_folder(out, Published.WHAT) as folder:
         run = {"format": Published.FORMAT, "holds": Published.WHAT, "tables": list(tables), "runs": runs}
         write_json(folder / "run.json", run)
         for name, table in tables.items():
