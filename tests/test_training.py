@@ -142,7 +142,9 @@ def test_each_training_has_its_own_precision_and_stores_float32(demo, tmp_path):
     ("precision", "native", "warned"), [("bfloat16", False, True), ("bfloat16", True, False), ("float32", False, False)]
 )
 def test_slow_bfloat16_is_warned_of(demo, tmp_path, monkeypatch, capsys, precision, native, warned):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True, "amx_bf16": False, "avx512_bf16": native})
+    monkeypatch.setattr(
+        torch.cpu, "get_capabilities", lambda: {"avx2": True, "amx_bf16": False, "avx512_bf16": native}, raising=False
+    )
     train(demo, tmp_path / "model", precision=precision, steps=2)
     assert ("no bfloat16 instructions" in capsys.readouterr().err) == warned
 
