@@ -1,5 +1,6 @@
 """The error that users see as a message, not as a traceback."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,6 +16,13 @@ def exit_on_error() -> Iterator[None]:
         yield
     except (HeadwiseError, OSError) as error:
         raise SystemExit(f"error: {error}") from None
+    except (MemoryError, RuntimeError) as error:
+        # On a CPU, torch has no class for this error.
+        if isinstance(error, RuntimeError) and not re.search("can't allocate memory|out of memory", str(error)):
+            raise
+        raise SystemExit(
+            "error: out of memory. Lower --max-words, --batch-size or --beams, or batch_tokens in training."
+        ) from None
 
 
 def check_format(found: object, supported: int, where: object) -> None:

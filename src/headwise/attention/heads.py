@@ -35,7 +35,7 @@ class Head(NamedTuple):
 
     @classmethod
     def parse(cls, name: str) -> "Head":
-        if not (match := re.fullmatch(r"(\w+)\.(\d+)\.(\d+)", name)):
+        if not (match := re.fullmatch(r"(\w+)\.(\d{1,9})\.(\d{1,9})", name)):
             raise HeadwiseError(f"{name!r} is not a head. Write kind.layer.head, such as cross.1.7.")
         return cls(match[1], int(match[2]), int(match[3]))
 

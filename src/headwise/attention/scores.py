@@ -1,16 +1,19 @@
 """Score functions: how well each key suits each query. Both have already been projected and split into heads."""
 
+from typing import Annotated
+
 import torch
 from jaxtyping import Float
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from headwise.config import Positive
 from headwise.config.attention import Scale
 
 PerHead = Float[Tensor, "batch head position head_width"]
 Scores = Float[Tensor, "batch head query key"]
+Matrices = Annotated[int, Field(ge=1, le=100)]  # each is one more per head
 
 SCORES: dict[str, type["Score"]] = {}
 CHUNK = 1 << 22  # elements of query x key x width that a pairwise score holds at once
@@ -74,7 +77,7 @@ class Mlp(Bilinear, name="mlp"):
 class Convolutional(Score, name="conv"):
     """The query meets a learned filter over each key and the keys before it."""
 
-    def __init__(self, heads: int, width: int, *, window: Positive = 3) -> None:
+    def __init__(self, heads: int, width: int, *, window: Matrices = 3) -> None:
         super().__init__(heads, width)
         self.filters = nn.Parameter(torch.randn(window, heads, width, width) * (window * width) ** -0.5)
 
@@ -117,7 +120,7 @@ class Additive(Pairwise, name="additive"):
 class Deep(Additive, name="deep"):
     """The additive score with further tanh layers before w."""
 
-    def __init__(self, heads: int, width: int, *, extra_layers: Positive = 1) -> None:
+    def __init__(self, heads: int, width: int, *, extra_layers: Matrices = 1) -> None:
         super().__init__(heads, width)
         self.matrices = nn.Parameter(torch.randn(extra_layers, heads, width, width) * width**-0.5)
         self.offsets = nn.Parameter(torch.zeros(extra_layers, heads, 1, width))

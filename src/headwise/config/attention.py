@@ -5,9 +5,10 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from headwise.config.base import Positive, Settings
+from headwise.config.limits import MAX_NUMBER
 
-Scale = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-HeadName = Annotated[str, Field(pattern=r"^\w+\.\d+\.\d+$")]
+Scale = Annotated[float, Field(ge=1 / MAX_NUMBER, le=MAX_NUMBER)]
+HeadName = Annotated[str, Field(pattern=r"^\w+\.\d{1,9}\.\d{1,9}$")]
 Options = dict[str, bool | int | float | str]
 
 COATTENTION = ("query_to_article", "article_to_query")

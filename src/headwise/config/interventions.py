@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from headwise.config.attention import HeadName
 from headwise.config.base import Count, Name, Positive, Seed, Settings, Share, Weight, validated
+from headwise.config.limits import MAX_COUNT
 from headwise.errors import HeadwiseError
 
 Epsilon = Annotated[float, Field(ge=1e-5, le=1)]
@@ -19,18 +20,18 @@ class Intervention(Settings):
     chosen: list[HeadName] = []  # in place of the strongest
     ablate: Literal["all", "roles", "chosen"] = "all"
     decoded_articles: Positive = 30
-    controls: Positive = 3
+    controls: Annotated[int, Field(ge=1, le=1000)] = 3
     min_delta_nll: Weight = 0.01
     attack_articles: Count = 4
     epsilon: Epsilon = 0.01
-    curve: list[Epsilon] = [0.001, 0.1]
-    iterations: Positive = 30
-    retries: Count = 3
+    curve: Annotated[list[Epsilon], Field(max_length=100)] = [0.001, 0.1]
+    iterations: Annotated[int, Field(ge=1, le=100_000)] = 30
+    retries: Annotated[int, Field(ge=0, le=1000)] = 3
     steer_to: Literal["PER", "LOC", "ORG", "MISC"] = "PER"
     strength: Share = 1.0
     importance: bool = True
     leave_one_out_articles: Count = 2
-    leave_one_out_words: Annotated[int, Field(ge=3)] = 40
+    leave_one_out_words: Annotated[int, Field(ge=3, le=MAX_COUNT)] = 40
     batch_size: Positive = 16
     seed: Seed = 0
 

@@ -1,12 +1,12 @@
 """The settings that say where a study runs. Only `processes` touches a result, through dropout's draws."""
 
 import re
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
-from headwise.config.base import Positive, Settings
+from headwise.config.base import Settings
 
 # Each address's schemes, and where its password belongs.
 _ADDRESSES = {
@@ -16,7 +16,7 @@ _ADDRESSES = {
 
 
 class Machines(Settings):
-    processes: Positive = 1
+    processes: Annotated[int, Field(ge=1, le=256)] = 1
     tracking_uri: str | None = None
     sweep_storage: str | None = None
 

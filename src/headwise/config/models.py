@@ -6,19 +6,35 @@ from pydantic import Field, model_validator
 
 from headwise.config.attention import COATTENTION, ORACLE, Mechanism, Pruning, Recurrent, Supervision
 from headwise.config.base import Count, Fraction, Positive, Seed, Settings, Weight
+from headwise.config.limits import (
+    MAX_BATCH_TOKENS,
+    MAX_BEAMS,
+    MAX_COUNT,
+    MAX_LAYERS,
+    MAX_LENGTH,
+    MAX_LENGTH_PENALTY,
+    MAX_NUMBER,
+    MAX_PARAMETERS,
+)
+
+Layers = Annotated[int, Field(ge=1, le=MAX_LAYERS)]
+BatchTokens = Annotated[int, Field(ge=1, le=MAX_BATCH_TOKENS)]
+Beams = Annotated[int, Field(ge=1, le=MAX_BEAMS)]
+Length = Annotated[int, Field(ge=0, le=MAX_LENGTH)]
+LengthPenalty = Annotated[float, Field(ge=-MAX_LENGTH_PENALTY, le=MAX_LENGTH_PENALTY)]
 
 
 class Architecture(Settings):
-    vocabulary: Annotated[int, Field(ge=10)] = 50_000
-    encoder_layers: Positive = 4
-    decoder_layers: Positive = 4
-    heads: Positive = 8
+    vocabulary: Annotated[int, Field(ge=10, le=MAX_COUNT)] = 50_000
+    encoder_layers: Layers = 4
+    decoder_layers: Layers = 4
+    heads: Annotated[int, Field(ge=1, le=256)] = 8
     width: Positive = 512
     feed_forward: Positive = 2048
     dropout: Fraction = 0.2
     attention: dict[str, Mechanism] = {}  # by kind
     recurrent: Recurrent | None = None
-    memory_hops: Count = 0
+    memory_hops: Annotated[int, Field(ge=0, le=MAX_LAYERS)] = 0
     coattention: bool = False
     pruning: Pruning | None = None
 
@@ -32,6 +48,17 @@ class Architecture(Settings):
     def _check_width(self) -> Self:
         if self.width % self.heads or self.width % 2:
             raise ValueError(f"width ({self.width}) must be even and a multiple of heads ({self.heads})")
+        return self
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        layers = self.encoder_layers + self.decoder_layers
+        attentions = layers + self.decoder_layers + self.memory_hops
+        if (weights := 4 * self.width**2 * attentions + 2 * self.width * self.feed_forward * layers) > MAX_PARAMETERS:
+            raise ValueError(
+                f"the layers would have about {weights:,} weights, and the limit is {MAX_PARAMETERS:,}: "
+                "lower width, feed_forward or the number of layers"
+            )
         return self
 
     @model_validator(mode="after")
@@ -71,6 +98,8 @@ class CopyWarmup(Settings):
     def _check_span(self) -> Self:
         if self.span > self.window:
             raise ValueError(f"span ({self.span}) must fit in window ({self.window})")
+        if self.batch_size * self.window > MAX_BATCH_TOKENS:
+            raise ValueError(f"batch_size × window passes the limit of {MAX_BATCH_TOKENS:,} words: lower either")
         return self
 
 
@@ -79,16 +108,16 @@ class Lesson(Settings):
 
     steps: Positive
     max_words: Positive
-    batch_tokens: Positive | None = None
+    batch_tokens: BatchTokens | None = None
 
 
 class Training(Settings):
     steps: Positive = 200_000
-    batch_tokens: Positive = 4096
-    accumulate: Positive = 1
+    batch_tokens: BatchTokens = 4096
+    accumulate: Annotated[int, Field(ge=1, le=10_000)] = 1
     max_summary_words: Positive = 100
     schedule: Literal["noam", "linear"] = "noam"
-    learning_rate: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 2.0
+    learning_rate: Annotated[float, Field(gt=0, le=MAX_NUMBER)] = 2.0
     warmup_steps: Count = 8000
     adam_beta2: Fraction = 0.998
     weight_decay: Weight = 0.0
@@ -111,12 +140,12 @@ class Training(Settings):
 class Decoding(Settings):
     """A setting that is left out keeps the checkpoint's own value."""
 
-    beams: Positive | None = None
-    min_length: Count | None = None
-    max_length: Positive | None = None
-    length_penalty: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    beams: Beams | None = None
+    min_length: Length | None = None
+    max_length: Annotated[int, Field(ge=1, le=MAX_LENGTH)] | None = None
+    length_penalty: LengthPenalty | None = None
     coverage_penalty: Weight | None = None
-    block_ngrams: Count | None = None
+    block_ngrams: Length | None = None
 
     @model_validator(mode="after")
     def _check_lengths(self) -> Self:

@@ -1,5 +1,6 @@
 """The settings of a study as a whole."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -7,8 +8,10 @@ from pydantic import Discriminator, Field, Tag, model_validator
 
 from headwise.config.base import Count, Name, Positive, Seed, Settings, Share, Weight, validated
 from headwise.config.interventions import Interventions
+from headwise.config.limits import MAX_COUNT, MAX_ENTRIES
 from headwise.config.machines import Machines
 from headwise.config.models import PretrainedModel, TrainedModel
+from headwise.config.yaml_file import read_yaml
 from headwise.errors import HeadwiseError, check_format
 
 PARAMS_FORMAT = 1
@@ -23,8 +26,8 @@ class Corpus(Settings):
 class TaggerTraining(Settings):
     train: Annotated[list[str], Field(min_length=1)]
     validation: list[str] = []
-    epochs: Positive = 8
-    width: Positive = 128
+    epochs: Annotated[int, Field(ge=1, le=10_000)] = 8
+    width: Annotated[int, Field(ge=1, le=4096)] = 128
     seed: Seed = 1
 
 
@@ -46,8 +49,8 @@ class Tagging(Settings):
 class Analysis(Settings):
     batch_size: Positive = 16
     partners: Positive = 20
-    resamples: Annotated[int, Field(ge=100)] = 1000
-    min_articles: Annotated[int, Field(ge=3)] = 30
+    resamples: Annotated[int, Field(ge=100, le=100_000)] = 1000
+    min_articles: Annotated[int, Field(ge=3, le=MAX_COUNT)] = 30
     false_discovery_rate: Annotated[float, Field(gt=0, lt=1)] = 0.05
     positional_ratio: Share = 0.6
     pos_kl_excess: Weight = 0.1
@@ -60,7 +63,7 @@ class Analysis(Settings):
 class Params(Settings):
     format: Positive
     profile: Name
-    seeds: list[Seed]
+    seeds: Annotated[list[Seed], Field(max_length=MAX_ENTRIES)]
     corpus: Corpus
     tagging: Tagging
     models: dict[Name, TrainedModel]
@@ -76,7 +79,7 @@ class Params(Settings):
         names = [f"{model}-{seed}" for model in self.models for seed in self.seeds] + list(self.pretrained)
         if not names:
             raise ValueError("nothing to study: list a model and a seed, or a pretrained model")
-        if repeated := sorted({name for name in names if names.count(name) > 1}):
+        if repeated := sorted(name for name, count in Counter(names).items() if count > 1):
             raise ValueError(f"seeds, models and pretrained name the run {repeated[0]} twice")
         if unknown := sorted(self.interventions.per_model.keys() - {*self.models, *self.pretrained}):
             raise ValueError(f"interventions.per_model names {unknown[0]}, which is not under models or pretrained")
@@ -84,14 +87,9 @@ class Params(Settings):
 
 
 def load_params(path: Path = Path("params.yaml")) -> Params:
-    from ruamel.yaml import YAML, YAMLError  # YAML 1.2, as DVC reads it: 1e-3 is a number, a repeated key an error
-
-    try:
-        values = YAML(typ="safe").load(path)
-    except FileNotFoundError:
-        raise HeadwiseError(f"{path} not found. Work inside a study; `headwise init DIR` makes one.") from None
-    except YAMLError as error:
-        raise HeadwiseError(f"{path} is not valid YAML: {error}") from None
+    if not path.exists():
+        raise HeadwiseError(f"{path} not found. Work inside a study; `headwise init DIR` makes one.")
+    values = read_yaml(path)
     if isinstance(values, dict) and "format" in values:
         check_format(values["format"], PARAMS_FORMAT, path)
     return validated(Params, values, path)

@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Discriminator, Field, Tag, model_validator
 
 from headwise.config.base import Count, Name, Positive, Seed, Settings, validated
-from headwise.errors import HeadwiseError, check_format
+from headwise.config.limits import MAX_ENTRIES, MAX_NUMBER
+from headwise.config.yaml_file import read_yaml
+from headwise.errors import check_format
 
 SWEEP_FORMAT = 1
 LOSS = "validation_loss"
@@ -24,14 +26,15 @@ Metric = Literal[
     "max_nep_excess",
     "max_neighbor_ratio",
 ]
-Number = Annotated[float, Field(allow_inf_nan=False)]
+Number = Annotated[float, Field(ge=-MAX_NUMBER, le=MAX_NUMBER)]
+Key = Annotated[str, Field(max_length=300)]  # dotted: each part is a level of nesting
 
 
 class Range(Settings):
     low: Number
     high: Number
     log: bool = False
-    step: Annotated[Number, Field(gt=0)] | None = None
+    step: Annotated[float, Field(ge=1 / MAX_NUMBER, le=MAX_NUMBER)] | None = None
 
     @model_validator(mode="after")
     def _check_ends(self) -> Self:
@@ -46,7 +49,8 @@ class Range(Settings):
 
 # Told apart by type, so that an error speaks of the one that was meant.
 Dimension = Annotated[
-    Annotated[Range, Tag("[range]")] | Annotated[list[Any], Field(min_length=1), Tag("[choices]")],
+    Annotated[Range, Tag("[range]")]
+    | Annotated[list[Any], Field(min_length=1, max_length=MAX_ENTRIES), Tag("[choices]")],
     Discriminator(lambda value: "[range]" if isinstance(value, dict | Range) else "[choices]"),
 ]
 
@@ -61,9 +65,9 @@ class Sweep(Settings):
     name: Name
     objectives: Annotated[dict[Metric, Literal["minimize", "maximize"]], Field(min_length=1)]
     model: Name | None = None
-    seeds: Annotated[list[Seed], Field(min_length=1)] | None = None
-    fixed: dict[str, Any] = {}
-    space: dict[str, Dimension] = {}
+    seeds: Annotated[list[Seed], Field(min_length=1, max_length=MAX_ENTRIES)] | None = None
+    fixed: dict[Key, Any] = {}
+    space: dict[Key, Dimension] = {}
     trials: Positive | None = None
     sampler: Literal["tpe", "random", "grid"] = "tpe"
     sampler_seed: Seed = 0
@@ -82,17 +86,6 @@ class Sweep(Settings):
             if isinstance(dimension, list) and any(dimension.count(choice) > 1 for choice in dimension):
                 raise ValueError(f"{key} lists a choice twice")
         return self
-
-
-def read_yaml(path: Path) -> Any:
-    from ruamel.yaml import YAML, YAMLError
-
-    try:
-        return YAML(typ="safe").load(path)
-    except OSError as error:
-        raise HeadwiseError(f"{path} cannot be read: {error.strerror}.") from None
-    except YAMLError as error:
-        raise HeadwiseError(f"{path} is not valid YAML: {error}") from None
 
 
 def load_sweep(path: Path, **overrides: Any) -> Sweep:

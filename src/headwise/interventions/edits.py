@@ -57,6 +57,8 @@ class Steer(HeadEdit):
     """Move the share `strength` of each row onto one article's chosen keys, in the order that the head prefers them."""
 
     def __init__(self, chosen: Float[Tensor, " key"], strength: float) -> None:
+        if not 0 <= strength <= 1:
+            raise HeadwiseError(f"strength is a share of the attention, from 0 to 1; found {strength}.")
         self.chosen, self.strength = chosen, strength
 
     def __call__(self, weights: HeadWeights, site: Site) -> HeadWeights:

@@ -17,12 +17,15 @@ from headwise.console import say
 from headwise.corpus.sentences import sentence_ranges
 from headwise.corpus.words import Text, list_words, split_words
 from headwise.decoding.beam import Search, beam_search
+from headwise.decoding.budget import check_search, fitting_batches
 from headwise.errors import HeadwiseError, check_format
 from headwise.files import read_json
 from headwise.models.copy_transformer import CopyTransformer, VariantTransformer
 from headwise.models.detokenize import detokenize
+from headwise.models.lengths import MAX_TOKENS, check_tokens
 from headwise.models.padding import model_inputs, padded
 from headwise.models.recurrent import RecurrentModel
+from headwise.models.saving import folder_to_save_in
 from headwise.models.summarizer import Article, AttentionParts, NextTokens, Parts, Trainable
 from headwise.models.vocabulary import BREAK, END, PAD, START, UNKNOWN, Vocabulary, summary_tokens
 from headwise.models.word_model import CHECKPOINT_FORMAT, TINY, Cache, WordModel, shift_right
@@ -54,7 +57,8 @@ class CopySummarizer(Trainable):
             raise HeadwiseError(f"{folder} is damaged: its weights, settings and vocabulary do not fit together.")
         return cls(model, vocabulary, str(folder))
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: str | Path) -> None:
+        folder = folder_to_save_in(self, folder)
         self.model.save_pretrained(folder)
         self.vocabulary.save(folder)
 
@@ -62,17 +66,23 @@ class CopySummarizer(Trainable):
         asked = self._asked(decoding)
         if self.copy_head is None and asked.setdefault("coverage_penalty", 0.0):
             raise HeadwiseError("coverage_penalty counts the copy head's attention, and this model does not copy.")
-        return validated(Decoding, PAPER_DECODING.model_dump() | asked, f"Decoding with {self.name}").model_dump()
+        settings = validated(Decoding, PAPER_DECODING.model_dump() | asked, f"Decoding with {self.name}").model_dump()
+        check_search(settings["beams"], settings["max_length"])
+        return settings
 
-    @torch.inference_mode()
     def summarize(self, articles: Sequence[Article], decoding: Decoding | None = None) -> list[str]:
         if not articles:
             return []
         texts = [self.readable(article) for article in articles]
-        sources, extras = zip(*(self.vocabulary.encode_article(text.words) for text in texts), strict=True)
-        encoded = self._encode(model_inputs(sources, None, PAD) | self._queries(texts))
         exempt = (BREAK, self.vocabulary.ids.get(".", BREAK))
         search = Search(**self.decoding_settings(decoding), end=END, exempt=exempt)
+        batches = fitting_batches(texts, max(map(len, texts)), search.beams, search.max_length)
+        return [summary for batch in batches for summary in self._search(batch, search)]
+
+    @torch.inference_mode()
+    def _search(self, texts: Sequence[Text], search: Search) -> list[str]:
+        sources, extras = zip(*(self.vocabulary.encode_article(text.words) for text in texts), strict=True)
+        encoded = self._encode(model_inputs(sources, None, PAD) | self._queries(texts))
         found = beam_search(_Stepper(self.model, encoded), encoded.ids.new_full((len(texts),), START), search)
         return [
             detokenize(self.vocabulary.decode(ids, extra), text)
@@ -89,7 +99,8 @@ class CopySummarizer(Trainable):
 
     def log_probs(self, articles: Sequence[Article], summaries: Sequence[str]) -> NextTokens:
         texts = [self.readable(article) for article in articles]
-        inputs = self._inputs([text.words for text in texts], map(summary_tokens, summaries)) | self._queries(texts)
+        targets = (summary_tokens(self.readable_summary(summary).text) for summary in summaries)
+        inputs = self._inputs([text.words for text in texts], targets) | self._queries(texts)
         probabilities = self.model.probabilities(*self._force(inputs), inputs["input_ids"])
         return NextTokens((probabilities + TINY).log(), inputs["labels"], UNKNOWN)
 
@@ -102,7 +113,12 @@ class CopySummarizer(Trainable):
         queries: Sequence[str | None] | None = None,
     ) -> dict[str, Tensor]:
         sources = [list_words(article, max_words) for article in articles]
-        inputs = self._inputs(sources, (summary_tokens(summary)[:max_summary_words] for summary in summaries))
+        targets = [summary_tokens(summary)[:max_summary_words] for summary in summaries]
+        for what, texts, rows in (("article", articles, sources), ("summary", summaries, targets)):
+            for text, row in zip(texts, rows, strict=True):
+                if len(row) > MAX_TOKENS:
+                    check_tokens(split_words(text, len(row)), len(row), what)
+        inputs = self._inputs(sources, targets)
         if inputs["attention_mask"].all():  # the fastest attention kernels take no mask
             del inputs["attention_mask"]
         pairs = zip(articles, queries or [None] * len(articles), strict=True)
@@ -110,7 +126,7 @@ class CopySummarizer(Trainable):
 
     @torch.inference_mode()
     def read(self, article: Article, summary: str) -> PieceReading:
-        article, written, tokens = self.readable(article), split_words(summary), summary_tokens(summary)
+        article, written, tokens = self.readable(article), self.readable_summary(summary), summary_tokens(summary)
         with recorded(module for modules in self._modules.values() for module in modules) as weights:
             states, _ = self._force(self._inputs([article.words], [tokens]) | self._queries([article]))
 
@@ -125,6 +141,10 @@ class CopySummarizer(Trainable):
         layers = {kind: [weights[module][0] for module in modules] for kind, modules in self._modules.items()}
         gate = self.copy_head and self.model.gate(states)[0, :, 0].float().sigmoid().cpu()[emitted.piece].numpy()
         return PieceReading(article, written, layers, links, gate, query)
+
+    def _within_limits(self, text: Text, what: str) -> Text:
+        check_tokens(text, len(text) if what == "article" else len(summary_tokens(text.text)), what)
+        return text
 
     def _edits_of(self, kind: str, layer: int) -> dict[int, HeadEdit]:
         return self._modules[kind][layer].edits

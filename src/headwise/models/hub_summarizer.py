@@ -17,12 +17,16 @@ from headwise.attention.heads import Head, transformer_kinds
 from headwise.attention.reading import PieceReading
 from headwise.config import Decoding
 from headwise.corpus.words import Text, split_words
+from headwise.decoding.budget import fitting_batches
 from headwise.errors import HeadwiseError
 from headwise.models.families import FAMILIES
-from headwise.models.hub_decoding import generate_settings
+from headwise.models.generation_config import make_savable
+from headwise.models.hub_decoding import generate_settings, search_size
 from headwise.models.interception import Interceptor, StepCounter
+from headwise.models.lengths import check_tokens, opening
 from headwise.models.padding import model_inputs
 from headwise.models.pieces import Pieces, PieceSplitter
+from headwise.models.saving import folder_to_save_in
 from headwise.models.shared_source import shared_source
 from headwise.models.summarizer import Article, AttentionParts, NextTokens, Parts, Trainable
 
@@ -41,6 +45,8 @@ class HubSummarizer(Trainable):
         self.facts = {"architecture": config.model_type, "parameters": model.num_parameters()}
         self.own_decoding = dict((config.task_specific_params or {}).get("summarization", {}))
         self.facts["prefix"] = self.own_decoding.pop("prefix", getattr(config, "prefix", None)) or ""
+        if not isinstance(self.facts["prefix"], str):
+            raise HeadwiseError(f"{name} has a prefix that is not text. Correct it in config.json.")
         self.splitter = PieceSplitter(tokenizer, self.facts["prefix"])
         self.limit: int | None = getattr(config, "max_position_embeddings", None)  # T5's positions are relative
 
@@ -67,14 +73,24 @@ class HubSummarizer(Trainable):
             raise HeadwiseError(f"{name} lacks {len(missing)} of a summarizer's weights, such as {sorted(missing)[0]}.")
         return cls(model, AutoTokenizer.from_pretrained(name, trust_remote_code=False), name)
 
-    def save(self, folder: Path) -> None:
+    def make_savable(self) -> None:
+        make_savable(self.model, self.own_decoding, self.name)
+
+    def save(self, folder: str | Path) -> None:
+        folder = folder_to_save_in(self, folder)
+        self.make_savable()
         self.model.save_pretrained(folder)
         self.splitter.tokenizer.save_pretrained(folder)
 
-    def readable(self, article: Article) -> Text:
-        if not (text := self._fit(super().readable(article), self.splitter.article)):
-            raise HeadwiseError(f"An article's first word alone passes the {self.limit} pieces that {self.name} reads.")
-        return text
+    def _within_limits(self, text: Text, what: str) -> Text:
+        split = self.splitter.article if what == "article" else self.splitter.summary
+        if not (kept := self._fit(text, split)) and what == "article":
+            raise HeadwiseError(
+                f"The first word of the article {opening(text.text)} alone passes the {self.limit} pieces "
+                f"that {self.name} reads. Mend or remove the article."
+            )
+        check_tokens(kept, len(split(kept.text).ids), what)
+        return kept
 
     def source_links(self, article: Text) -> Alignment:
         return Alignment.of(self.splitter.article(article.text).spans, article)
@@ -92,20 +108,22 @@ class HubSummarizer(Trainable):
 
     def decoding_settings(self, decoding: Decoding | None = None) -> dict[str, Any]:
         config, asked = self.model.generation_config, self._asked(decoding)
-        return generate_settings(config, self.own_decoding, asked, self.name, self.limit)
+        return generate_settings(config, self.own_decoding, asked, self.name, self.limit, self.model.config.vocab_size)
 
     def summarize(self, articles: Sequence[Article], decoding: Decoding | None = None) -> list[str]:
-        return self.splitter.decode(self._search(articles, decoding)) if articles else []
+        if not (sources := self._sources(articles)):
+            return []
+        batches = fitting_batches(sources, max(map(len, sources)), *search_size(self.decoding_settings(decoding)))
+        return [summary for batch in batches for summary in self.splitter.decode(self._search(batch, decoding))]
 
     def summarize_exactly(self, article: Article, decoding: Decoding | None = None) -> str:
-        found = self._search([article], decoding)
+        found = self._search(self._sources([article]), decoding)
         summary = _Decoded(self.splitter.decode(found)[0])
         summary.ids = found[0, 1:].tolist()
         return summary
 
     @torch.inference_mode()
-    def _search(self, articles: Sequence[Article], decoding: Decoding | None) -> Tensor:
-        sources = self._sources(articles)
+    def _search(self, sources: Sequence[list[int]], decoding: Decoding | None) -> Tensor:
         # One at a time: no arithmetic goes to padding, and one article's attention is all that memory holds.
         encoder = self.model.eval().get_encoder()
         states = [encoder(input_ids=self._inputs([ids], None)["input_ids"]).last_hidden_state[0] for ids in sources]
@@ -120,9 +138,7 @@ class HubSummarizer(Trainable):
 
     def log_probs(self, articles: Sequence[Article], summaries: Sequence[str]) -> NextTokens:
         sources = self._sources(articles)
-        targets = [text.ids if isinstance(text, _Decoded) else self.splitter.summary(text).ids for text in summaries]
-        if self.limit and max(map(len, targets)) > self.limit:
-            raise HeadwiseError(f"A summary is longer than the {self.limit} pieces that {self.name} can write.")
+        targets = [text.ids if isinstance(text, _Decoded) else self._target(text) for text in summaries]
         inputs = self._inputs(sources, targets)
         labels = inputs.pop("labels")  # given them, the model would compute a loss that nothing reads
         inputs["decoder_input_ids"] = self.model.prepare_decoder_input_ids_from_labels(labels)
@@ -138,11 +154,11 @@ class HubSummarizer(Trainable):
     def training_batch(
         self, articles: Sequence[str], summaries: Sequence[str], max_words: int, max_summary_words: int
     ) -> dict[str, Tensor]:
-        def ids(texts: Sequence[str], words: int, split: Callable[[str], Pieces]) -> list[list[int]]:
-            return [split(self._fit(split_words(text, words), split).text).ids for text in texts]
+        def ids(texts: Sequence[str], words: int, what: str, split: Callable[[str], Pieces]) -> list[list[int]]:
+            return [split(self._within_limits(split_words(text, words), what).text).ids for text in texts]
 
-        sources = ids(articles, max_words, self.splitter.article)
-        targets = ids(summaries, max_summary_words, self.splitter.summary)
+        sources = ids(articles, max_words, "article", self.splitter.article)
+        targets = ids(summaries, max_summary_words, "summary", self.splitter.summary)
         return model_inputs(sources, targets, self.model.config.pad_token_id)
 
     @contextmanager
@@ -161,6 +177,16 @@ class HubSummarizer(Trainable):
     def _sources(self, articles: Sequence[Article]) -> list[list[int]]:
         return [self.splitter.article(self.readable(article).text).ids for article in articles]
 
+    def _target(self, summary: str) -> list[int]:
+        self.readable_summary(summary)
+        ids = self.splitter.summary(summary).ids
+        if self.limit and len(ids) > self.limit:
+            raise HeadwiseError(
+                f"The summary that begins {opening(summary)} is longer than the {self.limit} pieces "
+                f"that {self.name} can write. Shorten or remove it."
+            )
+        return ids
+
     def _inputs(self, sources: Sequence[list[int]], targets: Sequence[list[int]] | None) -> dict[str, Tensor]:
         return model_inputs(sources, targets, self.model.config.pad_token_id, self.model.device)
 
@@ -174,7 +200,7 @@ class HubSummarizer(Trainable):
 
     @torch.inference_mode()
     def read(self, article: Article, summary: str) -> PieceReading:
-        article, written = self.readable(article), self._fit(split_words(summary), self.splitter.summary)
+        article, written = self.readable(article), self.readable_summary(summary)
         source, target = self.splitter.article(article.text), self.splitter.summary(written.text)
         output = self.model.eval()(**self._inputs([source.ids], [target.ids]), output_attentions=True, use_cache=False)
         read, emitted = Alignment.of(source.spans, article), Alignment.of(target.spans, written)

@@ -4,18 +4,32 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from pydantic import BaseModel
 
 from headwise.config import Decoding, validated
-from headwise.errors import HeadwiseError
-from headwise.files import read_json, read_versioned
+from headwise.errors import HeadwiseError, check_format
+from headwise.models.checkpoint_files import read_model_config, read_object
 from headwise.models.families import FAMILIES
 from headwise.models.summarizer import Trainable
+from headwise.models.weights import check_finite
 
 TRAINING_FILE = "training.json"
 TRAINING_FORMAT = 1
 COPY_TRANSFORMER = "headwise-copy-transformer"
 # Their configs' `model_type`, spelled out so that reading a config.json does not import transformers.
 OWN_TYPES = (COPY_TRANSFORMER, "headwise-variant-transformer", "headwise-recurrent")
+
+
+class _TrainedWith(BaseModel):
+    architecture: dict[str, Any] = {}
+    training: dict[str, Any] = {}
+
+
+class _TrainingRecord(BaseModel):
+    """What reports read of training.json, long after the model has loaded."""
+
+    seed: int | None = None
+    settings: _TrainedWith = _TrainedWith()
 
 
 def read_config(name: str | Path) -> dict[str, Any]:
@@ -32,7 +46,7 @@ def read_config(name: str | Path) -> dict[str, Any]:
         except (OSError, ValueError) as error:
             reason = str(error).strip().split("\n")[0]
             raise HeadwiseError(f"{name} is no folder, and the hub did not deliver it: {reason}") from None
-    config: dict[str, Any] = read_json(file)
+    config = read_model_config(file)
     if config.get("model_type") not in (*FAMILIES, *OWN_TYPES):
         raise HeadwiseError(
             f"{name} has the architecture {config.get('model_type')!r}, which is not supported. "
@@ -60,9 +74,12 @@ def load_model(name: str | Path) -> Trainable:
         raise
     except Exception as error:  # safetensors, tokenizers and the hub each have errors of their own
         raise HeadwiseError(f"{name} could not be loaded: {error}") from error
+    check_finite(summarizer.model, name)
     summarizer.model.eval().to("cuda" if torch.cuda.is_available() else "cpu")
     summarizer.facts["revision"] = config["revision"]
     if (record := Path(name) / TRAINING_FILE).is_file():
-        training = summarizer.facts["training"] = read_versioned(record, TRAINING_FORMAT)
+        training = summarizer.facts["training"] = read_object(record)
+        check_format(training.get("format"), TRAINING_FORMAT, record)
+        validated(_TrainingRecord, training, record)
         summarizer.saved_decoding = validated(Decoding, training.pop("decoding", {}), record)
     return summarizer

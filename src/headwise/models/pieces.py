@@ -33,6 +33,7 @@ class PieceSplitter:
         ids, special = frame["input_ids"], frame["special_tokens_mask"]
         self._opening, self._closing = ids[: special.index(0)], ids[len(ids) - special[::-1].index(0) :]
         self.article = lru_cache(maxsize=64)(self._article)  # every pass over an article asks again
+        self.summary = lru_cache(maxsize=64)(self._summary)
 
     def _article(self, text: str) -> Pieces:
         shift, prefix_end = len(self.prefix), len(self.prefix.rstrip())
@@ -43,7 +44,7 @@ class PieceSplitter:
             ]
         )
 
-    def summary(self, text: str) -> Pieces:
+    def _summary(self, text: str) -> Pieces:
         pieces: list[tuple[int, Span | None]] = []
         shift = 0
         for line in [text] if self._line_break is None else text.split("\n"):

@@ -18,6 +18,7 @@ from headwise.attention.reading import PieceReading, Reading
 from headwise.config import Decoding
 from headwise.corpus.words import Text, split_words
 from headwise.errors import HeadwiseError
+from headwise.models.lengths import check_characters, check_tokens
 
 IGNORED = -100  # the label of padding, as Trainer expects it
 
@@ -76,6 +77,17 @@ class Summarizer(ABC):
         text = split_words(article, self.max_words) if isinstance(article, str) else article.first(len(article))
         if not text:
             raise HeadwiseError("An article is empty: there is nothing to summarize.")
+        check_characters(text, "article")
+        return self._within_limits(text, "article")
+
+    def readable_summary(self, summary: str) -> Text:
+        """As `readable`, for a summary that is to be forced. Long work calls this first, to be refused at once."""
+        check_characters(text := split_words(summary), "summary")
+        return self._within_limits(text, "summary")
+
+    def _within_limits(self, text: Text, what: str) -> Text:
+        """A model whose tokens are not words counts them here."""
+        check_tokens(text, len(text), what)
         return text
 
     def source_links(self, article: Text) -> Alignment:
@@ -161,6 +173,9 @@ class Trainable(Summarizer):
     def training_batch(
         self, articles: Sequence[str], summaries: Sequence[str], max_words: int, max_summary_words: int
     ) -> dict[str, Tensor]: ...
+
+    def make_savable(self) -> None:
+        """Mend whatever would stop the model from being saved, and say so. Training calls this before it starts."""
 
     @abstractmethod
     def save(self, folder: Path) -> None: ...

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from headwise.corpus.words import list_words
 from headwise.files import read_json, write_json
+from headwise.models.checkpoint_files import damaged
 
 PAD, UNKNOWN, START, END, BREAK = range(5)
 # The word splitter yields none of these, so text that spells one stays ordinary text.
@@ -27,7 +28,10 @@ class Vocabulary:
 
     @classmethod
     def load(cls, folder: Path) -> "Vocabulary":
-        return cls(read_json(folder / VOCABULARY_FILE)[len(SPECIAL) :])
+        words = read_json(file := folder / VOCABULARY_FILE)
+        if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
+            raise damaged(file, "it must hold a list of words")
+        return cls(words[len(SPECIAL) :])
 
     def save(self, folder: Path) -> None:
         write_json(folder / VOCABULARY_FILE, self.words)

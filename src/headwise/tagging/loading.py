@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from headwise.errors import HeadwiseError
-from headwise.files import digest_path, read_json, read_versioned
+from headwise.files import digest_path, read_versioned
+from headwise.models.checkpoint_files import damaged, read_model_config
 from headwise.tagging.base import Tagger
 from headwise.tagging.tagset import Task
 
@@ -45,13 +47,19 @@ class TaggerSource:
                 from headwise.tagging.lexicon import LexiconTagger
 
                 return LexiconTagger()
+            from headwise.models.weights import check_finite
+
+            tagger: Any
             if self.library == "flair":
                 from headwise.tagging.flair_tagger import FlairTagger
 
-                return FlairTagger(self.location, self.task)
-            from headwise.tagging.huggingface import HuggingFaceTagger
+                tagger = FlairTagger(self.location, self.task)
+            else:
+                from headwise.tagging.huggingface import HuggingFaceTagger
 
-            return HuggingFaceTagger(self.location, self.task)
+                tagger = HuggingFaceTagger(self.location, self.task)
+            check_finite(tagger.model, f"The tagger {self.name}")
+            return tagger
         except HeadwiseError:
             raise
         except Exception as error:  # a foreign model file can fail in any way
@@ -69,6 +77,7 @@ def find_tagger(name: str, task: Task) -> TaggerSource:
 
 def _find_on_disk(path: Path, task: Task) -> TaggerSource:
     if (path / "config.json").is_file():
+        read_model_config(path / "config.json")
         return TaggerSource(str(path), task, "transformers", str(path), digest_path(path))
     model = path if path.is_file() else next((path / file for file in _FLAIR_FILES if (path / file).is_file()), None)
     if model is None:
@@ -76,8 +85,10 @@ def _find_on_disk(path: Path, task: Task) -> TaggerSource:
     name, generated = str(path), False
     if (card_file := model.with_name(TAGGER_CARD)).is_file():
         card = read_versioned(card_file, TAGGER_FORMAT)
-        generated = card["generated_text"]
-        name = f"Flair, trained on {', '.join(card['trained_on'])}" + (" (generated text)" if generated else "")
+        generated, files = card.get("generated_text"), card.get("trained_on")
+        if not isinstance(files, list) or not isinstance(generated, bool):
+            raise damaged(card_file, "it needs trained_on, a list of files, and generated_text, true or false")
+        name = f"Flair, trained on {', '.join(map(str, files))}" + (" (generated text)" if generated else "")
     return TaggerSource(name, task, "flair", str(model), digest_path(model), generated)
 
 
@@ -93,6 +104,6 @@ def _find_on_hub(name: str, task: Task) -> TaggerSource:
             continue
         if library == "flair":
             return TaggerSource(name, task, library, str(path), path.parent.name)
-        if "model_type" in read_json(path):
+        if "model_type" in read_model_config(path):
             return TaggerSource(name, task, library, name, path.parent.name)
     raise HeadwiseError(f"The tagger {name} is no file or folder, and the hub did not deliver it: {problems[-1]}")

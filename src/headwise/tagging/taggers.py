@@ -9,6 +9,7 @@ from headwise.corpus.sentences import sentence_ranges
 from headwise.corpus.words import Text
 from headwise.errors import HeadwiseError
 from headwise.files import digest
+from headwise.models.lengths import check_characters
 from headwise.tagging import cache
 from headwise.tagging.loading import PRESETS, TaggerSource, find_tagger
 from headwise.tagging.tagset import Tags, Task
@@ -60,6 +61,8 @@ class Taggers:
         }
 
     def tag(self, texts: Sequence[Text], what: str = "articles") -> list[Tags]:
+        for text in texts:
+            check_characters(text, "summary" if "summaries" in what else "article")
         pos, ner = (_label(source, texts, what) for source in (self.pos, self.ner))
         return [Tags(*labels) for labels in zip(pos, ner, strict=True)]
 

@@ -1,7 +1,7 @@
 """One pass over the training data for what the vocabulary and the batches are made from."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -12,6 +12,7 @@ from headwise.console import progress
 from headwise.corpus.sentences import one_sentence_per_line
 from headwise.corpus.words import list_words
 from headwise.errors import HeadwiseError
+from headwise.models.lengths import token_limit
 from headwise.models.vocabulary import SPECIAL, summary_tokens
 
 
@@ -29,6 +30,7 @@ class Census:
     summary_lengths: Int[np.ndarray, " example"]
     articles_cut: int
     summaries_cut: int
+    long_rows: Sequence[int] = ()  # those that would pass the limit on tokens if every character were one
 
 
 def take_census(examples: Examples, max_words: int, max_summary_words: int, what: str, queries: bool = False) -> Census:
@@ -37,6 +39,7 @@ def take_census(examples: Examples, max_words: int, max_summary_words: int, what
         raise HeadwiseError(f"There are no {what} articles.")
     counts: Counter[str] = Counter()
     lengths = np.zeros((len(examples), 2), dtype=np.int64)
+    long_rows = []
     with progress(f"reading the {what} articles", len(examples)) as advance:
         for index, row in enumerate(rows_of(examples)):
             article = list_words(row["article"], max_words + 1)
@@ -44,7 +47,10 @@ def take_census(examples: Examples, max_words: int, max_summary_words: int, what
             if not article or not summary:
                 raise HeadwiseError(f"Row {index + 1} of the {what} articles lacks an article or a summary.")
             lengths[index] = len(article), len(summary)
-            counts.update(article[:max_words] + summary[:max_summary_words])
+            kept = article[:max_words], summary[:max_summary_words]
+            counts.update(kept[0] + kept[1])
+            if any(len(" ".join(words)) > token_limit(len(words)) for words in kept):
+                long_rows.append(index)
             if queries:
                 counts.update(list_words(row.get("query") or "", max_words))
             advance(1)
@@ -53,7 +59,8 @@ def take_census(examples: Examples, max_words: int, max_summary_words: int, what
         if word not in SPECIAL:
             lowered[word.lower()] += count
     cut = (lengths > (max_words, max_summary_words)).sum(0).tolist()
-    return Census(lowered, *np.minimum(lengths, (max_words, max_summary_words)).T, *cut)
+    article_lengths, summary_lengths = np.minimum(lengths, (max_words, max_summary_words)).T
+    return Census(lowered, article_lengths, summary_lengths, cut[0], cut[1], long_rows)
 
 
 def rows_of(examples: Any) -> Iterator[Mapping[str, Any]]:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from headwise.config import Architecture, TrainedModel
+from headwise.corpus.sentences import one_sentence_per_line
 from headwise.errors import HeadwiseError
 from headwise.models.copy_summarizer import CopySummarizer
 from headwise.models.copy_transformer import CopyTransformer, VariantTransformer
@@ -36,7 +37,10 @@ def set_up(
     census = take_census(train, *limits, "training", queries=architecture is not None and architecture.coattention)
     validation_census = take_census(validation, *limits, "validation")
     summarizer = _initialise(settings, census, max_words, seed)
+    summarizer.make_savable()
     summarizer.decoding_settings(settings.decoding)  # a wrong one should not wait for training to end
+    _check_lengths(summarizer, train, census, limits, "training")
+    _check_lengths(summarizer, validation, validation_census, limits, "validation")
     reads_query = isinstance(summarizer, CopySummarizer) and summarizer.model.reads_query
     guides = supervise(summarizer, training.supervision, train, *limits)
     course = Course(
@@ -52,6 +56,18 @@ def build_model(architecture: Architecture, vocabulary: Vocabulary, **config: An
     variant = {name: value for name in _VARIANT_SETTINGS if (value := values.pop(name))}
     model = RecurrentModel if architecture.recurrent else VariantTransformer if variant else CopyTransformer
     return CopySummarizer(model(model.config_class(len(vocabulary), **values, **variant, **config)), vocabulary)
+
+
+def _check_lengths(
+    summarizer: Trainable, examples: Examples, census: Census, limits: tuple[int, int], what: str
+) -> None:
+    """A row that is too long would otherwise be refused only when its batch comes up."""
+    for index in census.long_rows:
+        row = examples[index]
+        try:
+            summarizer.training_batch([row["article"]], [one_sentence_per_line(row["summary"])], *limits)
+        except HeadwiseError as error:
+            raise HeadwiseError(f"Row {index + 1} of the {what} articles: {error}") from None
 
 
 def _initialise(settings: TrainedModel, census: Census, max_words: int, seed: int) -> Trainable:

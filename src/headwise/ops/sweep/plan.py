@@ -12,11 +12,12 @@ import optuna
 from optuna.trial import FrozenTrial
 
 from headwise.config import Params, validated
-from headwise.config.sweep import LOSS, Sweep, read_yaml
+from headwise.config.sweep import LOSS, Sweep
+from headwise.config.yaml_file import read_yaml
 from headwise.console import say
 from headwise.errors import HeadwiseError
 from headwise.ops.study import Study
-from headwise.ops.sweep.space import Point, Space
+from headwise.ops.sweep.space import DRAWS, Point, Space
 
 SEED = "seed"  # the one dimension of a sweep without a space
 RANDOM_TRIALS = 10
@@ -132,7 +133,8 @@ class Plan:
     def _first_valid(self) -> Params:
         """Also the check that the sweep names real settings, before any work."""
         errors = []
-        for point in self.space.in_order() if self.sweep.sampler == "grid" else self.space.at_random(0):
+        first = self.space.in_order()[:DRAWS] if self.sweep.sampler == "grid" else []
+        for point in itertools.chain(first, itertools.islice(self.space.at_random(0), DRAWS)):
             try:
                 return self.params(point)
             except HeadwiseError as error:

@@ -1,0 +1,12 @@
+"""The limits that settings and models share. docs/limits.md states them all."""
+
+MAX_COUNT = 10**9  # of any whole number that has no lower limit of its own
+MAX_NUMBER = 1e12  # of any other number: products of a few stay finite in float32
+MAX_BEAMS = 500
+MAX_LENGTH = 4096  # of a summary that is searched for, in tokens
+MAX_LENGTH_PENALTY = 10  # MAX_LENGTH to this power is still finite in float32
+MAX_SEARCH_TOKENS = 100_000  # beams x max_length
+MAX_LAYERS = 200
+MAX_PARAMETERS = 2 * 10**9
+MAX_BATCH_TOKENS = 10**6
+MAX_ENTRIES = 1000  # of a list of seeds or choices

@@ -1,0 +1,44 @@
+"""How long an article or a summary may be. Attention's memory grows with the square of its tokens."""
+
+from headwise.corpus.words import Text
+from headwise.errors import HeadwiseError
+
+MAX_TOKENS = 8192
+BASE_TOKENS, TOKENS_PER_WORD = 2048, 3  # so that a cut at `max_words` also bounds the memory
+MAX_CHARACTERS = 1_000_000
+MAX_WORD_CHARACTERS = 2000
+
+_REMEDIES = {
+    "article": "Lower --max-words (max_words), or mend or remove the article.",
+    "summary": "Shorten or remove it, and check that the summaries come from the right column or file.",
+}
+
+
+def token_limit(words: int) -> int:
+    return min(MAX_TOKENS, BASE_TOKENS + TOKENS_PER_WORD * words)
+
+
+def check_tokens(text: Text, tokens: int, what: str) -> None:
+    """`what` is "article" or "summary"."""
+    if tokens > (limit := token_limit(len(text))):
+        rule = "" if limit == MAX_TOKENS else f" ({BASE_TOKENS:,}, and {TOKENS_PER_WORD} for each word)"
+        raise _refusal(text, what, f"has {tokens:,} tokens in {len(text):,} words. The limit is {limit:,} tokens{rule}")
+
+
+def check_characters(text: Text, what: str) -> None:
+    """Comes before any tokenizer or tagger sees the text."""
+    for number, (start, end) in enumerate(text.offsets, 1):
+        if end - start > MAX_WORD_CHARACTERS:
+            problem = f"has {end - start:,} characters in word {number:,}. The limit for a word is"
+            raise _refusal(text, what, f"{problem} {MAX_WORD_CHARACTERS:,}")
+    if len(text.text) > MAX_CHARACTERS:
+        raise _refusal(text, what, f"has {len(text.text):,} characters. The limit is {MAX_CHARACTERS:,}")
+
+
+def opening(text: str) -> str:
+    """A text's first words, in quotes, by which a user can find it."""
+    return repr(" ".join(text.lstrip()[:60].split()) + "…")
+
+
+def _refusal(text: Text, what: str, problem: str) -> HeadwiseError:
+    return HeadwiseError(f"The {what} that begins {opening(text.text)} {problem}. {_REMEDIES[what]}")

@@ -1,0 +1,108 @@
+"""Settings beyond the limits, and YAML that would run away, are refused at once by a process with little memory."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from headwise.config import Analysis, Architecture, CopyWarmup, Decoding, Params, load_params, validated
+from headwise.config.sweep import Range, Sweep
+from headwise.errors import HeadwiseError, exit_on_error
+
+DEMO = (Path(__file__).parents[1] / "profiles/demo.yaml").read_text()
+CAPPED = """
+import json, resource, sys
+from pathlib import Path
+resource.setrlimit(resource.RLIMIT_DATA, (300_000_000,) * 2)
+resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+from headwise.config import load_params
+from headwise.config.sweep import load_sweep
+from headwise.errors import HeadwiseError
+for number, file in enumerate(sys.argv[1:]):
+    try:
+        (load_sweep if number % 2 else load_params)(Path(file))
+    except HeadwiseError as error:
+        print(json.dumps(str(error)))
+"""
+
+
+def test_yaml_that_would_run_away_is_refused_under_a_cap(tmp_path):
+    def bomb(first, form):
+        return f"a0: &a0 {first}\n" + "".join(
+            f"a{n + 1}: &a{n + 1} {form % ', '.join([f'*a{n}'] * 9)}\n" for n in range(12)
+        )
+
+    cases = [
+        ("a: 1\ntraining:\n  steps: 2021-13-45", "line 3: training.steps: '2021-13-45' reads as a YAML timestamp"),
+        ("space: {a: [[2021-01-02]]}", "space.a.0.0: '2021-01-02' reads as a YAML timestamp"),
+        ("steps: " + "9" * 5000, "The limit is 100 digits"),
+        ("steps: 0x" + "f" * 5000, "The limit is 100 digits"),
+        ("steps: " + "[" * 5000, "nested too deeply"),
+        ("steps: " + "[" * 60 + "]" * 60, "nested too deeply"),
+        ("steps: &a [*a]", "nested too deeply"),
+        (bomb("a" * 50, "[%s]"), "with its aliases written out"),
+        (bomb(f"{{k: {'a' * 50}}}", "{<<: [%s]}"), "with its aliases written out"),
+        ("steps: !!int many", "steps: 'many' is not a valid int"),
+        ("steps: !!python/name:len x", "which no setting takes"),
+        ('steps: "\\UFFFFFFFF"', "not valid YAML"),
+        ("a: 1\n# café", "line 2: the text is not UTF-8"),
+        ("#" * 200_001, "The limit is 200,000 bytes"),
+    ]
+    files = [f"{number}.yaml" for number in range(len(cases))]
+    for file, (text, _) in zip(files, cases, strict=True):
+        (tmp_path / file).write_text(text, encoding="latin-1")
+    done = subprocess.run([sys.executable, "-c", CAPPED, *files], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    for line, file, (_, message) in zip(map(json.loads, done.stdout.splitlines()), files, cases, strict=True):
+        assert line.startswith(file) and message in line and len(line) < 300
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_anchors_merges_and_byte_order_marks_are_read(tmp_path, encoding):
+    models = "pretrained: {a: &a {checkpoint: x, articles: 7}, b: {<<: *a, checkpoint: y}}"
+    (tmp_path / "params.yaml").write_text(DEMO.replace("pretrained: {}", models), encoding=encoding)
+    merged = load_params(tmp_path / "params.yaml").pretrained["b"]
+    assert (merged.checkpoint, merged.articles) == ("y", 7)
+
+
+def test_every_number_has_both_bounds():
+    def numbers(node, key):
+        if isinstance(node, dict) and node.get("type") in ("integer", "number"):
+            yield key, sum(name.lower().endswith(("minimum", "maximum")) for name in node)
+        for name, part in node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ():
+            yield from numbers(part, f"{key}.{name}")
+
+    found = dict(pair for kind in (Params, Sweep) for pair in numbers(kind.model_json_schema(), ""))
+    assert len(found) > 70
+    # A function's options get their bounds from its class.
+    assert [key for key, bounds in found.items() if bounds != 2 and "_options" not in key] == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "values", "message"),
+    [
+        (Decoding, {"beams": 40_000}, r"beams: .* 500 \(found 40000\)"),
+        (Decoding, {"max_length": 10**9}, "max_length: .* 4096"),
+        (Decoding, {"length_penalty": 1e308}, "length_penalty: .* 10"),
+        (Decoding, {"coverage_penalty": float("inf")}, "coverage_penalty: .*finite"),
+        (Analysis, {"sink_mass": float("nan")}, "sink_mass: .*finite"),
+        (Analysis, {"resamples": 10**5000}, "resamples: .*over 100 digits"),
+        (Architecture, {"width": 65_536}, "the limit is 2,000,000,000"),
+        (CopyWarmup, {"batch_size": 10**6}, "batch_size × window"),
+        (Range, {"low": 0, "high": 1, "step": 1e-320}, "step: "),
+    ],
+)
+def test_a_number_beyond_its_limit_is_named(kind, values, message):
+    with pytest.raises(HeadwiseError, match=message):
+        validated(kind, values, "here")
+
+
+def test_a_lack_of_memory_is_a_message_and_a_bug_is_not():
+    import torch
+
+    with pytest.raises(SystemExit, match="out of memory. Lower --max-words"), exit_on_error():
+        torch.empty(2**60, dtype=torch.uint8)
+    with pytest.raises(RuntimeError, match="a bug"), exit_on_error():
+        raise RuntimeError("a bug")
