@@ -2,12 +2,12 @@
 
 import json
 import shutil
-import subprocess
-import sys
+from functools import partial
 
 import pytest
 import tiny
 import torch
+from caps import capped
 from safetensors.torch import load_file, save_file
 
 from headwise.attention.edits import Zero
@@ -23,24 +23,6 @@ from headwise.training.train import train_model
 
 ARTICLES = ["A storm struck Dunwick on Monday.", "Rain is a risk.", "Police arrested Ada Belson in Corford."]
 DENSE = "Storm news " + ("qz" * 12 + " ") * 398  # 400 words, and a token for each of 9,552 letters
-CAPPED = """
-import json, resource, sys
-import headwise
-from headwise.config import Decoding
-from headwise.corpus.words import split_words
-models = {name: headwise.load(f"{sys.argv[1]}/{name}") for name in ("t5", "bart", "copy")}
-used = int(open("/proc/self/statm").read().split()[5]) * resource.getpagesize()
-resource.setrlimit(resource.RLIMIT_DATA, (used + 500_000_000,) * 2)
-resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
-for name, article, summary, decoding in json.load(sys.stdin):
-    model, text = models[name], split_words(article)
-    calls = [lambda: model.log_probs([text], [summary]), lambda: model.read(text, summary)]
-    for call in calls if summary else [lambda: model.summarize([text], Decoding(**decoding))]:
-        try:
-            call()
-        except headwise.HeadwiseError as error:
-            print(error)
-"""
 
 
 def changed(source, folder, file, values):
@@ -59,18 +41,19 @@ def test_what_would_run_away_is_refused_under_a_cap(checkpoints):
         ("copy", "Storm " * 8193, "", {}, "The article that begins 'Storm Storm"),
         ("bart", "Storm" + " " * 10**6 + "news", "", {}, "The limit is 1,000,000"),
         ("t5", "Storm", DENSE, {}, "The summary that begins 'Storm news qz"),
-        ("copy", "Storm", "Rain " * 50_000, {}, "has 50,000 tokens"),
+        ("copy", "Storm", "Rain " * 5000, {}, "has 5,000 tokens in 5,000 words. The limit is 4,096"),
         ("copy", "Storm", "Rain" + "\n" * 50_000 + "falls", {}, "has 50,002 tokens"),
         ("t5", "Storm", "", {"min_length": 0, "max_length": 1}, "--max-length must be at least 2"),
         ("t5", "Storm", "", {"beams": 500, "max_length": 4000}, "passes the limit of 100,000 tokens"),
         ("copy", "Storm", "", {"beams": 500, "max_length": 4000}, "passes the limit of 100,000 tokens"),
     ]
-    command, given = [sys.executable, "-c", CAPPED, checkpoints["t5"].parent], json.dumps([c[:4] for c in cases])
-    done = subprocess.run(command, input=given, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    expected = [message for _, _, summary, _, message in cases for _ in range(2 if summary else 1)]
-    for line, message in zip(done.stdout.splitlines(), expected, strict=True):
-        assert message in line
+    models = {name: load_model(checkpoints[name]) for name in ("t5", "bart", "copy")}
+    for name, article, summary, decoding, message in cases:
+        model, text = models[name], split_words(article)
+        forced = [partial(model.log_probs, [text], [summary]), partial(model.read, text, summary)]
+        for call in forced if summary else [partial(model.summarize, [text], Decoding(**decoding))]:
+            with capped(), pytest.raises(HeadwiseError, match=message):
+                call()
 
 
 @pytest.mark.parametrize(("name", "words"), [("t5", 5000), ("copy", 8192)])
@@ -81,6 +64,22 @@ def test_an_article_of_thousands_of_words_is_read_whole(checkpoints, name, words
 def test_a_long_word_reaches_no_tagger(flair_taggers):
     with pytest.raises(HeadwiseError, match="article that begins 'Storm a.* 2,001 characters in word 2"):
         Taggers.named("lexicon", flair_taggers["ner_tagger"]).tag([split_words("Storm " + "a" * 2001)])
+
+
+def test_flair_reads_a_long_sentence_in_windows_and_small_batches(flair_taggers, monkeypatch):
+    tagger, seen = find_tagger(flair_taggers["pos_tagger"], "pos").load(), []
+
+    def predict(sentences, mini_batch_size, **_):
+        seen.append((mini_batch_size, max(sentence[-1].end_position for sentence in sentences)))
+        for token in (token for sentence in sentences for token in sentence):
+            token.set_label(tagger.model.label_type, token.text[0])
+
+    tagger.labels = {"n": "NOUN", "v": "VERB"}
+    monkeypatch.setattr(tagger.model, "predict", predict)
+    long = ["n" * 500, "v" * 500, "v" * 500] * 40
+    assert tagger.tag_sentences([["v"], long, ["n"]]) == [["VERB"], ["NOUN", "VERB", "VERB"] * 40, ["NOUN"]]
+    assert tagger.tag_sentences([["n", "v"]]) == [["NOUN", "VERB"]]
+    assert [size for size, _ in seen] == [3, 64] and seen[0][1] <= 20_000
 
 
 @pytest.mark.parametrize(("name", "article"), [("t5", DENSE), ("copy", "Storm " * 9000)], ids=["t5", "copy"])
@@ -126,6 +125,11 @@ def test_a_damaged_file_is_named(checkpoints, tmp_path, name, file, values, mess
 def test_a_checkpoint_that_asks_for_scores_gives_its_summaries(checkpoints, tmp_path):
     changed(checkpoints["t5"], tmp_path, "generation_config.json", {"return_dict_in_generate": True})
     assert load_model(tmp_path).summarize(ARTICLES) == load_model(checkpoints["t5"]).summarize(ARTICLES)
+
+
+def test_max_new_tokens_may_be_below_the_checkpoints_min_length(checkpoints, tmp_path):
+    changed(checkpoints["bart"], tmp_path, "generation_config.json", {"max_new_tokens": 3})
+    assert load_model(tmp_path).decoding_settings(Decoding(min_length=5))["max_new_tokens"] == 3
 
 
 def test_a_damaged_tagger_is_named(flair_taggers, tmp_path):

@@ -1,31 +1,16 @@
-"""Settings beyond the limits, and YAML that would run away, are refused at once by a process with little memory."""
+"""Settings beyond the limits, and YAML that would run away, are refused at once and in little memory."""
 
-import json
-import subprocess
-import sys
+from itertools import cycle
 from pathlib import Path
 
 import pytest
+from caps import capped
 
-from headwise.config import Analysis, Architecture, CopyWarmup, Decoding, Params, load_params, validated
-from headwise.config.sweep import Range, Sweep
+from headwise.config import Analysis, Architecture, CopyWarmup, Corpus, Decoding, Params, load_params, validated
+from headwise.config.sweep import Range, Sweep, load_sweep
 from headwise.errors import HeadwiseError, exit_on_error
 
 DEMO = (Path(__file__).parents[1] / "profiles/demo.yaml").read_text()
-CAPPED = """
-import json, resource, sys
-from pathlib import Path
-resource.setrlimit(resource.RLIMIT_DATA, (300_000_000,) * 2)
-resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
-from headwise.config import load_params
-from headwise.config.sweep import load_sweep
-from headwise.errors import HeadwiseError
-for number, file in enumerate(sys.argv[1:]):
-    try:
-        (load_sweep if number % 2 else load_params)(Path(file))
-    except HeadwiseError as error:
-        print(json.dumps(str(error)))
-"""
 
 
 def test_yaml_that_would_run_away_is_refused_under_a_cap(tmp_path):
@@ -50,13 +35,13 @@ def test_yaml_that_would_run_away_is_refused_under_a_cap(tmp_path):
         ("a: 1\n# café", "line 2: the text is not UTF-8"),
         ("#" * 200_001, "The limit is 200,000 bytes"),
     ]
-    files = [f"{number}.yaml" for number in range(len(cases))]
-    for file, (text, _) in zip(files, cases, strict=True):
-        (tmp_path / file).write_text(text, encoding="latin-1")
-    done = subprocess.run([sys.executable, "-c", CAPPED, *files], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    for line, file, (_, message) in zip(map(json.loads, done.stdout.splitlines()), files, cases, strict=True):
-        assert line.startswith(file) and message in line and len(line) < 300
+    file = tmp_path / "settings.yaml"
+    for (text, message), load in zip(cases, cycle([load_params, load_sweep])):
+        file.write_text(text, encoding="latin-1")
+        with capped(), pytest.raises(HeadwiseError) as refusal:
+            load(file)
+        said = str(refusal.value)
+        assert said.startswith(str(file)) and message in said and len(said.replace(str(file), "")) < 300
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -97,6 +82,10 @@ def test_every_number_has_both_bounds():
 def test_a_number_beyond_its_limit_is_named(kind, values, message):
     with pytest.raises(HeadwiseError, match=message):
         validated(kind, values, "here")
+
+
+def test_a_row_of_nines_still_means_all():
+    assert validated(Corpus, {"test_articles": 999_999_999_999}, "here").test_articles == 999_999_999_999
 
 
 def test_a_lack_of_memory_is_a_message_and_a_bug_is_not():

@@ -18,7 +18,7 @@ Split = Annotated[str | None, Option(help="The split of a corpus that has splits
 Beams = Annotated[int | None, Option(min=1, help="The beam size. By default the checkpoint's own.")]
 BatchSize = Annotated[int, Option(min=1, help="Articles decoded together.")]
 MaxWords = Annotated[
-    int | None, Option(min=1, max=10**9, help="Cut articles here. By default 400, or as a copy model was trained.")
+    int | None, Option(min=1, max=10**12, help="Cut articles here. By default 400, or as a copy model was trained.")
 ]
 MinLength = Annotated[int | None, Option(min=0, help="The shortest summary. By default the checkpoint's own.")]
 MaxLength = Annotated[

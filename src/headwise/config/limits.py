@@ -1,6 +1,6 @@
 """The limits that settings and models share. docs/limits.md states them all."""
 
-MAX_COUNT = 10**9  # of any whole number that has no lower limit of its own
+MAX_COUNT = 10**12  # of any whole number without a limit of its own: people write a row of nines to mean all
 MAX_NUMBER = 1e12  # of any other number: products of a few stay finite in float32
 MAX_BEAMS = 500
 MAX_LENGTH = 4096  # of a summary that is searched for, in tokens

@@ -116,7 +116,7 @@ class CopySummarizer(Trainable):
         targets = [summary_tokens(summary)[:max_summary_words] for summary in summaries]
         for what, texts, rows in (("article", articles, sources), ("summary", summaries, targets)):
             for text, row in zip(texts, rows, strict=True):
-                if len(row) > MAX_TOKENS:
+                if len(row) > MAX_TOKENS[what]:
                     check_tokens(split_words(text, len(row)), len(row), what)
         inputs = self._inputs(sources, targets)
         if inputs["attention_mask"].all():  # the fastest attention kernels take no mask

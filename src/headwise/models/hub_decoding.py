@@ -49,8 +49,8 @@ def generate_settings(
         say(f"{name} sets no summary length, so summaries stop at {settings['max_length']} pieces.", once=True)
     check_generation(settings | _FIXED, name, vocabulary)
     beams, longest = search_size(settings)
-    if settings.get("min_length", 0) > longest:
-        raise HeadwiseError(f"min_length ({settings['min_length']}) is above max_length ({longest}). Set both.")
+    if (shortest := settings.get("min_length", 0)) > settings.get("max_length", shortest):
+        raise HeadwiseError(f"min_length ({shortest}) is above max_length ({settings['max_length']}). Set both.")
     if limit and longest > limit:
         raise HeadwiseError(f"max_length {longest} passes the {limit} that {name} allows. Lower --max-length.")
     check_search(beams, longest)

@@ -1,9 +1,10 @@
 """How long an article or a summary may be. Attention's memory grows with the square of its tokens."""
 
+from headwise.config.limits import MAX_LENGTH
 from headwise.corpus.words import Text
 from headwise.errors import HeadwiseError
 
-MAX_TOKENS = 8192
+MAX_TOKENS = {"article": 8192, "summary": MAX_LENGTH}
 BASE_TOKENS, TOKENS_PER_WORD = 2048, 3  # so that a cut at `max_words` also bounds the memory
 MAX_CHARACTERS = 1_000_000
 MAX_WORD_CHARACTERS = 2000
@@ -14,14 +15,14 @@ _REMEDIES = {
 }
 
 
-def token_limit(words: int) -> int:
-    return min(MAX_TOKENS, BASE_TOKENS + TOKENS_PER_WORD * words)
+def token_limit(words: int, what: str) -> int:
+    return min(MAX_TOKENS[what], BASE_TOKENS + TOKENS_PER_WORD * words)
 
 
 def check_tokens(text: Text, tokens: int, what: str) -> None:
     """`what` is "article" or "summary"."""
-    if tokens > (limit := token_limit(len(text))):
-        rule = "" if limit == MAX_TOKENS else f" ({BASE_TOKENS:,}, and {TOKENS_PER_WORD} for each word)"
+    if tokens > (limit := token_limit(len(text), what)):
+        rule = "" if limit == MAX_TOKENS[what] else f" ({BASE_TOKENS:,}, and {TOKENS_PER_WORD} for each word)"
         raise _refusal(text, what, f"has {tokens:,} tokens in {len(text):,} words. The limit is {limit:,} tokens{rule}")
 
 

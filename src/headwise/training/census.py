@@ -47,9 +47,9 @@ def take_census(examples: Examples, max_words: int, max_summary_words: int, what
             if not article or not summary:
                 raise HeadwiseError(f"Row {index + 1} of the {what} articles lacks an article or a summary.")
             lengths[index] = len(article), len(summary)
-            kept = article[:max_words], summary[:max_summary_words]
-            counts.update(kept[0] + kept[1])
-            if any(len(" ".join(words)) > token_limit(len(words)) for words in kept):
+            kept = {"article": article[:max_words], "summary": summary[:max_summary_words]}
+            counts.update(kept["article"] + kept["summary"])
+            if any(len(" ".join(words)) > token_limit(len(words), part) for part, words in kept.items()):
                 long_rows.append(index)
             if queries:
                 counts.update(list_words(row.get("query") or "", max_words))
