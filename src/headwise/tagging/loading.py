@@ -85,9 +85,9 @@ def _find_on_disk(path: Path, task: Task) -> TaggerSource:
     name, generated = str(path), False
     if (card_file := model.with_name(TAGGER_CARD)).is_file():
         card = read_versioned(card_file, TAGGER_FORMAT)
-        generated, files = card.get("generated_text"), card.get("trained_on")
-        if not isinstance(files, list) or not isinstance(generated, bool):
+        if not isinstance(card.get("trained_on"), list) or not isinstance(card.get("generated_text"), bool):
             raise damaged(card_file, "it needs trained_on, a list of files, and generated_text, true or false")
+        generated, files = card["generated_text"], card["trained_on"]
         name = f"Flair, trained on {', '.join(map(str, files))}" + (" (generated text)" if generated else "")
     return TaggerSource(name, task, "flair", str(model), digest_path(model), generated)
 
