@@ -11,7 +11,7 @@ run: $(INSTALLED)
 	@# Weights differ between processors, so git ignores changes to dvc.lock. DVC refuses one that is in .gitignore.
 	@if test -e .git; then git update-index --skip-worktree dvc.lock; else .venv/bin/dvc config --local core.no_scm true; fi
 	.venv/bin/dvc repro
-	@echo "The report: $$(.venv/bin/python -c 'from headwise.ops.study import Study; print(Study().out)')/report.html"
+	@echo "The report: $$(.venv/bin/python -c 'from headwise.study.runs import Study; print(Study().out)')/report.html"
 
 test: $(INSTALLED)
 	$(PYTEST) -m "not system and not hub and not wheel"

@@ -13,8 +13,8 @@ from typing import Any
 
 import pandas as pd
 
-from headwise.analysis.heads import HEAD_KEY
-from headwise.attention.heads import Head
+from headwise.heads.head import Head
+from headwise.metrics.head_table import HEAD_KEY
 from headwise.tables import read_csv
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"

@@ -49,9 +49,9 @@ def benchmark(compiled: bool, batch: int | None) -> dict[str, Any]:
     from timing import articles_per_second, generated_rows
 
     from headwise.allocator import keep_freed_memory
-    from headwise.models.copy_summarizer import CopySummarizer
-    from headwise.models.copy_transformer import CopyTransformer, CopyTransformerConfig
-    from headwise.models.vocabulary import Vocabulary
+    from headwise.models.word.copy_transformer import CopyTransformer, CopyTransformerConfig
+    from headwise.models.word.summarizer import CopySummarizer
+    from headwise.models.word.vocabulary import Vocabulary
 
     keep_freed_memory()
     gpu = torch.cuda.is_available()

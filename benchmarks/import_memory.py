@@ -59,7 +59,7 @@ def step(name: str, source: str, out: str, *rest: str) -> None:
 
     if name == "prepare":
         from headwise.corpus.splits import prepare_splits
-        from headwise.ops.validation import check_splits
+        from headwise.study.validation import check_splits
     started = time.process_time()
     if name == "write":
         write(source, int(rest[0]), Path(out), rest[1])

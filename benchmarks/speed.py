@@ -18,9 +18,9 @@ from typing import Any
 from measure import measure
 
 from headwise.corpus.readers import read_articles
-from headwise.corpus.sentences import one_sentence_per_line
-from headwise.corpus.words import split_words
-from headwise.models.vocabulary import summary_tokens
+from headwise.models.word.vocabulary import summary_tokens
+from headwise.text.sentences import one_sentence_per_line
+from headwise.text.words import split_words
 from headwise.training.census import take_census
 
 HERE = Path(__file__).resolve().parent

@@ -11,8 +11,8 @@ import torch
 from transformers import TrainerCallback
 
 from headwise.config import Training
-from headwise.models.copy_summarizer import CopySummarizer
-from headwise.training.batches import Course, Material, SummaryBatches
+from headwise.models.word.summarizer import CopySummarizer
+from headwise.training.batches import BatchSource, SummaryBatches, TrainingSchedule
 from headwise.training.census import take_census
 from headwise.training.trainer import build_trainer
 
@@ -42,8 +42,8 @@ def articles_per_second(
     """Every article must have 400 words, so that each batch has `batch` of them."""
     rows = rows[: len(rows) // batch * batch]
     training = Training(batch_tokens=batch * 400, **settings)
-    material = Material(rows, take_census(rows, 400, 100, "training"), summarizer.training_batch, 400, 100)
-    course, unused = Course(material, training, 1), SummaryBatches(material, 400, 400, [0])
+    material = BatchSource(rows, take_census(rows, 400, 100, "training"), summarizer.training_batch, 400, 100)
+    course, unused = TrainingSchedule(material, training, 1), SummaryBatches(material, 400, 400, [0])
     with tempfile.TemporaryDirectory() as work:
         trainer = build_trainer(summarizer.model, course, unused, training, 1, Path(work))
         trainer.add_callback(clock := _Clock(untimed, steps))

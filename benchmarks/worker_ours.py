@@ -7,22 +7,22 @@ from collections import Counter
 from worker import Task, read, serve, timed_summaries
 
 from headwise.allocator import keep_freed_memory
-from headwise.analysis.layout import Layout
-from headwise.analysis.scores import ScoreTable
-from headwise.attention.alignment import to_words
 from headwise.config import Analysis, Decoding
-from headwise.corpus.words import Text, split_words
+from headwise.heads.alignment import to_words
+from headwise.jobs.summarize.run import summarize_all
+from headwise.metrics.layout import Layout
+from headwise.metrics.score_table import ScoreTable
 from headwise.models.loading import load_model
 from headwise.models.summarizer import Summarizer
-from headwise.models.vocabulary import Vocabulary, summary_tokens
-from headwise.workflows.summarize import summarize_all
+from headwise.models.word.vocabulary import Vocabulary, summary_tokens
+from headwise.text.words import Text, split_words
 
 
 def train(task: Task) -> Task:
     from timing import articles_per_second
 
-    from headwise.models.copy_summarizer import CopySummarizer
-    from headwise.models.copy_transformer import CopyTransformer, CopyTransformerConfig
+    from headwise.models.word.copy_transformer import CopyTransformer, CopyTransformerConfig
+    from headwise.models.word.summarizer import CopySummarizer
 
     vocabulary = Vocabulary.most_frequent(Counter(read("counts")), task["vocabulary"])
     sizes = {name: task[name] for name in ("heads", "width", "feed_forward", "dropout")}

@@ -1,12 +1,12 @@
 """Audit one run on the test articles."""
 
 from headwise.corpus.splits import load_records, split_facts
-from headwise.ops.stage import run_stage
-from headwise.ops.study import Study
-from headwise.ops.study_models import study_model
-from headwise.ops.study_tags import read_tags, study_taggers
-from headwise.ops.validation import check_scores
-from headwise.workflows.audit import AuditSettings, run_audit
+from headwise.jobs.audit.run import AuditSettings, run_audit
+from headwise.study.models import study_model
+from headwise.study.runs import Study
+from headwise.study.stage import run_stage
+from headwise.study.tags import read_tags, study_taggers
+from headwise.study.validation import check_scores
 
 
 def main(study: Study, name: str) -> None:

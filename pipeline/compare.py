@@ -1,10 +1,10 @@
 """Compare the study's runs: each model is a configuration."""
 
-from headwise.ops.stage import run_stage
-from headwise.ops.study import Study
-from headwise.report.folder import Audit
-from headwise.workflows.comparing.entries import Entry
-from headwise.workflows.comparing.run import run_comparison
+from headwise.jobs.audit.folder import Audit
+from headwise.jobs.compare.entries import Entry
+from headwise.jobs.compare.run import run_comparison
+from headwise.study.runs import Study
+from headwise.study.stage import run_stage
 
 
 def main(study: Study) -> None:

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 try:
-    from headwise.ops.fingerprint import write_fingerprints
-    from headwise.ops.stage import run_stage
-    from headwise.ops.study import Study
+    from headwise.study.fingerprint import write_fingerprints
+    from headwise.study.runs import Study
+    from headwise.study.stage import run_stage
 except ModuleNotFoundError as error:
     raise SystemExit(
         f"error: {error}. Activate the environment that has Headwise, so that `python` is its own."

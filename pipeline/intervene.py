@@ -2,12 +2,12 @@
 
 from headwise.console import say
 from headwise.corpus.splits import load_records, split_facts
-from headwise.ops.stage import run_stage
-from headwise.ops.study import Study
-from headwise.ops.study_models import study_model
-from headwise.ops.study_tags import read_tags, study_taggers
-from headwise.report.folder import Audit
-from headwise.workflows.intervening.run import Conditions, Plan, run_interventions, write_nothing
+from headwise.jobs.audit.folder import Audit
+from headwise.jobs.intervene.run import Conditions, InterventionPlan, run_interventions, write_nothing
+from headwise.study.models import study_model
+from headwise.study.runs import Study
+from headwise.study.stage import run_stage
+from headwise.study.tags import read_tags, study_taggers
 
 
 def main(study: Study, name: str) -> None:
@@ -30,7 +30,9 @@ def main(study: Study, name: str) -> None:
         tags=[tags[record.id] for record in records],
     )
     origin = split_facts(study.splits, "validation")
-    run_interventions(summarizer, records, Plan.following(audit, summarizer, settings), out, conditions, origin)
+    run_interventions(
+        summarizer, records, InterventionPlan.following(audit, summarizer, settings), out, conditions, origin
+    )
 
 
 if __name__ == "__main__":

@@ -1,10 +1,10 @@
 """Turn the corpus into Arrow splits, and validate them."""
 
 from headwise.corpus.splits import prepare_splits
-from headwise.ops.stage import run_stage
-from headwise.ops.study import CORPUS, Study
-from headwise.ops.validation import check_splits
 from headwise.results.staging import staged_folder
+from headwise.study.runs import CORPUS, Study
+from headwise.study.stage import run_stage
+from headwise.study.validation import check_splits
 
 
 def main(study: Study) -> None:

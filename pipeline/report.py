@@ -5,14 +5,14 @@ from pathlib import Path
 import pandas as pd
 
 from headwise.files import write_json
-from headwise.ops.stage import run_stage
-from headwise.ops.study import Study
-from headwise.report.comparison_page import Comparison
-from headwise.report.folder import Audit
-from headwise.report.headline import headline_metrics, result_row
-from headwise.report.intervention_folder import Intervened
-from headwise.report.published import publish_results, publish_tables
-from headwise.report.study_page import write_plot_tables, write_study_report
+from headwise.jobs.audit.folder import Audit
+from headwise.jobs.audit.headline import headline_metrics, result_row
+from headwise.jobs.compare.page import Comparison
+from headwise.jobs.intervene.folder import Intervened
+from headwise.study.page import write_plot_tables, write_study_report
+from headwise.study.published import publish_results, publish_tables
+from headwise.study.runs import Study
+from headwise.study.stage import run_stage
 from headwise.tables import write_csv
 
 

@@ -1,13 +1,13 @@
 """Tag the first test and validation articles, once for all models, and validate the tags."""
 
 from headwise.corpus.splits import load_records
-from headwise.corpus.words import split_words
 from headwise.files import write_json, write_json_lines
-from headwise.ops.stage import run_stage
-from headwise.ops.study import Study
-from headwise.ops.study_tags import TAGS_CARD, TAGS_FORMAT, study_taggers
-from headwise.ops.validation import check_tags
 from headwise.results.staging import staged_folder
+from headwise.study.runs import Study
+from headwise.study.stage import run_stage
+from headwise.study.tags import TAGS_CARD, TAGS_FORMAT, study_taggers
+from headwise.study.validation import check_tags
+from headwise.text.words import split_words
 
 
 def main(study: Study) -> None:

@@ -1,8 +1,8 @@
 """Mirror every run in MLflow."""
 
-from headwise.ops.stage import run_stage
-from headwise.ops.study import Study
-from headwise.ops.tracking.mirror import track
+from headwise.study.runs import Study
+from headwise.study.stage import run_stage
+from headwise.study.tracking.mirror import track
 
 
 def main(study: Study) -> None:

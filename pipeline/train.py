@@ -2,11 +2,11 @@
 
 from headwise.corpus.splits import describe_splits
 from headwise.files import digest, digest_path
-from headwise.ops.fingerprint import fingerprint_file
-from headwise.ops.stage import run_stage
-from headwise.ops.study import Study
-from headwise.ops.study_examples import training_examples
-from headwise.ops.tracking.live import live_run
+from headwise.study.examples import training_examples
+from headwise.study.fingerprint import fingerprint_file
+from headwise.study.runs import Study
+from headwise.study.stage import run_stage
+from headwise.study.tracking.live import live_run
 from headwise.training.train import train_model
 
 

@@ -2,10 +2,10 @@
 
 from headwise.console import say
 from headwise.files import write_json
-from headwise.ops.stage import run_stage
-from headwise.ops.study import Study
-from headwise.ops.study_tags import taggers_to_train
 from headwise.results.staging import staged_folder
+from headwise.study.runs import Study
+from headwise.study.stage import run_stage
+from headwise.study.tags import taggers_to_train
 
 
 def main(study: Study) -> None:

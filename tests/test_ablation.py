@@ -11,20 +11,20 @@ from hypothesis import strategies as st
 from scipy import stats
 from torch.utils.flop_counter import FlopCounterMode
 
-from headwise.analysis.effects import mean_effect, share_effect
-from headwise.attention.edits import Uniform, Zero
-from headwise.attention.heads import Head
 from headwise.config import Decoding, Intervention
 from headwise.corpus.records import Record
-from headwise.interventions.ablation import Ablation, loss_rises, random_sets
-from headwise.interventions.choice import control_heads, strongest
-from headwise.interventions.edits import Listen
-from headwise.interventions.importance import gradient_times_input, leave_one_out
-from headwise.interventions.verdict import verdict_table
+from headwise.heads.edits import Uniform, Zero
+from headwise.heads.head import Head
+from headwise.jobs.ablate.ablation import Ablation, loss_rises, random_sets
+from headwise.jobs.ablate.verdict import verdict_table
+from headwise.jobs.importance.measures import gradient_times_input, leave_one_out
+from headwise.jobs.intervene.choice import control_heads, strongest
+from headwise.jobs.intervene.edits import Listen
+from headwise.jobs.intervene.run import Conditions, InterventionPlan, run_interventions
+from headwise.jobs.intervene.verdicts import with_interval
 from headwise.models.loading import load_model
 from headwise.models.reuse import ForcedPass
-from headwise.report.verdicts import with_interval
-from headwise.workflows.intervening.run import Conditions, Plan, run_interventions
+from headwise.statistics.effects import mean_effect, share_effect
 
 ARTICLE, SUMMARY = "Police arrested Ada Belson in Corford on suspicion of fraud.", "Ada Belson is held."
 
@@ -83,7 +83,7 @@ def test_reuse_and_edits_are_undone_after_an_error(checkpoints):
 def test_the_table_equals_zeroing_each_slice_and_a_silent_head_changes_nothing(checkpoints, demo, tmp_path, name):
     model, rows, silent = load_model(checkpoints[name]), records(demo, 3), Head("cross", 0, 1)
     silence(model, silent)
-    plan = Plan(ablate_all=True, ablate=[silent])
+    plan = InterventionPlan(ablate_all=True, ablate=[silent])
     found = run_interventions(model, rows, plan, tmp_path / "out", Conditions(max_words=30), {"source": "generated"})
     table = found.tables["ablation"].set_index(["kind", "layer", "head", "mode"])
     assert len(table) == 2 * len(model.heads())
@@ -135,7 +135,7 @@ def test_the_copy_heads_two_jobs_are_ablated_apart(checkpoints, demo, tmp_path):
     model.model.gate.bias.data += 5
     model.parts().attention["cross"][1].module.query.weight.data *= 20
     conditions = Conditions(max_words=30, decoding=Decoding(beams=1))
-    plan = Plan(ablate=[model.copy_head])
+    plan = InterventionPlan(ablate=[model.copy_head])
     found = run_interventions(
         model, records(demo, 4, references=False), plan, tmp_path / "out", conditions, {"source": "generated"}
     )
@@ -170,7 +170,7 @@ def test_intervals_equal_scipys_at_the_corrected_level(seed, articles, family):
 @pytest.mark.parametrize("name", ["bahdanau-copy", "memory", "coattention", "hard", "pruned"])
 def test_a_variant_takes_every_intervention(name, tmp_path, monkeypatch):
     model, rows = variants.make(name), [Record("1", "a b c d . e f", "b c")]
-    monkeypatch.setattr("headwise.workflows.intervening.run.write_intervention_report", lambda found: None)
+    monkeypatch.setattr("headwise.jobs.intervene.run.write_intervention_report", lambda found: None)
     head = Head("memory" if name == "memory" else "cross", 0, 1)
     if name == "pruned":
         model.parts().attention["cross"][0].module.gates.shift.data[1] = -99
@@ -178,7 +178,7 @@ def test_a_variant_takes_every_intervention(name, tmp_path, monkeypatch):
         silence(model, head)
     settings = Intervention(iterations=2, curve=[], retries=0)
     conditions = Conditions(decoding=Decoding(beams=2, min_length=2, max_length=4), settings=settings)
-    plan = Plan(ablate_all=True, attack=[[head]], importance=True)
+    plan = InterventionPlan(ablate_all=True, attack=[[head]], importance=True)
     found = run_interventions(model, rows, plan, tmp_path / "out", conditions, {"source": "generated"})
     rises = {row["name"]: row["delta_nll_zero"] for row in found.table("verdicts")}
     assert rises.pop(str(head)) == pytest.approx(0, abs=1e-6) and max(map(abs, rises.values())) > 1e-4

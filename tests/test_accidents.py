@@ -7,7 +7,7 @@ import pytest
 from studies import edit, free_port, listed, mlflow_runs, new_study, read, rigged, run, stages
 
 pytestmark = pytest.mark.system
-STEP, RENAME = "headwise.training.trainer:Watch.on_step_end", "pathlib:Path.rename"
+STEP, RENAME = "headwise.training.trainer:ProgressCallback.on_step_end", "pathlib:Path.rename"
 TRAIN = ("python", "pipeline/train.py", "copy-1")
 # A stage's script, the function before which it and DVC are killed, which call of it, and what that run first says.
 MOMENTS = [
@@ -20,7 +20,7 @@ MOMENTS = [
     ("train", "transformers:Trainer._save_rng_state", 2, "Resuming at step 2"),  # half of the third checkpoint
     ("train", RENAME, 1, "Resuming at step 4"),
     ("audit", "headwise.models.probes:probe", 18, "Resuming at step 6"),
-    ("audit", "headwise.report.audit_page:write_audit_report", 1, "Resuming scoring heads at 16 of 20"),
+    ("audit", "headwise.jobs.audit.page:write_audit_report", 1, "Resuming scoring heads at 16 of 20"),
     ("intervene", RENAME, 1, ""),
     ("compare", "headwise.files:write_json", 1, ""),
     ("report", "headwise.files:write_json", 1, ""),
@@ -126,7 +126,7 @@ def test_a_full_disk_is_named_and_leaves_nothing_that_looks_whole(study, tmp_pat
     assert (model / "model.safetensors").read_bytes() == weights
 
     (audit / "report.html").write_text("changed")
-    assert "If the disk is full" in fill("track", "headwise.ops.tracking.calls:find_runs", 1, 1000)
+    assert "If the disk is full" in fill("track", "headwise.study.tracking.calls:find_runs", 1, 1000)
     shutil.rmtree(audit)
     assert fill("audit", "headwise.files:write_json_lines", 1, 1000).startswith("error: ")
     assert not audit.exists()

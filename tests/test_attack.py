@@ -10,15 +10,15 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import jensenshannon
 from test_ablation import ARTICLE, records, silence
 
-from headwise.attention.heads import Head
 from headwise.config import Intervention
 from headwise.errors import HeadwiseError
-from headwise.interventions.attack import jensen_shannon
-from headwise.interventions.edits import Listen, Replay
-from headwise.models.hub_summarizer import HubSummarizer
+from headwise.heads.head import Head
+from headwise.jobs.attack.adversary import jensen_shannon
+from headwise.jobs.attack.replay import saved_attack
+from headwise.jobs.intervene.edits import Listen, Replay
+from headwise.jobs.intervene.run import Conditions, InterventionPlan, run_interventions
+from headwise.models.hub.summarizer import HubSummarizer
 from headwise.models.loading import load_model
-from headwise.workflows.intervening.replay import saved_attack
-from headwise.workflows.intervening.run import Conditions, Plan, run_interventions
 
 HEAD = Head("cross", 0, 1)
 
@@ -27,7 +27,7 @@ def attack(model, rows, groups, out, **settings):
     conditions = Conditions(
         max_words=60, settings=Intervention(**{"iterations": 9, "curve": [], "retries": 1} | settings)
     )
-    return run_interventions(model, rows, Plan(attack=groups), out, conditions, {"source": "generated"})
+    return run_interventions(model, rows, InterventionPlan(attack=groups), out, conditions, {"source": "generated"})
 
 
 @given(st.integers(0, 2**16), st.sampled_from([0.05, 1, 10]))
@@ -84,7 +84,7 @@ def test_staying_within_epsilon_is_never_taken_for_success(checkpoints, demo, tm
 
 
 def test_a_replay_puts_nothing_on_padding_and_refuses_another_article(checkpoints):
-    from headwise.attention.edits import Site
+    from headwise.heads.edits import Site
 
     allowed, own = torch.tensor([[[True, True, False]] * 2]), torch.tensor([[[0.5, 0.5, 0.0]] * 2])
     edit = Replay(torch.tensor([[0.25, 0.75]]))

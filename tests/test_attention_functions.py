@@ -7,13 +7,13 @@ import torch
 import variants
 from torch.func import functional_call
 
-from headwise.attention import scores as score_functions
-from headwise.attention.distributions import DISTRIBUTIONS, Distribution
-from headwise.attention.gates import HeadGates
-from headwise.attention.multihead import Design, MultiHeadAttention, recorded
-from headwise.attention.scores import SCORES, Score
 from headwise.config.attention import Mechanism
 from headwise.errors import HeadwiseError
+from headwise.models.word import scores as score_functions
+from headwise.models.word.distributions import DISTRIBUTIONS, Distribution
+from headwise.models.word.gates import HeadGates
+from headwise.models.word.multihead import Design, MultiHeadAttention, recorded
+from headwise.models.word.scores import SCORES, Score
 
 QUERY, KEYS = torch.tensor([[[[3.0, 4.0]]]]), torch.tensor([[[[1.0, 0.0], [-2.0, -4.0]]]])
 ROOT, tanh = math.sqrt(2), math.tanh

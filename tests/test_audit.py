@@ -6,9 +6,9 @@ import pytest
 import tiny
 
 import headwise
-from headwise.analysis.examples import choose_examples
-from headwise.corpus.words import split_words
-from headwise.report.folder import Audit
+from headwise.jobs.audit.examples import choose_examples
+from headwise.jobs.audit.folder import Audit
+from headwise.text.words import split_words
 
 KEY = ["id", "kind", "layer", "head"]
 

@@ -12,13 +12,13 @@ from scipy.spatial.distance import jensenshannon
 from typer.testing import CliRunner
 
 import headwise
-from headwise.analysis.across_seeds import over_seeds_and_articles, spearman
-from headwise.analysis.matching import head_distances, match_heads
 from headwise.cli.app import app
 from headwise.errors import HeadwiseError
-from headwise.workflows.comparing.claims import count_heads, highest_head
-from headwise.workflows.comparing.entries import entries_of
-from headwise.workflows.comparing.run import run_comparison
+from headwise.jobs.compare.claims import count_heads, highest_head
+from headwise.jobs.compare.entries import entries_of
+from headwise.jobs.compare.matching import head_distances, match_heads
+from headwise.jobs.compare.run import run_comparison
+from headwise.statistics.across_seeds import over_seeds_and_articles, spearman
 
 ORDER = [2, 0, 3, 1]
 

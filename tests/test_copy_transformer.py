@@ -4,11 +4,11 @@ import pytest
 import tiny
 import torch
 
-from headwise.attention.dropout import Dropout
-from headwise.attention.edits import Uniform
 from headwise.config import Decoding
-from headwise.models.copy_summarizer import CopySummarizer
-from headwise.models.vocabulary import END, UNKNOWN
+from headwise.heads.edits import Uniform
+from headwise.models.word.dropout import Dropout
+from headwise.models.word.summarizer import CopySummarizer
+from headwise.models.word.vocabulary import END, UNKNOWN
 
 WORDS = ["a", "b", "c", "."]
 ARTICLES, SUMMARIES = ["a Zed b zed Yak .", "c a"], ["zed a .\nyak nowhere", "c"]

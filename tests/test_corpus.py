@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from headwise.corpus.demo.generate import write_demo
 from headwise.corpus.readers import read_articles
-from headwise.corpus.sentences import split_sentences
 from headwise.corpus.store import import_corpus, is_untouched_demo
-from headwise.corpus.words import list_words
 from headwise.errors import HeadwiseError
 from headwise.tagging.conll import read_conll
+from headwise.text.sentences import split_sentences
+from headwise.text.words import list_words
 
 
 def write(path, rows):

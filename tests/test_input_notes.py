@@ -29,7 +29,7 @@ from headwise.files import staged_folder, write_json_lines
         ("<S> a . </S>\n<S> b . </S>", "a .\nb ."),
         ("-LSB-CNN-RSB- -LCB- 1\\/2 \\* -RCB-", "[CNN] { 1/2 * }"),
         ("<s>Old</s> news: run `` or `ls` in C:\\/x, 5'' wide, on the anti-lsb-bit.", None),
-        ("Watch the talk . \"It is over, '' she said.", None),
+        ("ProgressCallback the talk . \"It is over, '' she said.", None),
     ],
 )
 def test_markup_is_undone_and_other_text_is_left(text, plain):

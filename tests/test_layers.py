@@ -4,19 +4,21 @@ import ast
 
 import pytest
 
-from headwise.ops.fingerprint import PACKAGE
+from headwise.study.fingerprint import PACKAGE
 
 LAYERS = [
-    "allocator config console errors files lines results tables",
-    "attention corpus",
-    "analysis decoding models tagging",
-    "interventions report training",
-    "workflows",
-    "ops",
+    "allocator config console errors files lines released tables",
+    "results text",
+    "corpus heads statistics",
+    "models tagging",
+    "metrics training",
+    "report",
+    "jobs",
+    "study",
     "api cli __init__ __main__",
 ]
 RANK = {name: rank for rank, names in enumerate(LAYERS) for name in names.split()}
-HOMES = {"mlflow": "ops", "dvc": "ops", "optuna": "ops", "great_expectations": "ops", "flair": "tagging"}
+HOMES = {"mlflow": "study", "dvc": "study", "optuna": "study", "great_expectations": "study", "flair": "tagging"}
 
 
 def imports(package):
@@ -46,14 +48,14 @@ def test_imports_point_down_and_platform_libraries_stay_at_home():
 @pytest.mark.parametrize(
     ("line", "fault"),
     [
-        ("from headwise.ops.study import Study", ("models", "ops")),
+        ("from headwise.study.runs import Study", ("models", "study")),
         ("from headwise import report", ("models", "report")),
         ("def late():\n    import headwise.cli.app", ("models", "cli")),
         ("import mlflow.store", ("models", "mlflow")),
-        ("from headwise.decoding import beam", ("decoding", "models")),
+        ("from headwise.tagging import base", ("models", "tagging")),
     ],
 )
 def test_a_wrong_import_is_found(tmp_path, line, fault):
     (tmp_path / "models.py").write_text(line)
-    (tmp_path / "decoding.py").write_text("import headwise.models")
+    (tmp_path / "tagging.py").write_text("import headwise.models")
     assert faults(tmp_path) == {fault}

@@ -21,13 +21,13 @@ WHOLE = [("comparison", "FINISHED"), ("copy-1", "FINISHED")]
 # Each process's gradient at its first step, and a stop at the third.
 GRADIENTS = """
 import os, torch
-from headwise.training.trainer import Watch
+from headwise.training.trainer import ProgressCallback
 def grab(self, args, state, control, model, **_):
     if state.global_step == 0:
         torch.save([weight.grad for weight in model.parameters()], f"gradient-{os.getenv('RANK', 'alone')}.pt")
     if state.global_step == 2 and os.getenv("RANK") == "1" and not os.path.exists("paused"):
         hooks.pause("paused")
-Watch.on_pre_optimizer_step = grab
+ProgressCallback.on_pre_optimizer_step = grab
 """
 
 
@@ -216,7 +216,7 @@ def test_a_tracking_server_gets_each_run_once_and_its_loss_does_not_stop_a_train
     assert not (study / "mlruns").exists()
 
     shutil.rmtree(model := study / "out/shared/models/copy-1")
-    pause = "hooks.before('headwise.training.trainer:Watch.on_step_end', lambda: hooks.pause('paused'), 2)"
+    pause = "hooks.before('headwise.training.trainer:ProgressCallback.on_step_end', lambda: hooks.pause('paused'), 2)"
     quick = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
     rig = rigged(tmp_path / "rig", "pipeline/train.py", pause) | quick
     training = start(study, "python", "pipeline/train.py", "copy-1", log=tmp_path / "log", **rig)

@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from headwise.analysis.layout import Layout
-from headwise.analysis.null import choose_partners, null_metrics
-from headwise.analysis.statistics import bootstrap_interval, q_values
 from headwise.errors import HeadwiseError
+from headwise.jobs.audit.score_heads import score_heads
+from headwise.metrics.layout import Layout
+from headwise.metrics.null import choose_partners, null_metrics
+from headwise.statistics.over_articles import bootstrap_interval, q_values
 from headwise.tagging.tagset import POS_TAGS
-from headwise.workflows.score_heads import score_heads
 
 WORDS = 120
 

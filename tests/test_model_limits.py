@@ -10,14 +10,14 @@ import torch
 from caps import capped
 from safetensors.torch import load_file, save_file
 
-from headwise.attention.edits import Zero
 from headwise.config import Decoding, TrainedModel, Training
-from headwise.corpus.words import split_words
-from headwise.decoding import budget
 from headwise.errors import HeadwiseError
+from headwise.heads.edits import Zero
+from headwise.models import search_budget as budget
 from headwise.models.loading import load_model
 from headwise.tagging.loading import find_tagger
 from headwise.tagging.taggers import Taggers
+from headwise.text.words import split_words
 from headwise.training.setup import set_up
 from headwise.training.train import train_model
 

@@ -8,16 +8,16 @@ import pytest
 import tiny
 
 import headwise
-from headwise.analysis.rouge import score_articles, summarize_scores
 from headwise.corpus.readers import read_articles
 from headwise.corpus.records import SPLITS
-from headwise.corpus.sentences import lead
 from headwise.corpus.store import import_corpus
 from headwise.corpus.summaries import read_pairs
-from headwise.corpus.words import split_words
+from headwise.metrics.rouge import score_articles, summarize_scores
 from headwise.tagging.accuracy import score_tagger
 from headwise.tagging.conll import read_conll
 from headwise.tagging.loading import find_tagger
+from headwise.text.sentences import lead
+from headwise.text.words import split_words
 
 
 def test_rouge_matches_the_perl_script_on_see_et_als_outputs(real_data):

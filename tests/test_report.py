@@ -8,8 +8,8 @@ import tiny
 import torch
 
 import headwise
-from headwise.attention.edits import HeadEdit
-from headwise.report.table import latex_table
+from headwise.heads.edits import HeadEdit
+from headwise.jobs.audit.table import latex_table
 
 HOSTILE = "👩 <b>bold</b> </script><script>window.hacked = 1</script> &amp; {{ x }} <!-- "
 NAME = "my_model & <i>100%</i>"
@@ -33,8 +33,8 @@ class Places(HeadEdit):
 
 @pytest.fixture(scope="module")
 def audit(demo, checkpoints, flair_taggers, tmp_path_factory):
-    from headwise.corpus.words import split_words
     from headwise.tagging.taggers import Taggers
+    from headwise.text.words import split_words
 
     stories = tiny.rows(demo, "train")
     texts = [split_words(HOSTILE + " ".join(row["article"] for row in stories[n : n + 6]), 250 + n) for n in range(32)]

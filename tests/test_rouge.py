@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from rouge_score.rouge_scorer import RougeScorer
 
-from headwise.analysis.rouge import ROUGE, score_articles, summarize_scores
 from headwise.corpus.summaries import read_pairs
 from headwise.errors import HeadwiseError
+from headwise.metrics.rouge import ROUGE, score_articles, summarize_scores
 
 
 @pytest.mark.parametrize("prediction", ["d e f.\na b c.", "d e f. a b c.", "<t> d e f. </t> <t> a b c. </t>"])

@@ -15,16 +15,16 @@ import headwise
 from headwise.cli.compare import compare
 from headwise.cli.interventions import ablate
 from headwise.errors import HeadwiseError
-from headwise.ops.study import Study
-from headwise.report.comparison_page import Comparison
-from headwise.report.folder import Audit
-from headwise.report.intervention_folder import Intervened
-from headwise.report.published import Published
-from headwise.report.stored import read_curves
+from headwise.jobs.attack.replay import saved_attack
+from headwise.jobs.audit import run as auditing
+from headwise.jobs.audit.folder import Audit
+from headwise.jobs.compare.page import Comparison
+from headwise.jobs.intervene.folder import Intervened
 from headwise.results.file_list import write_list
 from headwise.results.staging import claimed
-from headwise.workflows import audit as auditing
-from headwise.workflows.intervening.replay import saved_attack
+from headwise.results.stored import read_curves
+from headwise.study.published import Published
+from headwise.study.runs import Study
 
 ROOT, OUT = Path(__file__).parents[1], Path("out/demo")
 AUDIT, MODEL, INTERVENED = (OUT / kind / "copy-1" for kind in ("audits", "models", "interventions"))
@@ -116,7 +116,7 @@ def test_its_audit_is_replaced_whatever_happens_meanwhile(monkeypatch):
 
 
 def test_its_own_scripts_replace_its_other_results(monkeypatch):
-    monkeypatch.setattr("headwise.workflows.comparing.run.write_comparison_report", lambda found: None)
+    monkeypatch.setattr("headwise.jobs.compare.run.write_comparison_report", lambda found: None)
     folders = (OUT / "comparison", OUT / "interventions/mixed-1")
     runs = (OUT / "comparison/runs.csv").read_text()
     stage("pipeline/compare.py")

@@ -20,9 +20,9 @@ from headwise.corpus.selection import load_corpus
 from headwise.corpus.splits import describe_splits, load_records
 from headwise.corpus.store import import_corpus
 from headwise.errors import HeadwiseError
-from headwise.ops.study import Study
-from headwise.ops.study_tags import read_tags, study_taggers
-from headwise.report.folder import Audit
+from headwise.jobs.audit.folder import Audit
+from headwise.study.runs import Study
+from headwise.study.tags import read_tags, study_taggers
 from headwise.tagging.loading import find_tagger
 
 OUT = Path("out/demo")

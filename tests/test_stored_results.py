@@ -14,15 +14,15 @@ from headwise.config import load_params
 from headwise.config.sweep import load_sweep
 from headwise.corpus.splits import load_records
 from headwise.errors import HeadwiseError
-from headwise.interventions.attack import jensen_shannon
-from headwise.interventions.edits import Listen
-from headwise.report.comparison_page import Comparison, comparison_findings
-from headwise.report.folder import Audit
-from headwise.report.intervention_folder import Intervened
-from headwise.report.verdicts import verdicts
-from headwise.workflows.comparing.entries import Entry
-from headwise.workflows.comparing.matches import match_tables
-from headwise.workflows.intervening.replay import saved_attack
+from headwise.jobs.attack.adversary import jensen_shannon
+from headwise.jobs.attack.replay import saved_attack
+from headwise.jobs.audit.folder import Audit
+from headwise.jobs.compare.entries import Entry
+from headwise.jobs.compare.matches import match_tables
+from headwise.jobs.compare.page import Comparison, comparison_findings
+from headwise.jobs.intervene.edits import Listen
+from headwise.jobs.intervene.folder import Intervened
+from headwise.jobs.intervene.verdicts import verdicts
 
 OUT = Path("out/demo")
 INTERVENED = OUT / "interventions/copy-1"

@@ -9,13 +9,13 @@ import tiny
 import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-from headwise.attention.alignment import Alignment, to_words
-from headwise.attention.edits import HeadEdit, Uniform, Zero
 from headwise.config import Decoding
-from headwise.corpus.words import split_words
 from headwise.errors import HeadwiseError
-from headwise.models.hub_summarizer import HubSummarizer
+from headwise.heads.alignment import Alignment, to_words
+from headwise.heads.edits import HeadEdit, Uniform, Zero
+from headwise.models.hub.summarizer import HubSummarizer
 from headwise.models.loading import load_model
+from headwise.text.words import split_words
 
 ARTICLES = [
     "Police arrested Ada Belson in Corford on suspicion of fraud. A lawyer declined to discuss the case.",

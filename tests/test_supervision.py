@@ -11,12 +11,12 @@ import torch
 import variants
 
 import headwise
-from headwise.attention.multihead import recorded
 from headwise.config import Decoding, Tagging, TrainedModel, Training, load_params
-from headwise.corpus.words import split_words
 from headwise.errors import HeadwiseError
 from headwise.models.loading import load_model
-from headwise.models.objectives import guidance_loss
+from headwise.models.word.multihead import recorded
+from headwise.models.word.objectives import guidance_loss
+from headwise.text.words import split_words
 from headwise.training.guides import TaggedExamples
 from headwise.training.setup import set_up
 from headwise.training.train import train_model
@@ -100,8 +100,8 @@ def test_a_study_tags_training_articles_up_to_the_cap_and_only_for_supervision(
     demo, flair_taggers, tmp_path, monkeypatch
 ):
     from headwise.corpus.splits import prepare_splits
-    from headwise.ops.study import Study
-    from headwise.ops.study_examples import training_examples
+    from headwise.study.examples import training_examples
+    from headwise.study.runs import Study
 
     params = load_params(Path(__file__).parents[1] / "profiles/attention.yaml")
     tagging = Tagging(pos=flair_taggers["pos_tagger"], ner=flair_taggers["ner_tagger"])

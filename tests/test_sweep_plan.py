@@ -14,13 +14,13 @@ from optuna.trial import TrialState
 from headwise.config import load_params
 from headwise.config.sweep import Metric, Range, TrialPruning, load_sweep
 from headwise.errors import HeadwiseError
-from headwise.ops.sweep.plan import Plan
-from headwise.ops.sweep.pruning import CURVE, trails
-from headwise.ops.sweep.results import write_results
-from headwise.ops.sweep.space import Space
-from headwise.ops.sweep.trial import METRICS
-from headwise.ops.workspace import update_study
-from headwise.report.headline import LARGEST, ROLES
+from headwise.jobs.audit.headline import LARGEST, ROLES
+from headwise.study.sweep.plan import SweepPlan
+from headwise.study.sweep.pruning import CURVE, trails
+from headwise.study.sweep.results import write_results
+from headwise.study.sweep.space import Space
+from headwise.study.sweep.trial import METRICS
+from headwise.study.workspace import update_study
 from headwise.tables import read_csv
 
 ROOT = Path(__file__).parents[1]
@@ -35,7 +35,7 @@ def in_a_study(tmp_path, monkeypatch):
 
 def plan(text, objectives="{rouge1: maximize}"):
     Path("s.yaml").write_text(f"objectives: {objectives}\n{text}")
-    return Plan(load_sweep(Path("s.yaml")))
+    return SweepPlan(load_sweep(Path("s.yaml")))
 
 
 def finish(chosen, score=lambda point: [0.0]):
@@ -53,7 +53,7 @@ def finish(chosen, score=lambda point: [0.0]):
 )
 def test_the_shipped_sweeps_fit_their_profiles(name, profile, trials):
     shutil.copyfile(ROOT / f"profiles/{profile}.yaml", "params.yaml")
-    chosen = Plan(load_sweep(ROOT / f"sweeps/{name}.yaml"))
+    chosen = SweepPlan(load_sweep(ROOT / f"sweeps/{name}.yaml"))
     assert len(finish(chosen, lambda _: [0.0] * len(chosen.sweep.objectives)).trials) == trials
 
 

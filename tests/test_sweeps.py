@@ -19,7 +19,7 @@ from headwise.tables import read_csv
 pytestmark = pytest.mark.system
 RATE = "models.copy.training.learning_rate"
 SWEEP = ("headwise", "sweep", "tiny.yaml")
-STEP = "headwise.training.trainer:Watch.on_step_end"
+STEP = "headwise.training.trainer:ProgressCallback.on_step_end"
 
 
 def write_sweep(study, **sweep):

@@ -5,7 +5,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headwise.corpus.words import split_words
 from headwise.errors import HeadwiseError
 from headwise.tagging.accuracy import score_tagger
 from headwise.tagging.base import windows
@@ -13,6 +12,7 @@ from headwise.tagging.conll import read_conll
 from headwise.tagging.loading import PRESETS, TaggerSource, find_tagger
 from headwise.tagging.taggers import Taggers
 from headwise.tagging.tagset import ENTITY_CLASSES, POS_TAGS, canonical
+from headwise.text.words import split_words
 
 HARD = "(CNN)Ann O'Neil KO'd U.S.-based Zoë\u200b in\u00a0Rome 👩‍👩‍👧 \ufffd \u0301 " + "x" * 300
 NAMES = {"Ann": "B-PER", "Rome": "I-LOC", "Ro": "B-ORG", "##m": "B-MISC"}

@@ -20,7 +20,7 @@ from transformers import TrainerCallback
 from headwise.config import Architecture, Decoding, TrainedModel, Training
 from headwise.errors import HeadwiseError
 from headwise.models.loading import load_model
-from headwise.training.batches import Course, Material, TokenBatches
+from headwise.training.batches import BatchSource, TokenBatches, TrainingSchedule
 from headwise.training.census import take_census
 from headwise.training.schedule import learning_rate
 from headwise.training.sharding import share_out
@@ -64,7 +64,9 @@ def test_the_course_copies_spans_then_reads_short_then_whole_articles(demo):
     rows, summarizer = tiny.rows(demo, "train"), tiny.copy_summarizer(["the", "."])
     warmup, curriculum = {"steps": 1, "batch_size": 3, "window": 12, "span": 5}, [{"steps": 2, "max_words": 20}]
     settings = Training(**QUICK | {"steps": 1, "accumulate": 2, "copy_warmup": warmup, "curriculum": curriculum})
-    course = Course(Material(rows, take_census(rows, 50, 100, ""), summarizer.training_batch, 50, 100), settings, 1)
+    course = TrainingSchedule(
+        BatchSource(rows, take_census(rows, 50, 100, ""), summarizer.training_batch, 50, 100), settings, 1
+    )
     assert [course[index]["input_ids"].shape[1] for index in range(len(course))] == [12, 12, 20, 20, 20, 20, 50, 50]
     for window, span in zip(course[0]["input_ids"].tolist(), course[0]["labels"][:, :-1].tolist(), strict=True):
         assert span in [window[start : start + 5] for start in range(8)]

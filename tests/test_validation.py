@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 import tiny
 
-from headwise.analysis.layout import Layout
-from headwise.analysis.scores import ScoreTable
-from headwise.attention.alignment import WordAttention
-from headwise.attention.heads import Kind
 from headwise.corpus.splits import prepare_splits
 from headwise.errors import HeadwiseError
 from headwise.files import write_json_lines
-from headwise.ops.validation import check_scores, check_splits, check_tags
+from headwise.heads.alignment import WordAttention
+from headwise.heads.head import Kind
+from headwise.metrics.layout import Layout
+from headwise.metrics.score_table import ScoreTable
+from headwise.study.validation import check_scores, check_splits, check_tags
 
 
 @pytest.mark.parametrize(

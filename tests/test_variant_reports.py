@@ -11,13 +11,13 @@ import variants
 from test_report import HOSTILE, Previous, shading, showing
 
 import headwise
-from headwise.analysis.layout import Layout
-from headwise.analysis.scores import ScoreTable
-from headwise.attention.alignment import WordAttention
-from headwise.attention.heads import Kind
 from headwise.config import Decoding
-from headwise.report.audit_page import write_audit_report
-from headwise.report.folder import Audit
+from headwise.heads.alignment import WordAttention
+from headwise.heads.head import Kind
+from headwise.jobs.audit.folder import Audit
+from headwise.jobs.audit.page import write_audit_report
+from headwise.metrics.layout import Layout
+from headwise.metrics.score_table import ScoreTable
 
 QUERY = f"Who {HOSTILE}won?"
 

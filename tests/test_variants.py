@@ -11,15 +11,15 @@ import torch
 import variants
 from pydantic import ValidationError
 
-from headwise.attention.edits import HeadEdit, Uniform, Zero
-from headwise.attention.heads import Head
-from headwise.attention.multihead import recorded
 from headwise.config import Decoding
-from headwise.corpus.words import split_words
 from headwise.errors import HeadwiseError
+from headwise.heads.edits import HeadEdit, Uniform, Zero
+from headwise.heads.head import Head
 from headwise.models.loading import load_model
 from headwise.models.reuse import ForcedPass
-from headwise.models.vocabulary import START, UNKNOWN
+from headwise.models.word.multihead import recorded
+from headwise.models.word.vocabulary import START, UNKNOWN
+from headwise.text.words import split_words
 
 ARTICLES, SUMMARIES = ["A Zed b. C d e f Yak a.", "F e. D"], ["C a.\nB", "D e"]
 SHORT = Decoding(beams=3, min_length=1, max_length=5, coverage_penalty=0.0)

@@ -9,11 +9,11 @@ import variants
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import headwise
-from headwise.analysis.positions import own_word_shares
-from headwise.attention.edits import Uniform
-from headwise.corpus.words import split_words
+from headwise.heads.edits import Uniform
+from headwise.metrics.position_check import own_word_shares
 from headwise.models.loading import load_model
 from headwise.models.probes import probe
+from headwise.text.words import split_words
 
 ARTICLE, SUMMARY = "Police arrested Ada Belson in Corford on suspicion of fraud.", "Ada Belson is held."
 

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headwise.corpus.sentences import lead, one_sentence_per_line, sentence_ranges, split_sentences
-from headwise.corpus.words import has_words, list_words, split_words
-from headwise.models.detokenize import detokenize
-from headwise.models.vocabulary import summary_tokens
+from headwise.models.word.detokenize import detokenize
+from headwise.models.word.vocabulary import summary_tokens
+from headwise.text.sentences import lead, one_sentence_per_line, sentence_ranges, split_sentences
+from headwise.text.words import has_words, list_words, split_words
 
 TEXTS = st.text() | st.text("aAsntUS019 .,'’\"-\n\u200b\u00a0\u0301é👩")
 

@@ -16,9 +16,9 @@ def rows(corpus, split):
 def copy_summarizer(words, seed=0, **config):
     import torch
 
-    from headwise.models.copy_summarizer import CopySummarizer
-    from headwise.models.copy_transformer import CopyTransformer, CopyTransformerConfig
-    from headwise.models.vocabulary import Vocabulary
+    from headwise.models.word.copy_transformer import CopyTransformer, CopyTransformerConfig
+    from headwise.models.word.summarizer import CopySummarizer
+    from headwise.models.word.vocabulary import Vocabulary
 
     torch.manual_seed(seed)
     vocabulary = Vocabulary(words)

@@ -29,7 +29,7 @@ def architecture(name=None, **changes):
 def make(name=None, words=WORDS, seed=0, **changes):
     import torch
 
-    from headwise.models.vocabulary import Vocabulary
+    from headwise.models.word.vocabulary import Vocabulary
     from headwise.training.setup import build_model
 
     torch.manual_seed(seed)

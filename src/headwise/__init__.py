@@ -3,6 +3,8 @@
 import os
 from typing import TYPE_CHECKING, Any
 
+from headwise.released import answer_old_paths
+
 __version__ = "0.3.0"
 __all__ = ["HeadwiseError", "audit", "load", "score_heads"]
 
@@ -16,6 +18,8 @@ for _name, _value in {
     "TOKENIZERS_PARALLELISM": "false",
 }.items():
     os.environ.setdefault(_name, _value)
+
+answer_old_paths()
 
 if TYPE_CHECKING:
     from headwise.api import HeadwiseError, audit, load, score_heads

@@ -11,13 +11,13 @@ from headwise.corpus.options import ReadOptions
 from headwise.corpus.selection import Corpus, load_corpus
 from headwise.corpus.summaries import given_summaries
 from headwise.errors import HeadwiseError
+from headwise.jobs.audit.folder import AUDITS, Audit
+from headwise.jobs.audit.run import AuditSettings, run_audit
+from headwise.jobs.audit.score_heads import score_heads
 from headwise.models.loading import load_model, read_config
 from headwise.models.summarizer import Summarizer
-from headwise.report.folder import AUDITS, Audit
 from headwise.results.staging import claimed
 from headwise.tagging.taggers import Taggers
-from headwise.workflows.audit import AuditSettings, run_audit
-from headwise.workflows.score_heads import score_heads
 
 __all__ = ["HeadwiseError", "audit", "load", "score_heads"]
 
@@ -58,7 +58,7 @@ def audit(
     reading: the command's reading options, such as {"article_column": "body"}.
     summaries_column, summaries_id_column: the columns of a file of summaries. An id column of "none" pairs by order.
     """
-    from headwise.ops.validation import check_scores
+    from headwise.study.validation import check_scores
 
     search = validated(Decoding, {"beams": beams, **(decoding or {})}, "The audit")
     weighting = {"norm_weighted": True} if norm_weighted else {}

@@ -19,9 +19,9 @@ def compare(
     ] = None,
 ) -> None:
     """Match heads across seeds, and see which roles recur."""
-    from headwise.report.comparison_page import comparison_findings
-    from headwise.workflows.comparing.entries import by_configuration, entries_of
-    from headwise.workflows.comparing.run import run_comparison
+    from headwise.jobs.compare.entries import by_configuration, entries_of
+    from headwise.jobs.compare.page import comparison_findings
+    from headwise.jobs.compare.run import run_comparison
 
     entries = entries_of(audits, configuration or ())
     found = run_comparison(entries, out)

@@ -55,10 +55,10 @@ def ablate(
 ) -> None:
     """Zero each head, or make it uniform, and measure the loss and the summaries."""
     with _opened(locals()) as (request, named):
-        from headwise.workflows.intervening.run import Plan
+        from headwise.jobs.intervene.run import InterventionPlan
 
         chosen = named or request.following_audit().ablate
-        _tell(request.run(Plan(ablate_all=not only, ablate=request.heads(chosen, ()) if only else chosen)))
+        _tell(request.run(InterventionPlan(ablate_all=not only, ablate=request.heads(chosen, ()) if only else chosen)))
 
 
 @reads_corpus
@@ -84,10 +84,10 @@ def attack(
 ) -> None:
     """Find very different attention that gives the same summary."""
     with _opened(locals()) as (request, named):
-        from headwise.workflows.intervening.run import Plan
+        from headwise.jobs.intervene.run import InterventionPlan
 
         heads = request.heads(named, [group[0] for group in request.following_audit().attack])
-        _tell(request.run(Plan(attack=[heads] if together else [[each] for each in heads])))
+        _tell(request.run(InterventionPlan(attack=[heads] if together else [[each] for each in heads])))
 
 
 @reads_corpus
@@ -115,12 +115,12 @@ def steer(
 ) -> None:
     """Force a head onto a class of words, and count the summaries' entities."""
     options = dict(locals())
-    from headwise.workflows.intervening.request import classes
-    from headwise.workflows.intervening.run import Plan
+    from headwise.jobs.intervene.request import classes
+    from headwise.jobs.intervene.run import InterventionPlan
 
     to, source = classes(to, source)
     with _opened(options) as (request, named):
-        _tell(request.run(Plan(steer=request.steerings(named, to, source))))
+        _tell(request.run(InterventionPlan(steer=request.steerings(named, to, source))))
 
 
 @reads_corpus
@@ -142,22 +142,22 @@ def importance(
 ) -> None:
     """Correlate each cross-attention head with the words' gradient × input."""
     with _opened(locals()) as (request, _):
-        from headwise.workflows.intervening.run import Plan
+        from headwise.jobs.intervene.run import InterventionPlan
 
-        _tell(request.run(Plan(importance=True)))
+        _tell(request.run(InterventionPlan(importance=True)))
 
 
 @contextmanager
 def _opened(options: dict[str, Any]) -> Iterator[tuple[Any, list[Any]]]:
     """The request, and the heads that were named. An option with a setting's name is that setting."""
-    from headwise.attention.heads import Head
     from headwise.config import Decoding, Intervention, validated
-    from headwise.report.folder import Audit
-    from headwise.report.intervention_folder import Intervened
+    from headwise.heads.head import Head
+    from headwise.jobs.audit.folder import Audit
+    from headwise.jobs.intervene.folder import Intervened
+    from headwise.jobs.intervene.request import Request
+    from headwise.jobs.intervene.run import Conditions
     from headwise.results.staging import claimed
     from headwise.tagging.taggers import Taggers
-    from headwise.workflows.intervening.request import Request
-    from headwise.workflows.intervening.run import Conditions
 
     def settings(kind: Any) -> Any:
         return validated(
@@ -178,7 +178,7 @@ def _opened(options: dict[str, Any]) -> Iterator[tuple[Any, list[Any]]]:
 
 
 def _tell(found: Any) -> None:
-    from headwise.report.verdicts import headline, verdicts
+    from headwise.jobs.intervene.verdicts import headline, verdicts
 
     heads = [f"{head['name']}: {head['claim'] or ' '.join(head['evidence'])}" for head in verdicts(found)]
     print(*filter(None, [headline(found), *heads]), f"Report: {found.report}", sep="\n")

@@ -56,7 +56,7 @@ def audit(
 ) -> None:
     """Audit a model's attention heads on a corpus."""
     from headwise import api
-    from headwise.report.findings import caveats, findings
+    from headwise.jobs.audit.findings import caveats, findings
 
     result = api.audit(
         model,
@@ -96,9 +96,9 @@ def summarize(
     """Write summaries to standard output, as JSON Lines."""
     from headwise.config import Decoding, validated
     from headwise.corpus.selection import load_corpus
-    from headwise.corpus.words import list_words
+    from headwise.jobs.summarize.run import summarize_all
     from headwise.models.loading import load_model
-    from headwise.workflows.summarize import summarize_all
+    from headwise.text.words import list_words
 
     decoding = validated(Decoding, {"beams": beams, "min_length": min_length, "max_length": max_length}, "The command")
     records, _ = load_corpus(corpus, split, limit, reading)

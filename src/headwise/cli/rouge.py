@@ -32,8 +32,8 @@ def rouge(
     sheet: Annotated[str | None, Option(help="The sheet of a workbook.")] = None,
 ) -> None:
     """Print ROUGE F1 and its 95% intervals, as JSON."""
-    from headwise.analysis.rouge import score_articles, summarize_scores
     from headwise.corpus.summaries import read_pairs
+    from headwise.metrics.rouge import score_articles, summarize_scores
 
     both = ReadOptions(encoding=encoding, delimiter=delimiter, header_row=header_row, sheet=sheet, lists=lists)
     ours = replace(both, summary_column=prediction_column, id_column=prediction_id_column)

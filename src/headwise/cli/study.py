@@ -28,7 +28,7 @@ def init(
     update: Annotated[bool, Option("--update", help="Give the study in DIR this release's stages instead.")] = False,
 ) -> None:
     """Make a study: git, DVC, settings and the demo corpus."""
-    from headwise.ops.workspace import init_study, update_study
+    from headwise.study.workspace import init_study, update_study
 
     if update:
         written, backup = update_study(folder)
@@ -42,7 +42,7 @@ def init(
 
 def use(profile: Annotated[str, Argument(help="A file's name in profiles/, such as demo, small or paper.")]) -> None:
     """Write a profile to params.yaml."""
-    from headwise.ops.workspace import use_profile
+    from headwise.study.workspace import use_profile
 
     backup = use_profile(profile)
     print(f"params.yaml is now the {profile} profile." + (f" Your edits are kept in {backup}." if backup else ""))
@@ -58,7 +58,7 @@ def import_corpus(
 ) -> None:
     """Import a corpus as train, validation and test.jsonl."""
     from headwise.corpus import store
-    from headwise.ops.workspace import version_corpus
+    from headwise.study.workspace import version_corpus
 
     manifest = store.import_corpus(source, out, replace=replace, drop_bad=drop_bad, options=reading)
     print(
@@ -88,7 +88,7 @@ def demo(out: Out = Path("data"), replace: Replace = False) -> None:
 
 def ui(port: Annotated[int, Option(min=1, max=65535)] = 5000) -> None:
     """Serve MLflow's UI for this study, on loopback."""
-    from headwise.ops.tracking.ui import UI_LOG, serve
+    from headwise.study.tracking.ui import UI_LOG, serve
 
     for ending in (signal.SIGTERM, signal.SIGHUP):  # so that the server stops with this command
         signal.signal(ending, signal.default_int_handler)

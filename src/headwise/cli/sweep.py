@@ -21,7 +21,7 @@ def sweep(
 
     settings = load_sweep(file, trials=trials, name=name)
 
-    from headwise.ops.sweep.worker import run_sweep
+    from headwise.study.sweep.worker import run_sweep
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is no fault of the trial's
     results = run_sweep(settings)

@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from headwise.corpus.cells import as_list
-from headwise.corpus.reading import Reading
+from headwise.corpus.reading import ReadingLog
 from headwise.errors import HeadwiseError
 
 USER, ASSISTANT = "user turn", "assistant turn"
@@ -34,7 +34,7 @@ def _messages(value: Any) -> list[Mapping[str, Any]]:
     return value if is_chat else []
 
 
-def chat_columns(row: Mapping[str, Any], place: str, reading: Reading) -> dict[str, str]:
+def chat_columns(row: Mapping[str, Any], place: str, reading: ReadingLog) -> dict[str, str]:
     """The texts of the user's and the assistant's turn. Messages in a row from one speaker are one turn."""
     said = [(str(turn.get("role", turn.get("from"))).lower(), _content(turn, place)) for turn in turns_of(row)]
     if unknown := [role for role, _ in said if role not in _SPEAKERS]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from headwise.corpus.cells import MISSING, ends_sentence, is_label, parts_of, word_count
 from headwise.corpus.options import NONE
-from headwise.corpus.reading import Reading, Row
+from headwise.corpus.reading import ReadingLog, Row
 from headwise.corpus.records import (
     ANSWER_COLUMNS,
     ARTICLE_COLUMNS,
@@ -63,7 +63,7 @@ def sample_columns(head: Sequence[Row]) -> dict[str, Column]:
     }
 
 
-def choose_columns(head: Sequence[Row], reading: Reading) -> Names:
+def choose_columns(head: Sequence[Row], reading: ReadingLog) -> Names:
     """The names to look for in each row, the most preferred first."""
     place, first = head[0]
     options, columns = reading.options, sample_columns(head)
@@ -93,7 +93,7 @@ def _summary_names(columns: Mapping[str, Column], answers: Sequence[str], row: M
 
 
 def _article_names(
-    columns: Mapping[str, Column], summary: Column | None, place: str, reading: Reading
+    columns: Mapping[str, Column], summary: Column | None, place: str, reading: ReadingLog
 ) -> tuple[str, ...]:
     known = [name for name in ARTICLE_COLUMNS if name in columns]
     if not known:

@@ -9,7 +9,7 @@ from headwise.corpus.formats.arrow import open_saved
 from headwise.corpus.formats.stories import open_stories
 from headwise.corpus.formats.texts import document_rows
 from headwise.corpus.names import UNSPLIT, is_clutter, side_of, split_of, suffix_of
-from headwise.corpus.reading import Reading, Rows
+from headwise.corpus.reading import ReadingLog, Rows
 from headwise.corpus.shards import join_shards, open_shards
 from headwise.corpus.sources import has_columns, is_plain_text
 from headwise.corpus.text_folders import files_in, open_parallel_folders, open_text_files
@@ -18,7 +18,7 @@ from headwise.errors import HeadwiseError
 _DEEPEST = 4  # folders below the one that was named
 
 
-def open_folder(folder: Path, reading: Reading) -> dict[str, Rows]:
+def open_folder(folder: Path, reading: ReadingLog) -> dict[str, Rows]:
     if references := reading.options.references:
         if not Path(references).is_dir():
             raise HeadwiseError(f"{folder} is a folder, so --references must be a folder of summaries too.")
@@ -29,7 +29,7 @@ def open_folder(folder: Path, reading: Reading) -> dict[str, Rows]:
     raise HeadwiseError(f"{folder} holds no JSON, CSV, Parquet, xlsx, .story or .txt file of articles. {hint}".rstrip())
 
 
-def _layout(folder: Path, reading: Reading, depth: int) -> dict[str, Rows] | None:
+def _layout(folder: Path, reading: ReadingLog, depth: int) -> dict[str, Rows] | None:
     """The first layout that fits. Whatever else looks like data is named in a note."""
     with os.scandir(folder) as entries:
         listing = sorted((entry.name, entry.is_dir()) for entry in entries if not is_clutter(entry.name))
@@ -54,7 +54,7 @@ def _layout(folder: Path, reading: Reading, depth: int) -> dict[str, Rows] | Non
     return None
 
 
-def _subfolders(folders: Sequence[Path], reading: Reading, depth: int, descend: bool) -> dict[str, Rows] | None:
+def _subfolders(folders: Sequence[Path], reading: ReadingLog, depth: int, descend: bool) -> dict[str, Rows] | None:
     """Folders of articles and of summaries, a folder for each split, or the only folder that there is."""
     by_split: dict[str, dict[str | None, list[Path]]] = {}
     for path in folders:

@@ -2,7 +2,7 @@
 
 import re
 
-from headwise.corpus.sentences import without_markers
+from headwise.text.sentences import without_markers
 
 _BRACKETS = {"lrb": "(", "rrb": ")", "lsb": "[", "rsb": "]", "lcb": "{", "rcb": "}"}
 _BRACKET = re.compile(r"-(?:[LR][RSC]B|(?<!\w-)[lr][rsc]b)-")

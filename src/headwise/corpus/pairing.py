@@ -119,7 +119,7 @@ def rows_astray(ours: Sequence[str], theirs: Sequence[str]) -> list[tuple[int, i
     """Rows that are each other's best match by tf-idf, and far better than their own. None, if so few may be chance."""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
-    from headwise.corpus.words import unicode_tokens
+    from headwise.text.words import unicode_tokens
 
     if len(ours) < 2 or not any(map(unicode_tokens, ours)):
         return []

@@ -15,7 +15,7 @@ from headwise.corpus.folders import open_folder
 from headwise.corpus.formats.arrow import open_hub
 from headwise.corpus.names import MANIFEST, SPLIT_NAMES, UNSPLIT
 from headwise.corpus.options import AS_FOUND, ReadOptions
-from headwise.corpus.reading import Reading, Row, Rows
+from headwise.corpus.reading import ReadingLog, Row, Rows
 from headwise.corpus.records import (
     ARTICLE_COLUMNS,
     COLUMNS,
@@ -33,17 +33,17 @@ from headwise.corpus.records import (
 )
 from headwise.corpus.seen import Seen
 from headwise.corpus.sources import open_file, references_refused
-from headwise.corpus.words import has_words
 from headwise.errors import HeadwiseError
+from headwise.text.words import has_words
 
 
-def open_source(source: str | Path, reading: Reading | None = None) -> dict[str, Rows]:
+def open_source(source: str | Path, reading: ReadingLog | None = None) -> dict[str, Rows]:
     """A source's rows by split. One without splits has the single key `all`."""
     if str(source).startswith("hf:"):
         if reading and reading.options.references:
             raise references_refused(source)
         return open_hub(str(source))
-    path, reading = Path(source), reading or Reading()
+    path, reading = Path(source), reading or ReadingLog()
     if not path.exists():
         raise HeadwiseError(f"{path} not found. Name a file or folder of articles, or hf:NAME.")
     folder, stored = path if path.is_dir() else path.parent, [MANIFEST, *(f"{split}.jsonl" for split in SPLITS)]
@@ -52,10 +52,10 @@ def open_source(source: str | Path, reading: Reading | None = None) -> dict[str,
 
 
 def read_records(
-    rows: Rows, split: str, options: ReadOptions = AS_FOUND, reading: Reading | None = None
+    rows: Rows, split: str, options: ReadOptions = AS_FOUND, reading: ReadingLog | None = None
 ) -> Iterator[tuple[str, Record]]:
     """Records with their places. A row without an id is named by its position; a repeated id is an error."""
-    reading, seen = reading or Reading(options), Seen()
+    reading, seen = reading or ReadingLog(options), Seen()
     head, found = reading.look_ahead(rows())
     names = COLUMNS
     if head and _is_chat(head[0][1], options):
@@ -96,7 +96,7 @@ def _is_chat(row: Mapping[str, Any], options: ReadOptions) -> bool:
     return not (find_column(row, ARTICLE_COLUMNS[:3]) or (article and find_column(row, SUMMARY_COLUMNS)))
 
 
-def _with_instructions(rows: Iterator[Row], head: Sequence[Row], names: Names, reading: Reading) -> Iterator[Row]:
+def _with_instructions(rows: Iterator[Row], head: Sequence[Row], names: Names, reading: ReadingLog) -> Iterator[Row]:
     """Alpaca's rows leave `input` empty where the instruction holds the text. A stock instruction holds none."""
     columns = sample_columns(head)
     article = next((name for name in names["article"] if name in columns), None)
@@ -123,10 +123,10 @@ def _say_columns(row: Mapping[str, Any], place: str, options: ReadOptions, names
 
 
 def read_articles(
-    source: str | Path, split: str | None = None, limit: int | None = None, reading: Reading | None = None
+    source: str | Path, split: str | None = None, limit: int | None = None, reading: ReadingLog | None = None
 ) -> list[Record]:
     """What a command works on: a single file whole, or the test split of a corpus that has several."""
-    reading = reading or Reading()
+    reading = reading or ReadingLog()
     splits = open_source(source, reading)
     chosen = SPLIT_NAMES.get(split, split) if split else next(iter(splits)) if len(splits) == 1 else "test"
     if chosen not in splits:
@@ -138,10 +138,10 @@ def read_articles(
 
 
 def checked_articles(
-    rows: Iterable[tuple[str, Record]], source: object, reading: Reading | None = None, limit: int | None = None
+    rows: Iterable[tuple[str, Record]], source: object, reading: ReadingLog | None = None, limit: int | None = None
 ) -> list[Record]:
     """Refuse empty articles, and references that only some articles have: ROUGE would cover an unknown part."""
-    reading = reading or Reading()
+    reading = reading or ReadingLog()
     found = list(islice(_with_articles(rows, reading), limit and min(limit, sys.maxsize)))
     if not found:
         raise HeadwiseError(f"{source} holds no articles.")
@@ -157,7 +157,7 @@ def checked_articles(
     return [record for _, record in found if has_words(record.summary or "")]
 
 
-def _with_articles(rows: Iterable[tuple[str, Record]], reading: Reading) -> Iterator[tuple[str, Record]]:
+def _with_articles(rows: Iterable[tuple[str, Record]], reading: ReadingLog) -> Iterator[tuple[str, Record]]:
     for place, record in rows:
         if has_words(record.article):
             yield place, record

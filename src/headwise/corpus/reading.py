@@ -8,6 +8,7 @@ from typing import Any
 from headwise.corpus.options import AS_FOUND, ReadOptions
 from headwise.errors import HeadwiseError
 from headwise.lines import read_lines, read_pieces
+from headwise.released import former_names
 
 Row = tuple[str, Mapping[str, Any]]  # the place to name in a message, and the columns
 Rows = Callable[[], Iterable[Row]]  # nothing is read until it is called
@@ -15,7 +16,7 @@ _AHEAD_ROWS, _AHEAD_CHARACTERS = 50, 4_000_000
 _NAMED = 3  # files in a note
 
 
-class Reading:
+class ReadingLog:
     def __init__(self, options: ReadOptions = AS_FOUND) -> None:
         self.options = options
         self.skipped: Counter[str] = Counter()
@@ -85,3 +86,6 @@ class Reading:
 def printable(text: str) -> str:
     """A file's name may hold bytes that are no characters, which JSON and HTML cannot."""
     return text.encode(errors="surrogateescape").decode(errors="replace")
+
+
+__getattr__ = former_names(__name__)

@@ -12,10 +12,10 @@ from headwise.console import say
 from headwise.corpus.cells import MISSING, checked_parts
 from headwise.corpus.markup import plain_article, plain_summary, unmarked_article
 from headwise.corpus.options import AS_FOUND, NONE, ReadOptions
-from headwise.corpus.reading import Reading
-from headwise.corpus.words import Text, split_words
+from headwise.corpus.reading import ReadingLog
 from headwise.errors import HeadwiseError
 from headwise.files import digest
+from headwise.text.words import Text, split_words
 
 SPLITS = ("train", "validation", "test")
 
@@ -124,7 +124,7 @@ def _text(row: Mapping[str, Any], column: str | None, place: str) -> str | None:
     return None if column is None else "\n".join(checked_parts(row[column], column, place))
 
 
-def unless_missing(text: str, place: str, reading: Reading) -> str:
+def unless_missing(text: str, place: str, reading: ReadingLog) -> str:
     """Exports write NA, NULL and the like where a cell is empty."""
     if len(text) > 10 or text.strip() not in MISSING or reading.imported:
         return text
@@ -138,7 +138,7 @@ def numbered_references(row: Mapping[str, Any]) -> list[str]:
     return [key for _, key in sorted(found, key=lambda pair: int(pair[0][2]))]
 
 
-def references_in(row: Mapping[str, Any], column: str, place: str, reading: Reading) -> list[str]:
+def references_in(row: Mapping[str, Any], column: str, place: str, reading: ReadingLog) -> list[str]:
     """A row's references, at least one. The column's name says whether a list holds them, or one's sentences."""
     parts = checked_parts(row[column], column, place)
     if len(parts) > 1:
@@ -184,9 +184,9 @@ def to_record(
     default_id: str,
     options: ReadOptions = AS_FOUND,
     names: Names = COLUMNS,
-    reading: Reading | None = None,
+    reading: ReadingLog | None = None,
 ) -> Record:
-    reading = reading or Reading(options)
+    reading = reading or ReadingLog(options)
     if (article := _text(row, column_for(row, "article", options, place, names), place)) is None:
         raise no_article(place, list(row))
     article, column = unless_missing(article, place, reading), column_for(row, "summary", options, place, names)

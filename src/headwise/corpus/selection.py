@@ -7,7 +7,7 @@ from typing import Any
 from headwise.console import say
 from headwise.corpus.options import ReadOptions
 from headwise.corpus.readers import UNSPLIT, checked_articles, read_articles, read_records
-from headwise.corpus.reading import Reading, printable
+from headwise.corpus.reading import ReadingLog, printable
 from headwise.corpus.records import Record, article_digest
 from headwise.corpus.store import import_notes, is_untouched_demo
 from headwise.corpus.survey import Survey
@@ -23,7 +23,7 @@ def load_corpus(
     reading: ReadOptions | Mapping[str, Any] | None = None,
 ) -> tuple[list[Record], dict[str, Any]]:
     """The records, and the corpus's `source`, `split`, `generated`, `skipped` and `notes`, which are also said."""
-    log, survey = Reading(ReadOptions.of(reading)), Survey()
+    log, survey = ReadingLog(ReadOptions.of(reading)), Survey()
     if isinstance(corpus, str | Path):
         path = Path(corpus)
         source = printable(path.resolve().name) if path.exists() else str(corpus)
@@ -40,7 +40,7 @@ def load_corpus(
     return records, facts
 
 
-def _python_records(corpus: Any, split: str | None, limit: int | None, reading: Reading) -> list[Record]:
+def _python_records(corpus: Any, split: str | None, limit: int | None, reading: ReadingLog) -> list[Record]:
     if split is not None:
         raise HeadwiseError("split chooses among a corpus's files. These rows have no splits, so leave it out.")
     rows = corpus.to_dict("records") if hasattr(corpus, "columns") and hasattr(corpus, "to_dict") else corpus

@@ -9,7 +9,7 @@ from headwise.corpus.cells import is_prose
 from headwise.corpus.chats import turns_of
 from headwise.corpus.formats.json_rows import opening
 from headwise.corpus.names import JSON, MANIFEST, SPLIT_NAMES, UNSPLIT, pair_key, side_of, split_of, suffix_of, words_of
-from headwise.corpus.reading import Reading, Row, Rows
+from headwise.corpus.reading import ReadingLog, Row, Rows
 from headwise.corpus.records import ANSWER_COLUMNS, PROMPT_COLUMNS, SUMMARY_COLUMNS, column_for, find_column
 from headwise.corpus.sources import UNREADABLE, WITH_COLUMNS, has_columns, is_plain_text, open_columns, open_file
 from headwise.errors import HeadwiseError
@@ -18,7 +18,7 @@ _ANSWERS = (*SUMMARY_COLUMNS, *ANSWER_COLUMNS)
 
 
 def open_shards(
-    folder: Path, names: Sequence[str], folders: Sequence[Path], reading: Reading
+    folder: Path, names: Sequence[str], folders: Sequence[Path], reading: ReadingLog
 ) -> dict[str, Rows] | None:
     """Shards of the most preferred format. Another format only adds the splits that are still missing."""
     for name in names:
@@ -70,10 +70,10 @@ def _check_alike(folder: Path, shards: Sequence[str]) -> None:
         raise HeadwiseError(f"{folder} has training and testing files. To keep the splits, name them train and test.")
 
 
-def has_articles(file: Path, reading: Reading) -> bool:
+def has_articles(file: Path, reading: ReadingLog) -> bool:
     """Whether the first row has an article. In metadata `source` names the publisher, and a `prompt` has no answer."""
     try:
-        for rows in (open_columns(file, Reading(reading.options)) or {}).values():
+        for rows in (open_columns(file, ReadingLog(reading.options)) or {}).values():
             for place, row in rows():
                 column = column_for(row, "article", reading.options, place)
                 name = (column or "").lower()

@@ -13,7 +13,7 @@ from headwise.corpus.formats.texts import line_rows, paired_line_rows
 from headwise.corpus.formats.workbook import open_workbook
 from headwise.corpus.names import ARROW, JSON, TABLES, UNSPLIT, WORKBOOKS, is_clutter, pair_key, side_of, suffix_of
 from headwise.corpus.options import NONE
-from headwise.corpus.reading import Reading, Rows
+from headwise.corpus.reading import ReadingLog, Rows
 from headwise.corpus.records import ARTICLE_COLUMNS
 from headwise.errors import HeadwiseError
 
@@ -25,7 +25,7 @@ UNREADABLE = {
 }
 
 
-def open_file(path: Path, reading: Reading, look_for_summaries: bool = False) -> dict[str, Rows]:
+def open_file(path: Path, reading: ReadingLog, look_for_summaries: bool = False) -> dict[str, Rows]:
     if suffix_of(path) == ".story":
         return {UNSPLIT: partial(story_rows, {path.name.split(".")[0]: str(path)}, reading)}
     if references := reading.options.references:
@@ -48,7 +48,7 @@ def open_file(path: Path, reading: Reading, look_for_summaries: bool = False) ->
     return {UNSPLIT: partial(line_rows, path, reading)}
 
 
-def open_columns(path: Path, reading: Reading, texts: Sequence[str] = ARTICLE_COLUMNS) -> dict[str, Rows] | None:
+def open_columns(path: Path, reading: ReadingLog, texts: Sequence[str] = ARTICLE_COLUMNS) -> dict[str, Rows] | None:
     """A file whose rows have columns, one of which is among `texts`. None for plain text."""
     suffix = suffix_of(path)
     if suffix in UNREADABLE:

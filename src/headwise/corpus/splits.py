@@ -11,13 +11,13 @@ import pyarrow as pa
 
 from headwise.console import say
 from headwise.corpus.readers import open_source, read_records
-from headwise.corpus.reading import Reading
+from headwise.corpus.reading import ReadingLog
 from headwise.corpus.records import SPLITS, Record, article_digest
 from headwise.corpus.store import import_notes, is_untouched_demo
 from headwise.corpus.survey import Survey
-from headwise.corpus.words import has_words
 from headwise.errors import HeadwiseError
 from headwise.files import digest_path, json_line, read_json_lines, read_versioned, write_json
+from headwise.text.words import has_words
 
 SPLITS_FORMAT = 1
 _BATCH_ROWS, _BATCH_CHARACTERS = 1000, 4_000_000
@@ -33,7 +33,7 @@ def prepare_splits(corpus: Path, out: Path) -> dict[str, datasets.Dataset]:
     if not sys.stderr.isatty():
         datasets.disable_progress_bars()
     data_hash, generated = digest_path(corpus), is_untouched_demo(corpus)
-    reading, survey = Reading(), Survey()
+    reading, survey = ReadingLog(), Survey()
     sources = open_source(corpus, reading)
     for split in (split for split in SPLITS if split in sources):
         records = (record for _, record in read_records(sources[split], split, reading.options, reading))

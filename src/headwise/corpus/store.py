@@ -11,11 +11,10 @@ from headwise.corpus.cells import COUNTS_AS_EMPTY
 from headwise.corpus.names import MANIFEST
 from headwise.corpus.options import AS_FOUND, ReadOptions
 from headwise.corpus.readers import UNSPLIT, open_source, read_records
-from headwise.corpus.reading import Reading, Rows, printable
+from headwise.corpus.reading import ReadingLog, Rows, printable
 from headwise.corpus.records import SPLITS, Record, article_digest
 from headwise.corpus.seen import Seen
 from headwise.corpus.survey import Survey
-from headwise.corpus.words import has_words
 from headwise.errors import HeadwiseError, check_format
 from headwise.files import digest_path, json_line, read_json, write_json
 from headwise.lines import MAX_RECORD, too_long
@@ -23,6 +22,7 @@ from headwise.results.file_list import is_litter, names_in
 from headwise.results.ownership import listing, stamps_of, users_files
 from headwise.results.staging import claimed, staged_folder
 from headwise.results.unlisted import CORPORA, recognise
+from headwise.text.words import has_words
 
 CORPUS_FORMAT = 1
 _LARGEST_MANIFEST = 1 << 20
@@ -95,7 +95,7 @@ def import_corpus(
     with staged_corpus(out, replace) as folder:
         _check_outside(out, source, options.references)
         _manifest(Path(source))  # refuses a newer format
-        reading, survey = Reading(dataclasses.replace(options, drop_bad=drop_bad or options.drop_bad)), Survey()
+        reading, survey = ReadingLog(dataclasses.replace(options, drop_bad=drop_bad or options.drop_bad)), Survey()
         splits = open_source(source, reading)
         _check_outside(out, *reading.folders)
         counts: Counter[str] = Counter()
@@ -133,7 +133,7 @@ def _check_outside(out: Path, *inputs: str | Path | None) -> None:
 
 
 def _assign(
-    splits: dict[str, Rows], counts: Counter[str], reading: Reading, survey: Survey
+    splits: dict[str, Rows], counts: Counter[str], reading: ReadingLog, survey: Survey
 ) -> Iterator[tuple[str, str, Record]]:
     """Each record after its split and place. The test split is read first, so a leak is dropped from training."""
     homes, drop_bad = Seen(), reading.options.drop_bad

@@ -10,8 +10,8 @@ from headwise.corpus.options import AS_FOUND, NONE, ReadOptions
 from headwise.corpus.pairing import matching_keys, pair
 from headwise.corpus.records import SUMMARY_COLUMNS, Record, article_digest
 from headwise.corpus.summary_files import ARTICLE, SummaryFile, read_summary_file, unique_keys
-from headwise.corpus.words import has_words
 from headwise.errors import HeadwiseError
+from headwise.text.words import has_words
 
 Summaries = list[str] | dict[str, str]
 PREDICTION_COLUMNS = ("prediction", "summary", "text")

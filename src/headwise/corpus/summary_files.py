@@ -15,7 +15,7 @@ from headwise.corpus.formats.json_rows import looks_like_json
 from headwise.corpus.markup import plain_article
 from headwise.corpus.names import JSON, TABLES, suffix_of
 from headwise.corpus.options import AS_FOUND, NONE, ReadOptions
-from headwise.corpus.reading import Reading, Row
+from headwise.corpus.reading import ReadingLog, Row
 from headwise.corpus.records import (
     article_digest,
     column_for,
@@ -48,7 +48,7 @@ def read_summary_file(
     path: Path, role: Role, options: ReadOptions = AS_FOUND, option: str | None = None, taken: str | None = None
 ) -> SummaryFile:
     """`options.summary_column` names the texts. In a plain file, an empty line is an empty summary."""
-    reading, found = Reading(options), SummaryFile(str(path), option or f"--{role}")
+    reading, found = ReadingLog(options), SummaryFile(str(path), option or f"--{role}")
     try:
         _collect(found, _rows(path, reading), role, reading, taken)
     except HeadwiseError as error:  # the readers name a corpus's options
@@ -60,7 +60,7 @@ def read_summary_file(
     return found
 
 
-def _rows(path: Path, reading: Reading) -> Iterable[Row]:
+def _rows(path: Path, reading: ReadingLog) -> Iterable[Row]:
     given = reading.options.column("summary")
     headers = (*HEADERS, given.strip().lower()) if given else HEADERS
     if sheets := open_columns(path, reading, headers):
@@ -101,7 +101,7 @@ def _lines_with_ids(lines: list[tuple[int, str]], path: Path) -> list[Row] | Non
     return None
 
 
-def _flattened(rows: Iterable[Row], path: Path, reading: Reading) -> Iterator[Row]:
+def _flattened(rows: Iterable[Row], path: Path, reading: ReadingLog) -> Iterator[Row]:
     """A chat's turns become columns, and a lone object of texts by id becomes rows."""
     head, rows = reading.look_ahead(rows)
     is_json = suffix_of(path) in JSON or (not has_columns(path) and looks_like_json(path, reading))
@@ -118,7 +118,7 @@ def _maps_ids_to_texts(row: Mapping[str, Any], options: ReadOptions) -> bool:
     return not named and not options.summary_column and all(parts_of(value) is not None for value in row.values())
 
 
-def _collect(found: SummaryFile, rows: Iterable[Row], role: Role, reading: Reading, taken: str | None) -> None:
+def _collect(found: SummaryFile, rows: Iterable[Row], role: Role, reading: ReadingLog, taken: str | None) -> None:
     head, rows = reading.look_ahead(rows)
     if not head:
         next(rows, None)  # raises, if the first row was bad
@@ -146,7 +146,7 @@ def _add_row(
     place: str,
     role: Role,
     options: ReadOptions,
-    reading: Reading,
+    reading: ReadingLog,
     articles: list[str],
 ) -> tuple[str, dict[str, str]]:
     """Returns the row's place and its keys."""

@@ -9,13 +9,13 @@ from pathlib import Path
 from headwise.corpus.formats.texts import Files, document_rows, paired_line_rows
 from headwise.corpus.names import SPLIT_NAMES, UNSPLIT, is_clutter, pair_key, side_of, split_of, suffix_of, words_of
 from headwise.corpus.options import NONE
-from headwise.corpus.reading import Reading, Rows
+from headwise.corpus.reading import ReadingLog, Rows
 from headwise.corpus.shards import has_articles, join_shards
 from headwise.corpus.sources import is_plain_text, open_file
 from headwise.errors import HeadwiseError
 
 
-def open_text_files(folder: Path, names: Sequence[str], reading: Reading) -> dict[str, Rows] | None:
+def open_text_files(folder: Path, names: Sequence[str], reading: ReadingLog) -> dict[str, Rows] | None:
     """Pairs of files, or files that are named as splits. None if each file is simply one article."""
     sides: dict[str | None, dict[str, list[str]]] = {"article": {}, "summary": {}, None: {}}
     for name in sorted(names, key=_by_number):
@@ -55,7 +55,7 @@ def open_text_files(folder: Path, names: Sequence[str], reading: Reading) -> dic
     return None
 
 
-def _paired_lines(articles: Files, summaries: Files, reading: Reading) -> dict[str, Rows]:
+def _paired_lines(articles: Files, summaries: Files, reading: ReadingLog) -> dict[str, Rows]:
     if alone := [file for key, file in summaries.items() if key not in articles]:
         raise HeadwiseError(f"{alone[0]} has no file of articles beside it. Add it, or move this file away.")
     parts = []
@@ -68,7 +68,7 @@ def _paired_lines(articles: Files, summaries: Files, reading: Reading) -> dict[s
     return join_shards(parts)
 
 
-def open_parallel_folders(articles: Path, summaries: Path, reading: Reading) -> dict[str, Rows]:
+def open_parallel_folders(articles: Path, summaries: Path, reading: ReadingLog) -> dict[str, Rows]:
     ours, theirs = (files_in(folder, None, reading) for folder in (articles, summaries))
     if not ours.keys() & theirs.keys():  # the names may say which half they are, as article_1 and summary_1 do
         keyed = [{pair_key(name): file for name, file in side.items()} for side in (ours, theirs)]
@@ -88,7 +88,7 @@ def open_parallel_folders(articles: Path, summaries: Path, reading: Reading) -> 
     return {split: partial(document_rows, *sides, reading) for split, sides in splits.items()}
 
 
-def files_in(folder: Path, suffix: str | None, reading: Reading) -> dict[str, str]:
+def files_in(folder: Path, suffix: str | None, reading: ReadingLog) -> dict[str, str]:
     """The files in and below a folder, by id: a story's name, or else the path without its suffix."""
     found: dict[str, str] = {}
     unread: list[str] = []

@@ -1,8 +1,8 @@
 """How long an article or a summary may be. Attention's memory grows with the square of its tokens."""
 
 from headwise.config.limits import MAX_LENGTH
-from headwise.corpus.words import Text
 from headwise.errors import HeadwiseError
+from headwise.text.words import Text
 
 MAX_TOKENS = {"article": 8192, "summary": MAX_LENGTH}
 BASE_TOKENS, TOKENS_PER_WORD = 2048, 3  # so that a cut at `max_words` also bounds the memory

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from headwise.config import Decoding, validated
 from headwise.errors import HeadwiseError, check_format
 from headwise.models.checkpoint_files import read_model_config, read_object
-from headwise.models.families import FAMILIES
+from headwise.models.hub.families import FAMILIES
 from headwise.models.summarizer import Trainable
 from headwise.models.weights import check_finite
 
@@ -63,11 +63,11 @@ def load_model(name: str | Path) -> Trainable:
     summarizer: Trainable
     try:
         if config["model_type"] in OWN_TYPES:
-            from headwise.models.copy_summarizer import CopySummarizer
+            from headwise.models.word.summarizer import CopySummarizer
 
             summarizer = CopySummarizer.load(Path(name))
         else:
-            from headwise.models.hub_summarizer import HubSummarizer
+            from headwise.models.hub.summarizer import HubSummarizer
 
             summarizer = HubSummarizer.load(str(name))
     except HeadwiseError:

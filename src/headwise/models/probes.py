@@ -10,18 +10,18 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from headwise.attention.reading import PieceReading, Reading
-from headwise.corpus.words import Text
 from headwise.errors import HeadwiseError
+from headwise.heads.recorded import ArticleAttention, PieceAttention
 from headwise.models.summarizer import AttentionParts, Parts, Summarizer
+from headwise.text.words import Text
 
 WordStates = Float[Tensor, "word width"]
 
 
 @dataclass(frozen=True)
 class Probed:
-    reading: Reading
-    norm_weighted: Reading | None
+    reading: ArticleAttention
+    norm_weighted: ArticleAttention | None
     inputs: WordStates | None  # the words' embeddings, without positions
     states: Sequence[WordStates]  # after each encoder layer
 
@@ -69,7 +69,7 @@ def _mean_per_word(average_rows: Any, states: Float[Tensor, "1 piece width"]) ->
     return average_rows(states.float().cpu())[0]
 
 
-def _norm_weighted(pieces: PieceReading, parts: Parts, seen: dict[nn.Module, Tensor]) -> PieceReading:
+def _norm_weighted(pieces: PieceAttention, parts: Parts, seen: dict[nn.Module, Tensor]) -> PieceAttention:
     """Each weight times the norm of what its value adds to the layer's output, as a share of its row."""
 
     def weigh(weights: Tensor, layer: AttentionParts) -> Tensor:

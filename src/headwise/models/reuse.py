@@ -15,10 +15,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from headwise.attention.edits import HeadEdit
-from headwise.attention.heads import Head
-from headwise.corpus.words import Text
+from headwise.heads.edits import HeadEdit
+from headwise.heads.head import Head
 from headwise.models.summarizer import NextTokens, Summarizer
+from headwise.text.words import Text
 
 Edits = Mapping[Head, HeadEdit]
 

@@ -11,14 +11,14 @@ import numpy as np
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from headwise.attention.alignment import Alignment
-from headwise.attention.edits import HeadEdit
-from headwise.attention.heads import Head, Kind
-from headwise.attention.reading import PieceReading, Reading
 from headwise.config import Decoding
-from headwise.corpus.words import Text, split_words
 from headwise.errors import HeadwiseError
+from headwise.heads.alignment import Alignment
+from headwise.heads.edits import HeadEdit
+from headwise.heads.head import Head, Kind
+from headwise.heads.recorded import ArticleAttention, PieceAttention
 from headwise.models.lengths import check_characters, check_tokens
+from headwise.text.words import Text, split_words
 
 IGNORED = -100  # the label of padding, as Trainer expects it
 
@@ -101,7 +101,7 @@ class Summarizer(ABC):
         """Without them, nothing is reused between passes, and values, states and gradients cannot be probed."""
         return None
 
-    def read(self, article: Article, summary: str) -> PieceReading:
+    def read(self, article: Article, summary: str) -> PieceAttention:
         """What `attend` gives, before pieces become words. A model that has `parts` has this too."""
         raise NotImplementedError
 
@@ -121,7 +121,7 @@ class Summarizer(ABC):
         """A summary that `log_probs` forces in the very steps that the search took."""
         return self.summarize([article], decoding)[0]
 
-    def attend(self, articles: Sequence[Article], summaries: Sequence[str]) -> Iterator[Reading]:
+    def attend(self, articles: Sequence[Article], summaries: Sequence[str]) -> Iterator[ArticleAttention]:
         """Word-level attention from a teacher-forced pass, one article at a time so that memory stays flat."""
         for article, summary in zip(articles, summaries, strict=True):
             yield self.read(article, summary).by_words()

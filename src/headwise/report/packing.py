@@ -12,19 +12,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from headwise.analysis.tag_metrics import overall_attention
-from headwise.attention.alignment import WordAttention
-from headwise.attention.heads import Kind
-from headwise.attention.reading import Reading
-from headwise.corpus.words import Text
+from headwise.heads.alignment import WordAttention
+from headwise.heads.head import Kind
+from headwise.heads.recorded import ArticleAttention
+from headwise.metrics.tags import overall_attention
 from headwise.tagging.tagset import Tags
+from headwise.text.words import Text
 
 BUDGET = 460_000  # characters an article. A model with hundreds of heads passes it even at the last of the steps.
 # Weights kept per row, in cross-attention and in self-attention.
 STEPS = ((128, 32), (64, 16), (48, 8), (32, 5), (24, 4), (16, 3), (12, 2))
 
 
-def pack_article(name: str, reading: Reading, tags: Tags, kinds: Sequence[Kind]) -> dict[str, Any]:
+def pack_article(name: str, reading: ArticleAttention, tags: Tags, kinds: Sequence[Kind]) -> dict[str, Any]:
     for step in STEPS:
         kept = {
             kind: min(step[kind.queries == kind.keys], reading.attention[kind.name].weights.shape[2]) for kind in kinds

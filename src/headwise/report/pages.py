@@ -7,13 +7,13 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from headwise.analysis.rouge import ROUGE
-from headwise.report.caveats import caveats
-from headwise.report.figures import FIGURES
-from headwise.report.findings import findings, head_rows
-from headwise.report.folder import Audit
-from headwise.report.table import COLUMNS, table_rows
-from headwise.report.verdicts import signed
+from headwise.jobs.audit.caveats import caveats
+from headwise.jobs.audit.figures import FIGURES
+from headwise.jobs.audit.findings import findings, head_rows
+from headwise.jobs.audit.folder import Audit
+from headwise.jobs.audit.table import COLUMNS, table_rows
+from headwise.jobs.intervene.verdicts import signed
+from headwise.metrics.rouge import ROUGE
 
 _MEDIA = {".svg": "image/svg+xml", ".pdf": "application/pdf", ".tex": "application/x-tex"}
 

@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
-from headwise.corpus.sentences import sentence_ranges
-from headwise.corpus.words import Text
+from headwise.text.sentences import sentence_ranges
+from headwise.text.words import Text
 
 
 class Tagger(ABC):

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from headwise.console import progress, say
-from headwise.corpus.sentences import sentence_ranges
-from headwise.corpus.words import Text
 from headwise.errors import HeadwiseError
 from headwise.files import digest
 from headwise.models.lengths import check_characters
 from headwise.tagging import cache
 from headwise.tagging.loading import PRESETS, TaggerSource, find_tagger
 from headwise.tagging.tagset import Tags, Task
+from headwise.text.sentences import sentence_ranges
+from headwise.text.words import Text
 
 TEXTS_PER_CALL = 32
 

@@ -12,8 +12,9 @@ from jaxtyping import Int
 from torch import Tensor
 
 from headwise.config import CopyWarmup, Lesson, Training
-from headwise.corpus.sentences import one_sentence_per_line
-from headwise.corpus.words import list_words
+from headwise.released import former_names
+from headwise.text.sentences import one_sentence_per_line
+from headwise.text.words import list_words
 from headwise.training.census import Census, Examples
 from headwise.training.guides import Guide, guide_batch
 
@@ -48,7 +49,7 @@ def _shuffled(batches: TokenBatches, epoch: int) -> tuple[np.ndarray, np.ndarray
 
 
 @dataclass(frozen=True)
-class Material:
+class BatchSource:
     """Examples, their lengths, and the model's way of making tensors of them."""
 
     examples: Examples
@@ -63,7 +64,7 @@ class Material:
 class SummaryBatches:
     """Batches of real summaries. Its length is one epoch, and it can be indexed past that."""
 
-    def __init__(self, material: Material, max_words: int, tokens: int, seed: Sequence[int]) -> None:
+    def __init__(self, material: BatchSource, max_words: int, tokens: int, seed: Sequence[int]) -> None:
         self.material, self.max_words = material, min(max_words, material.max_words)
         lengths = np.minimum(material.census.article_lengths, self.max_words)
         self.batches = TokenBatches(np.maximum(lengths, material.census.summary_lengths), tokens, seed)
@@ -86,7 +87,7 @@ class SummaryBatches:
 class CopyBatches:
     """The copy warm-up: write out a random span of a random window of an article."""
 
-    material: Material
+    material: BatchSource
     settings: CopyWarmup
     seed: Sequence[int]
 
@@ -106,10 +107,10 @@ class CopyBatches:
         return self.material.collate(windows, spans, self.settings.window, self.settings.span)
 
 
-class Course:
+class TrainingSchedule:
     """The copy warm-up, then each lesson of the curriculum, then whole articles."""
 
-    def __init__(self, material: Material, settings: Training, seed: int) -> None:
+    def __init__(self, material: BatchSource, settings: Training, seed: int) -> None:
         self.parts: list[tuple[int, CopyBatches | SummaryBatches]] = [
             (settings.copy_warmup.steps * settings.accumulate, CopyBatches(material, settings.copy_warmup, (seed, 0)))
         ]
@@ -128,3 +129,6 @@ class Course:
                 return batches[index]
             index -= count
         raise IndexError(index)
+
+
+__getattr__ = former_names(__name__)

@@ -7,10 +7,11 @@ from typing import Any
 
 from transformers import TrainerCallback
 
+from headwise.released import former_names
 from headwise.training.failures import UnfitSettings
 
 
-class Watch(TrainerCallback):
+class ProgressCallback(TrainerCallback):
     """Advances the progress bar, validates after the last step, and stops at a loss that is not a number."""
 
     def __init__(self, advance: Callable[[int], None]) -> None:
@@ -43,3 +44,6 @@ class Pace(TrainerCallback):
         self.since = time.process_time()
 
     on_train_begin = on_log = on_evaluate = on_save = _restart
+
+
+__getattr__ = former_names(__name__)

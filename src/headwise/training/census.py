@@ -9,11 +9,11 @@ import numpy as np
 from jaxtyping import Int
 
 from headwise.console import progress
-from headwise.corpus.sentences import one_sentence_per_line
-from headwise.corpus.words import list_words
 from headwise.errors import HeadwiseError
 from headwise.models.lengths import token_limit
-from headwise.models.vocabulary import SPECIAL, summary_tokens
+from headwise.models.word.vocabulary import SPECIAL, summary_tokens
+from headwise.text.sentences import one_sentence_per_line
+from headwise.text.words import list_words
 
 
 class Examples(Protocol):

@@ -9,13 +9,13 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from headwise.attention.heads import Head, Side
 from headwise.config.attention import Supervision
 from headwise.console import progress
 from headwise.corpus.records import Record
 from headwise.errors import HeadwiseError
-from headwise.models.copy_summarizer import CopySummarizer
+from headwise.heads.head import Head, Side
 from headwise.models.summarizer import Trainable
+from headwise.models.word.summarizer import CopySummarizer
 from headwise.tagging.tagset import Tags
 from headwise.training.census import Examples, rows_of
 from headwise.training.targets import Finder, Row, Target, choose_finder, kind_of

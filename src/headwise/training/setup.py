@@ -6,15 +6,15 @@ from typing import Any
 import torch
 
 from headwise.config import Architecture, TrainedModel
-from headwise.corpus.sentences import one_sentence_per_line
 from headwise.errors import HeadwiseError
-from headwise.models.copy_summarizer import CopySummarizer
-from headwise.models.copy_transformer import CopyTransformer, VariantTransformer
 from headwise.models.loading import load_model
-from headwise.models.recurrent import RecurrentModel
 from headwise.models.summarizer import Trainable
-from headwise.models.vocabulary import Vocabulary
-from headwise.training.batches import Course, Material, SummaryBatches
+from headwise.models.word.copy_transformer import CopyTransformer, VariantTransformer
+from headwise.models.word.recurrent import RecurrentModel
+from headwise.models.word.summarizer import CopySummarizer
+from headwise.models.word.vocabulary import Vocabulary
+from headwise.text.sentences import one_sentence_per_line
+from headwise.training.batches import BatchSource, SummaryBatches, TrainingSchedule
 from headwise.training.census import Census, Examples, take_census
 from headwise.training.guides import supervise
 
@@ -25,7 +25,7 @@ _VARIANT_SETTINGS = ("attention", "recurrent", "memory_hops", "coattention", "pr
 class Setup:
     summarizer: Trainable
     census: Census  # of the training articles
-    course: Course
+    course: TrainingSchedule
     validation: SummaryBatches
 
 
@@ -43,10 +43,10 @@ def set_up(
     _check_lengths(summarizer, validation, validation_census, limits, "validation")
     reads_query = isinstance(summarizer, CopySummarizer) and summarizer.model.reads_query
     guides = supervise(summarizer, training.supervision, train, *limits)
-    course = Course(
-        Material(train, census, summarizer.training_batch, *limits, reads_query, guides), training, data_seed
+    course = TrainingSchedule(
+        BatchSource(train, census, summarizer.training_batch, *limits, reads_query, guides), training, data_seed
     )
-    held_out = Material(validation, validation_census, summarizer.training_batch, *limits, reads_query)
+    held_out = BatchSource(validation, validation_census, summarizer.training_batch, *limits, reads_query)
     return Setup(summarizer, census, course, SummaryBatches(held_out, max_words, training.batch_tokens, [0]))
 
 

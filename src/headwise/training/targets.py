@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from headwise.attention.alignment import to_words
-from headwise.attention.heads import Head, Kind
 from headwise.config.attention import ORACLE, Supervision
-from headwise.corpus.sentences import one_sentence_per_line, sentence_ranges
-from headwise.corpus.words import Text, list_words
 from headwise.errors import HeadwiseError
 from headwise.files import read_json_lines
+from headwise.heads.alignment import to_words
+from headwise.heads.head import Head, Kind
 from headwise.models.loading import load_model
 from headwise.models.summarizer import Summarizer
-from headwise.models.vocabulary import SPECIAL, summary_tokens
+from headwise.models.word.vocabulary import SPECIAL, summary_tokens
 from headwise.tagging.tagset import ENTITY_CLASSES, POS_TAGS
+from headwise.text.sentences import one_sentence_per_line, sentence_ranges
+from headwise.text.words import Text, list_words
 
 Row = Mapping[str, Any]
 Target = Float[np.ndarray, "#row word"]  # a weight per word of the article, in one row or in one per attending word

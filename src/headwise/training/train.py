@@ -18,7 +18,7 @@ from headwise.errors import HeadwiseError
 from headwise.files import write_json
 from headwise.models.loading import TRAINING_FILE, TRAINING_FORMAT, read_config
 from headwise.results.staging import claimed, staged_folder
-from headwise.training.callbacks import Pace, Watch
+from headwise.training.callbacks import Pace, ProgressCallback
 from headwise.training.census import Examples
 from headwise.training.checkpoints import checkpoint_step, last_whole_checkpoint
 from headwise.training.failures import judging_settings, writing
@@ -81,7 +81,7 @@ def _train(
     first, processes, pace = trainer.is_world_process_zero(), trainer.args.world_size, Pace()
     resumed = from_all(last_whole_checkpoint(work, processes) if first else None)[0]
     with progress(f"training {out.name}", training.total_steps) if first else nullcontext(lambda _: None) as advance:
-        for callback in (Watch(advance), *callbacks, pace):
+        for callback in (ProgressCallback(advance), *callbacks, pace):
             trainer.add_callback(callback)
         trainer.train(resume_from_checkpoint=resumed)
     cpu_seconds, step_seconds = map(sum, zip(*from_all((time.process_time() - cpu_started, pace.seconds)), strict=True))

@@ -13,7 +13,7 @@ from headwise.config import Training
 from headwise.console import say
 from headwise.models.summarizer import IGNORED
 from headwise.training.batches import Batch
-from headwise.training.callbacks import Pace, Watch  # noqa: F401  (released under this module's name)
+from headwise.training.callbacks import Pace, ProgressCallback  # noqa: F401  (released under this module's name)
 from headwise.training.failures import UnfitSettings, judging_settings, writing  # noqa: F401  (likewise)
 from headwise.training.schedule import learning_rate
 from headwise.training.sharding import UNCOUNTED_LABELS, Batches, share_out

@@ -11,7 +11,7 @@ from headwise.corpus.cells import is_prose
 from headwise.corpus.formats.grid import HEAD_CHARACTERS, Line, filled, grid_rows, head_of, header_candidates
 from headwise.corpus.names import TABLES, suffix_of
 from headwise.corpus.options import NONE
-from headwise.corpus.reading import Reading, Row
+from headwise.corpus.reading import ReadingLog, Row
 from headwise.corpus.records import ARTICLE_COLUMNS
 from headwise.errors import HeadwiseError
 from headwise.lines import MAX_RECORD, too_long
@@ -27,7 +27,7 @@ class Dialect:
     quoted: bool = True
 
 
-def find_dialect(path: Path, reading: Reading, texts: Sequence[str] = ARTICLE_COLUMNS) -> Dialect | None:
+def find_dialect(path: Path, reading: ReadingLog, texts: Sequence[str] = ARTICLE_COLUMNS) -> Dialect | None:
     """None for a file that is no table: prose has commas too, so a table needs a header or an even shape."""
     options, sample = reading.options, _sample(path, reading)
     if options.separator == NONE:
@@ -65,7 +65,7 @@ def find_dialect(path: Path, reading: Reading, texts: Sequence[str] = ARTICLE_CO
 
 
 def delimited_rows(
-    path: Path, reading: Reading, dialect: Dialect, texts: Sequence[str] = ARTICLE_COLUMNS
+    path: Path, reading: ReadingLog, dialect: Dialect, texts: Sequence[str] = ARTICLE_COLUMNS
 ) -> Iterator[Row]:
     if (
         dialect.delimiter == "\t"
@@ -76,7 +76,7 @@ def delimited_rows(
     return grid_rows(_cells(reading.lines(path), path, dialect), f"{path}, line", reading, texts)
 
 
-def _sample(path: Path, reading: Reading) -> list[tuple[int, str]]:
+def _sample(path: Path, reading: ReadingLog) -> list[tuple[int, str]]:
     sample, size = [], 0
     for number, line in reading.lines(path):
         sample.append((number, line))
@@ -90,7 +90,7 @@ def _evenness(head: Sequence[Line]) -> float:
     return sum(len(cells) == len(head[0][1]) for _, cells in head) / len(head)
 
 
-def _was_joined_by_tabs(path: Path, reading: Reading, dialect: Dialect) -> bool:
+def _was_joined_by_tabs(path: Path, reading: ReadingLog, dialect: Dialect) -> bool:
     """Scripts often join texts by tabs without quoting them, and a text may open with a quotation mark."""
     try:
         for _ in _cells(reading.lines(path), path, dialect):
@@ -105,7 +105,7 @@ def _was_joined_by_tabs(path: Path, reading: Reading, dialect: Dialect) -> bool:
     return False
 
 
-def _quotes_swallow_rows(path: Path, reading: Reading, dialect: Dialect) -> bool:
+def _quotes_swallow_rows(path: Path, reading: ReadingLog, dialect: Dialect) -> bool:
     """Whether a quotation mark that opens one text and another that ends a later one would make several rows one.
 
     Then every line of the file is as wide as the table, which the lines of a truly quoted cell are not.

@@ -9,7 +9,7 @@ from headwise.console import say
 from headwise.corpus.cells import LONGEST_NAME, as_list, is_label, is_prose, parts_of
 from headwise.corpus.chats import CHAT_COLUMNS
 from headwise.corpus.options import ReadOptions
-from headwise.corpus.reading import Reading, Row
+from headwise.corpus.reading import ReadingLog, Row
 from headwise.corpus.records import ARTICLE_COLUMNS, COLUMNS, no_article
 from headwise.errors import HeadwiseError
 
@@ -57,7 +57,7 @@ def header_candidates(head: Sequence[Line], options: ReadOptions, texts: Sequenc
 
 
 def grid_rows(
-    lines: Iterable[Line], where: str, reading: Reading, texts: Sequence[str] = ARTICLE_COLUMNS, ragged: bool = False
+    lines: Iterable[Line], where: str, reading: ReadingLog, texts: Sequence[str] = ARTICLE_COLUMNS, ragged: bool = False
 ) -> Iterator[Row]:
     """`where` is a place without its number. Only in a `ragged` grid may a row end early."""
     ahead, lines = tee(lines)

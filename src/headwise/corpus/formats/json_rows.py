@@ -11,7 +11,7 @@ from json_stream.base import StreamingJSONBase, StreamingJSONList
 
 from headwise.corpus.cells import is_prose
 from headwise.corpus.names import suffix_of
-from headwise.corpus.reading import Reading, Row
+from headwise.corpus.reading import ReadingLog, Row
 from headwise.corpus.records import ARTICLE_COLUMNS, PROMPT_COLUMNS
 from headwise.errors import HeadwiseError
 from headwise.files import read_json_lines
@@ -28,7 +28,7 @@ _MOST_COLUMNS = 100  # an object of more objects holds rows, which are then stre
 _OPENING = 1 << 16  # characters
 
 
-def opening(path: Path, reading: Reading) -> str:
+def opening(path: Path, reading: ReadingLog) -> str:
     """The first two lines that are not blank, or as much of them as shows what they are."""
     text = ""
     for _, piece in reading.pieces(path):
@@ -38,11 +38,11 @@ def opening(path: Path, reading: Reading) -> str:
     return text.strip()
 
 
-def looks_like_json(path: Path, reading: Reading) -> bool:
+def looks_like_json(path: Path, reading: ReadingLog) -> bool:
     return _JSON.match(opening(path, reading)) is not None
 
 
-def json_rows(path: Path, reading: Reading) -> Iterator[Row]:
+def json_rows(path: Path, reading: ReadingLog) -> Iterator[Row]:
     """The content tells the two apart, since either is often named as the other."""
     first, _, second = opening(path, reading).partition("\n")
     indented = first.strip() == "{" or (first.startswith("{") and first.rstrip().endswith(("[", ",")))
@@ -53,7 +53,7 @@ def json_rows(path: Path, reading: Reading) -> Iterator[Row]:
     return rows if first.startswith("[") else _noting_columns(rows, path, reading)
 
 
-def _noting_columns(rows: Iterator[Row], path: Path, reading: Reading) -> Iterator[Row]:
+def _noting_columns(rows: Iterator[Row], path: Path, reading: ReadingLog) -> Iterator[Row]:
     """A lone object of equally long lists may be one row of sentences, or a table stored by its columns."""
     head = list(islice(rows, 2))
     if len(head) == 1:
@@ -108,7 +108,7 @@ def _has_text(row: Mapping[str, Any]) -> bool:
 class _Stream:
     """A file's rows, one at a time, with the line and the size of each."""
 
-    def __init__(self, path: Path, reading: Reading) -> None:
+    def __init__(self, path: Path, reading: ReadingLog) -> None:
         self.path, self.reading, self.line, self.size = path, reading, 1, 0
         self.place = f"{path}, line 1"
         self.stopped: HeadwiseError | None = None  # the parser hides what its input raises

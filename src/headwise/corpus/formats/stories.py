@@ -9,13 +9,13 @@ from pathlib import Path
 from headwise.corpus.formats.texts import Files, whole_text
 from headwise.corpus.names import UNSPLIT, is_clutter, split_of
 from headwise.corpus.options import NONE
-from headwise.corpus.reading import Reading, Row, Rows
+from headwise.corpus.reading import ReadingLog, Row, Rows
 from headwise.errors import HeadwiseError
 
 _HIGHLIGHT = re.compile(r"^@highlight[ \t]*$", re.MULTILINE)
 
 
-def story_rows(stories: Files, reading: Reading) -> Iterator[Row]:
+def story_rows(stories: Files, reading: ReadingLog) -> Iterator[Row]:
     """The published corpus has stories with highlights alone, which everyone leaves out."""
     for name, file in stories.items():
         article, *highlights = map(str.strip, _HIGHLIGHT.split(whole_text(Path(file), reading)))
@@ -25,7 +25,7 @@ def story_rows(stories: Files, reading: Reading) -> Iterator[Row]:
             reading.skip("stories with no article", file)
 
 
-def open_stories(folder: Path, stories: Files, reading: Reading) -> dict[str, Rows]:
+def open_stories(folder: Path, stories: Files, reading: ReadingLog) -> dict[str, Rows]:
     """A story is named by the SHA-1 of its URL. Lists count if they are given, or lie nearby and name a story."""
     given, root = reading.options.url_lists, folder.resolve()
     nearby = (place / "url_lists" for place in (root, root.parent, root.parent.parent))
@@ -46,7 +46,7 @@ def open_stories(folder: Path, stories: Files, reading: Reading) -> dict[str, Ro
     return {split: partial(story_rows, part, reading) for split, part in listed.items() if part}
 
 
-def _listed(lists: Path, stories: Files, reading: Reading) -> dict[str, dict[str, str]]:
+def _listed(lists: Path, stories: Files, reading: ReadingLog) -> dict[str, dict[str, str]]:
     if not lists.is_dir():
         raise HeadwiseError(f"--url-lists {lists} is not a folder.")
     reading.folders.append(lists)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from headwise.corpus.reading import Reading, Row
+from headwise.corpus.reading import ReadingLog, Row
 from headwise.errors import HeadwiseError
 from headwise.lines import MAX_RECORD, too_long
 
@@ -11,7 +11,7 @@ Files = Mapping[str, str]  # paths by id; as strings, since a folder may hold a 
 Lines = tuple[int, tuple[str, ...]]  # a line's number, and its text in each file
 
 
-def whole_text(path: Path, reading: Reading) -> str:
+def whole_text(path: Path, reading: ReadingLog) -> str:
     pieces, size = [], 0
     for _, piece in reading.pieces(path):
         pieces.append(piece)
@@ -20,12 +20,12 @@ def whole_text(path: Path, reading: Reading) -> str:
     return "".join(pieces).strip()
 
 
-def line_rows(path: Path, reading: Reading) -> Iterator[Row]:
+def line_rows(path: Path, reading: ReadingLog) -> Iterator[Row]:
     for number, (line,) in _filled(((number, (line,)) for number, line in reading.lines(path)), path, reading):
         yield f"{path}, line {number}", {"article": line}
 
 
-def _filled(lines: Iterable[Lines], path: Path, reading: Reading) -> Iterator[Lines]:
+def _filled(lines: Iterable[Lines], path: Path, reading: ReadingLog) -> Iterator[Lines]:
     """Blank lines before the end are counted, since a file of summaries may have a line for each."""
     last = 0
     for number, texts in lines:
@@ -35,7 +35,7 @@ def _filled(lines: Iterable[Lines], path: Path, reading: Reading) -> Iterator[Li
             yield number, texts
 
 
-def paired_line_rows(articles: Path, summaries: Path, reading: Reading) -> Iterator[Row]:
+def paired_line_rows(articles: Path, summaries: Path, reading: ReadingLog) -> Iterator[Row]:
     """The lines are counted first, since a reader that stops early would never see the files drift apart."""
     counts = [_count(file, reading) for file in (articles, summaries)]
     if counts[0] != counts[1]:
@@ -51,12 +51,12 @@ def paired_line_rows(articles: Path, summaries: Path, reading: Reading) -> Itera
         yield f"{at_fault}, line {number}", {"article": article, "summary": summary}
 
 
-def _count(path: Path, reading: Reading) -> int:
+def _count(path: Path, reading: ReadingLog) -> int:
     """Blank lines that only end a file do not count."""
     return max((number for number, line in reading.lines(path) if line.strip()), default=0)
 
 
-def document_rows(articles: Files, summaries: Files | None, reading: Reading) -> Iterator[Row]:
+def document_rows(articles: Files, summaries: Files | None, reading: ReadingLog) -> Iterator[Row]:
     if summaries is not None:
         for ours, theirs, lacking in ((articles, summaries, "summary"), (summaries, articles, "article")):
             if alone := [file for name, file in ours.items() if name not in theirs]:

@@ -11,7 +11,7 @@ from typing import Any
 from headwise.corpus.cells import is_prose
 from headwise.corpus.formats.grid import Line, grid_rows, head_of, header_candidates
 from headwise.corpus.names import SPLIT_NAMES, UNSPLIT
-from headwise.corpus.reading import Reading, Row, Rows
+from headwise.corpus.reading import ReadingLog, Row, Rows
 from headwise.corpus.records import ARTICLE_COLUMNS
 from headwise.errors import HeadwiseError
 
@@ -19,12 +19,12 @@ MAX_WORKBOOK = 200_000_000  # bytes, unpacked: a workbook keeps its texts in one
 _EXCEL_CELL = 32_767
 
 
-def open_workbook(path: Path, reading: Reading, texts: Sequence[str] = ARTICLE_COLUMNS) -> dict[str, Rows]:
+def open_workbook(path: Path, reading: ReadingLog, texts: Sequence[str] = ARTICLE_COLUMNS) -> dict[str, Rows]:
     """The chosen sheet, the sheets that are named as splits, or the only one that holds articles."""
     chosen = reading.options.sheet
     with _opened(path) as book:
         sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible" or sheet.title == chosen]
-        heads = {sheet.title: head for sheet in sheets if (head := head_of(_cells(path, sheet, Reading())))}
+        heads = {sheet.title: head for sheet in sheets if (head := head_of(_cells(path, sheet, ReadingLog())))}
     splits = {SPLIT_NAMES[key]: title for title in heads if (key := title.strip().lower()) in SPLIT_NAMES}
     if chosen is not None:
         titles = [title for title in heads if title.lower() == chosen.lower()]
@@ -41,7 +41,7 @@ def open_workbook(path: Path, reading: Reading, texts: Sequence[str] = ARTICLE_C
     return {split: partial(_sheet_rows, path, title, reading, texts) for split, title in splits.items()}
 
 
-def _sheet_rows(path: Path, title: str, reading: Reading, texts: Sequence[str]) -> Iterator[Row]:
+def _sheet_rows(path: Path, title: str, reading: ReadingLog, texts: Sequence[str]) -> Iterator[Row]:
     with _opened(path) as book:
         lines = _cells(path, book[title], reading)
         for place, row in grid_rows(lines, f"{path}, sheet {title}, row", reading, texts, ragged=True):
@@ -50,7 +50,7 @@ def _sheet_rows(path: Path, title: str, reading: Reading, texts: Sequence[str]) 
             yield place, row
 
 
-def _cells(path: Path, sheet: Any, reading: Reading) -> Iterator[Line]:
+def _cells(path: Path, sheet: Any, reading: ReadingLog) -> Iterator[Line]:
     """A formula gives its saved result. pandas stores any text that starts with = as a formula, with no result."""
     with ExitStack() as stack:
         results = None

@@ -1,0 +1,79 @@
+"""From a model's pieces to words: columns are summed into words, and rows are averaged within them."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from headwise.text.words import Span, Text
+
+
+@dataclass(frozen=True)
+class WordAttention:
+    """One kind's attention on one article. A row's `weights` and its `special` mass sum to 1."""
+
+    weights: Float[np.ndarray, "head row word"]
+    special: Float[np.ndarray, "head row"]
+    row_words: Int[np.ndarray, " row"]  # the attending word of each row: a word without pieces has none
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """Links from pieces to words. A piece without a link is special, and a piece's shares sum to 1."""
+
+    words: int
+    piece: Int[Tensor, " link"]
+    word: Int[Tensor, " link"]
+    share: Float[Tensor, " link"]
+
+    @classmethod
+    def of(cls, spans: Sequence[Span | None], text: Text) -> "Alignment":
+        """`spans` has each piece's characters in `text`, or None for a special token or the task prefix."""
+        ends = [end for _, end in text.offsets]
+        links = [
+            (piece, word, share)
+            for piece, span in enumerate(spans)
+            if span is not None
+            for word, share in _shares(span, text.offsets, bisect_right(ends, span[0]))
+        ]
+        table = torch.tensor(links, dtype=torch.float64).reshape(-1, 3)
+        return cls(len(text), table[:, 0].long(), table[:, 1].long(), table[:, 2].float())
+
+    def pieces_per_word(self) -> Float[np.ndarray, " word"]:
+        return torch.zeros(self.words).index_add_(0, self.word, self.share).numpy()
+
+    def average_rows(self, rows: Float[Tensor, "head piece key"]) -> Float[Tensor, "head row key"]:
+        _, row, counts = self.word.unique(return_inverse=True, return_counts=True)
+        total = rows.new_zeros(len(rows), len(counts), rows.shape[-1]).index_add_(1, row, rows[:, self.piece])
+        return total.div_(counts[:, None])
+
+
+def _shares(span: Span, offsets: Sequence[Span], first: int) -> list[tuple[int, float]]:
+    """A piece is divided by characters. One of white space alone belongs to the next word."""
+    overlaps = {}
+    for word in range(first, len(offsets)):
+        if (overlap := min(span[1], offsets[word][1]) - max(span[0], offsets[word][0])) <= 0:
+            break
+        overlaps[word] = overlap
+    if not overlaps:
+        return [(first, 1.0)] if first < len(offsets) else []
+    return [(word, overlap / sum(overlaps.values())) for word, overlap in overlaps.items()]
+
+
+def to_words(layers: Sequence[Float[Tensor, "head query key"]], queries: Alignment, keys: Alignment) -> WordAttention:
+    """Word-level attention for every head of the given layers, layer by layer."""
+    row_words = queries.word.unique()
+    heads, pieces = layers[0].shape[0], layers[0].shape[-1]
+    weights = torch.zeros(len(layers), heads, len(row_words), keys.words)
+    special = torch.zeros(len(layers), heads, len(row_words))
+    is_special = torch.ones(pieces).index_fill_(0, keys.piece, 0)
+    for index, layer in enumerate(layers):
+        rows = queries.average_rows(layer.float().cpu())
+        special[index] = rows @ is_special
+        shape = (*rows.shape[:2], -1)
+        weights[index].scatter_add_(2, keys.word.expand(shape), rows.gather(2, keys.piece.expand(shape)) * keys.share)
+    return WordAttention(weights.flatten(0, 1).numpy(), special.flatten(0, 1).numpy(), row_words.numpy())

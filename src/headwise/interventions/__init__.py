@@ -1,1 +1,0 @@
-"""Ablation, adversarial attention, steering and importance, on any Summarizer."""

@@ -1,0 +1,1 @@
+"""Whether quite different attention gives the same summary."""

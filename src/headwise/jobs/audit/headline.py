@@ -1,0 +1,37 @@
+"""The figures of a run that mean the same in every seed, whichever head holds which role."""
+
+from typing import Any
+
+from headwise.jobs.audit.folder import Audit
+from headwise.metrics.rouge import ROUGE
+
+ROLES = ("positional", "pos", "entity", "sink")
+LARGEST = ("pos_kl_excess", "nep_excess", "neighbor_ratio")
+
+
+def headline_metrics(audit: Audit) -> dict[str, float]:
+    metrics: dict[str, float] = {"articles": audit.run["articles"]}
+    for key, prefix in (("rouge", ""), ("lead_rouge", "lead_")):
+        metrics |= {f"{prefix}{name}": audit.run[key][name] for name in ROUGE if audit.run[key]}
+    held = [{role.split(":")[0] for role in roles.split()} for roles in audit.live_heads["role"]]
+    metrics |= {f"{role}_heads": sum(role in roles for roles in held) for role in ROLES}
+    others = audit.live_heads[audit.live_heads["role"] != "sink"]
+    return metrics | {f"max_{name}": float(others[name].max()) for name in LARGEST if others[name].notna().any()}
+
+
+def result_row(model: str, seed: int | None, audit: Audit) -> dict[str, Any]:
+    """A run's row of results.csv. It holds no text of any article."""
+    metrics, heads = headline_metrics(audit), audit.live_heads
+    training = audit.run["model"].get("training", {}) if seed is not None else {}
+    return {
+        "model": model,
+        "seed": seed,
+        **{name: metrics.get(name) for name in ("articles", "rouge1", "rouge2", "rougeLsum", "lead_rouge1")},
+        "sparsity": round(float(heads["sparsity"].mean()), 4) if "sparsity" in heads else None,
+        "heads": len(audit.heads),
+        "pruned_heads": len(audit.run.get("pruned_heads", ())),
+        **{f"{role}_heads": metrics[f"{role}_heads"] for role in ROLES},
+        "roles": " ".join(sorted({role for roles in heads["role"] for role in roles.split()})),
+        "steps_per_cpu_second": training.get("steps_per_cpu_second"),
+        **audit.speed,
+    }

@@ -1,0 +1,72 @@
+"""An audit's report.html, and the figures and tables that it offers for a paper."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from headwise.jobs.audit.figures import write_figures
+from headwise.jobs.audit.findings import head_rows
+from headwise.jobs.audit.folder import Audit
+from headwise.jobs.audit.table import latex_table
+from headwise.metrics.head_table import HEAD_KEY
+from headwise.metrics.row_metrics import OFFSETS
+from headwise.report.pages import render, tagged_kinds, view_of
+from headwise.tagging.tagset import ENTITY_CLASSES, POS_TAGS
+
+BINS = 20
+# Each metric that has a map: its name, and what it means.
+METRICS = {
+    "pos_kl_excess": ("POS-KL above chance", "POS-KL less its null."),
+    "pos_kl": ("POS-KL", "How far the attention per part of speech is from the share of words, in nats."),
+    "nep_excess": ("NEP above chance", "NEP less its null."),
+    "nep": ("NEP", "The share of attention on named entities."),
+    "ne_kl_excess": ("NE-KL above chance", "NE-KL less its null."),
+    "ne_kl": ("NE-KL", "How far the attention per entity class is from the share of entity words, in nats."),
+    "neighbor_ratio": ("Neighbour ratio", "The share of words whose most attended word is a neighbour."),
+    "entropy": ("Entropy", "The mean entropy of a row over the words, in nats."),
+    "confidence": ("Confidence", "The mean largest weight that a row gives a word."),
+    "sparsity": ("Sparsity", "The share of the words that a row may see that get exactly no weight."),
+    "special_mass": ("Special mass", "The share of attention on special tokens and the task prefix."),
+}
+
+
+def write_audit_report(audit: Audit) -> None:
+    figures = audit.folder / "figures"
+    figures.mkdir(exist_ok=True)
+    write_figures(audit, figures)
+    for kind in tagged_kinds(audit):
+        (figures / f"table1-{kind}.tex").write_text(latex_table(audit, kind), encoding="utf-8")
+    data = {
+        "kinds": audit.run["kinds"],
+        "metrics": [[key, *words] for key, words in METRICS.items() if key in audit.heads],
+        "tags": {"pos": POS_TAGS, "ne": ENTITY_CLASSES},
+        "offsets": list(OFFSETS.items()),
+        "shares": {side: audit.run[f"{side}_shares"] for side in ("article", "summary")},
+        "heads": {head["name"]: _compact(head) for head in head_rows(audit)},
+        "spread": _spread(audit.scores),
+        **audit.viewer,
+    }
+    render("audit.html", audit.report, audit=view_of(audit), data=data)
+
+
+def _compact(head: dict[str, Any]) -> dict[str, Any]:
+    present = ((key, value) for key, value in head.items() if not pd.isna(value) and not key.endswith("_sd"))
+    return {key: round(value, 4) if isinstance(value, float) else value for key, value in present}
+
+
+def _spread(scores: pd.DataFrame) -> dict[str, dict[str, Any]]:
+    """For each metric and head, a histogram over articles between that head's lowest and highest value."""
+    rows = scores.groupby(HEAD_KEY, sort=False).indices
+    spread: dict[str, dict[str, Any]] = {}
+    for metric in METRICS:
+        if (base := metric.removesuffix("_excess")) not in scores:  # an earlier release did not measure it
+            continue
+        column = scores[base].to_numpy(float) - (scores[f"{base}_null"].to_numpy(float) if base != metric else 0)
+        spread[metric] = {}
+        for head, positions in rows.items():
+            if len(values := column[positions][~np.isnan(column[positions])]):
+                low, high = float(values.min()), max(float(values.max()), float(values.min()) + 0.01)
+                counts = np.histogram(values, BINS, (low, high))[0].tolist()
+                spread[metric][".".join(map(str, head))] = [round(low, 4), round(high, 4), counts]
+    return spread

@@ -1,0 +1,25 @@
+"""The attention rows that an audit keeps, so that its heads can be matched with another's without either model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from headwise.files import digest
+from headwise.heads.alignment import WordAttention
+
+ROWS = 8
+
+
+def choose_sample(ids: Sequence[str], size: int) -> list[str]:
+    """Half are the first articles and half are chosen by id, so a shorter or a reordered corpus still shares some."""
+    first = list(ids[: size // 2])
+    return list(dict.fromkeys([*first, *sorted(ids, key=digest)]))[:size]
+
+
+def sample_rows(name: str, attention: WordAttention) -> tuple[Float[np.ndarray, "head row word"], np.ndarray]:
+    """Some rows, and their attending words. The draw depends on the article's id alone, so models agree on it."""
+    random = np.random.default_rng(int(digest(name)[:16], 16))
+    priority = random.random(int(attention.row_words.max(initial=0)) + 1)[attention.row_words]
+    chosen = np.sort(np.argsort(priority)[:ROWS])
+    return attention.weights[:, chosen].astype(np.float16), attention.row_words[chosen]

@@ -1,0 +1,218 @@
+"""The audit: summarize, record attention, score every head, and write the folder."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from headwise.config import Analysis, Decoding
+from headwise.corpus.records import Record
+from headwise.files import digest, write_json, write_json_lines
+from headwise.heads.head import Head
+from headwise.jobs.audit.examples import choose_examples
+from headwise.jobs.audit.folder import AUDIT_FORMAT, AUDITS, Audit
+from headwise.jobs.audit.page import write_audit_report
+from headwise.jobs.audit.recording import PLAIN, Item, Recorded, record_rows, record_scores, views_of
+from headwise.jobs.sharing import ProcessGroup, SharedWork
+from headwise.jobs.summarize.run import summarize_all
+from headwise.metrics.head_table import head_table, word_shares
+from headwise.metrics.layout import Layout
+from headwise.metrics.rouge import ROUGE, score_articles, summarize_scores
+from headwise.models.probes import probe
+from headwise.models.summarizer import Summarizer
+from headwise.report.packing import pack_article
+from headwise.results.staging import claimed, staged_folder
+from headwise.results.versions import versions
+from headwise.tables import write_csv
+from headwise.tagging.taggers import Taggers
+from headwise.tagging.tagset import Tags
+from headwise.text.sentences import lead
+from headwise.text.words import Text, list_words, split_words
+
+# Given the scores, the articles' ids and the model's heads, raises if the scores are not sound.
+Check = Callable[[pd.DataFrame, Sequence[str], Sequence[Head]], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditSettings:
+    max_words: int = 400
+    decoding: Decoding = field(default_factory=Decoding)
+    analysis: Analysis = field(default_factory=Analysis)
+
+
+def run_audit(
+    summarizer: Summarizer,
+    records: Sequence[Record],
+    taggers: Taggers,
+    out: Path,
+    settings: AuditSettings,
+    *,
+    check: Check,
+    corpus: Mapping[str, Any],
+    tags: Sequence[Tags] | None = None,
+    summaries: Sequence[str] | None = None,
+) -> Audit:
+    """`tags` cover each article's first `max_words` words. With `summaries`, nothing is decoded.
+
+    A stopped audit resumes. Under torchrun the processes share the articles, and the first writes the folder.
+    """
+    with claimed(out, AUDITS):
+        return _audit(summarizer, records, taggers, out, settings, check, corpus, tags, summaries)
+
+
+def _audit(
+    summarizer: Summarizer,
+    records: Sequence[Record],
+    taggers: Taggers,
+    out: Path,
+    settings: AuditSettings,
+    check: Check,
+    corpus: Mapping[str, Any],
+    tags: Sequence[Tags] | None,
+    summaries: Sequence[str] | None,
+) -> Audit:
+    analysis, team = settings.analysis, ProcessGroup(summarizer)
+    decoding = summarizer.decoding_settings(settings.decoding) if summaries is None else None
+    cut = [record.text(settings.max_words) for record in records]
+    texts = [summarizer.readable(text) for text in cut]
+    if tags is None:
+        taggers.tag(cut[team.rank :: team.size] if team.size > 1 else [])  # the cache passes them on to the others
+        team.wait()
+        tags = taggers.tag(cut)
+    stated = {"max_words": settings.max_words, "decoding": decoding, "analysis": analysis.model_dump()}
+    inputs = [
+        digest(record.id, text.text, text.query, found.pos, found.ner)
+        for record, text, found in zip(records, texts, tags, strict=True)
+    ]
+    work = SharedWork(out, team, summarizer, [stated, inputs, summaries and list(summaries)])
+    started, resumed = time.process_time(), any(work.folder.iterdir())
+    if summaries is None:
+        summaries = summarize_all(summarizer, texts, settings.decoding, analysis.batch_size, work)
+    timed = decoding is not None and not resumed and team.size == 1
+    speed = round(len(records) / (time.process_time() - started), 2) if timed else None
+    items = {
+        record.id: Item(record, text, found.first(len(text)), summary)
+        for record, text, found, summary in zip(records, texts, tags, summaries, strict=True)
+    }
+    layouts = {
+        name: Layout.of(item.tags.pos, item.tags.ner, summarizer.pieces_per_word(item.text))
+        for name, item in items.items()
+    }
+    recorded = record_scores(summarizer, items, layouts, analysis, work)
+    if team.rank == 0:
+        for scores in recorded.scores.values():
+            check(scores, list(items), summarizer.heads())
+        rouge = _rouge(records, summaries)
+        run = {
+            "format": AUDIT_FORMAT,
+            "model": {"name": summarizer.name, **summarizer.facts},
+            "kinds": [asdict(kind) for kind in summarizer.kinds],
+            "pruned_heads": [str(head) for head in summarizer.heads() if head in summarizer.pruned],
+            "corpus": dict(corpus),
+            "articles": len(items),
+            "taggers": taggers.describe(),
+            "settings": stated,
+            **{key: None if got is None else summarize_scores(got, analysis.resamples) for key, got in rouge.items()},
+            **_texts_facts(items, cut, layouts, taggers, recorded.summary_words),
+            "versions": versions(),
+        }
+        with staged_folder(out, AUDITS) as folder:
+            _write(folder, summarizer, items, layouts, recorded, run, rouge, analysis)
+            write_json(folder / "speed.json", {"summaries_per_cpu_second": speed})
+    work.finish()
+    return Audit(out, recorded.scores[PLAIN])
+
+
+def _texts_facts(
+    items: Mapping[str, Item], cut: Sequence[Text], layouts: Mapping[str, Layout], taggers: Taggers, words_read: int
+) -> dict[str, Any]:
+    """The tags' shares of the articles and the summaries, and counts of what was cut or is empty."""
+    summaries = [split_words(item.summary) for item in items.values()]
+    whole = [len(list_words(item.record.article)) for item in items.values()]
+    return {
+        "article_shares": word_shares(layouts.values()),
+        "summary_shares": word_shares(Layout.of(tags.pos, tags.ner) for tags in taggers.tag(summaries, "summaries")),
+        "counts": {
+            **_cuts("max_words", whole, list(map(len, cut))),
+            **_cuts("model_limit", list(map(len, cut)), [len(item.text) for item in items.values()]),
+            "summary_words_past_model_limit": sum(map(len, summaries)) - words_read,
+            "empty_summaries": sum(not text for text in summaries),
+            "articles_without_entities": sum(set(item.tags.ner) == {"O"} for item in items.values()),
+        },
+    }
+
+
+def _write(
+    root: Path,
+    summarizer: Summarizer,
+    items: Mapping[str, Item],
+    layouts: Mapping[str, Layout],
+    recorded: Recorded,
+    run: Mapping[str, Any],
+    rouge: Mapping[str, np.ndarray | None],
+    analysis: Analysis,
+) -> None:
+    """The norm-weighted view is a whole audit of its own, in a subfolder. It comes first: the other's page cites it."""
+    rows = record_rows(summarizer, items, analysis)
+    for view, scores in reversed(recorded.scores.items()):
+        folder = root if view == PLAIN else root / view
+        folder.mkdir(exist_ok=True)
+        heads = head_table(scores, list(layouts.values()), analysis, summarizer.copy_head)
+        heads = heads.assign(pruned=[head in summarizer.pruned for head in summarizer.heads()])
+        write_json(folder / "run.json", {**run, "view": view})
+        write_json_lines(folder / "articles.jsonl", _article_rows(items, rouge))
+        write_json(folder / "viewer.json", _viewer(summarizer, items, scores, heads, view))
+        scores.to_parquet(folder / "scores.parquet", index=False, row_group_size=20_000, write_page_checksum=True)
+        write_csv(heads, folder / "heads.csv")
+        write_csv(recorded.positions, folder / "positions.csv")
+        np.savez_compressed(folder / "rows.npz", allow_pickle=False, **rows[view])
+        write_audit_report(Audit(folder, scores))
+
+
+def _rouge(records: Sequence[Record], summaries: Sequence[str]) -> dict[str, np.ndarray | None]:
+    references = [record.references for record in records if record.summary is not None]
+    if not references:
+        return {"rouge": None, "lead_rouge": None}
+    leads = [lead(record.article) for record in records]
+    return {"rouge": score_articles(summaries, references), "lead_rouge": score_articles(leads, references)}
+
+
+def _cuts(limit: str, before: Sequence[int], after: Sequence[int]) -> dict[str, int]:
+    lost = np.subtract(before, after)
+    return {f"articles_cut_at_{limit}": int((lost > 0).sum()), f"words_past_{limit}": int(lost.sum())}
+
+
+def _article_rows(items: Mapping[str, Item], rouge: Mapping[str, np.ndarray | None]) -> Iterator[dict[str, Any]]:
+    for index, (name, item) in enumerate(items.items()):
+        yield {
+            "id": name,
+            "text": item.text.text,
+            "offsets": item.text.offsets,
+            "pos": item.tags.pos,
+            "ner": item.tags.ner,
+            "summary": item.summary,
+            "reference": item.record.summary,
+            **{
+                key: None if table is None else dict(zip(ROUGE, table[index].round(4).tolist(), strict=True))
+                for key, table in rouge.items()
+            },
+        }
+
+
+def _viewer(
+    summarizer: Summarizer, items: Mapping[str, Item], scores: pd.DataFrame, heads: pd.DataFrame, view: str
+) -> dict[str, Any]:
+    """Only now is it known which articles to show, so the model reads those few again."""
+    shown, examples = choose_examples(scores, heads)
+    readings = (
+        views_of(probe(summarizer, items[name].text, items[name].summary, view != PLAIN))[view] for name in shown
+    )
+    articles = [
+        pack_article(name, reading, items[name].tags, summarizer.kinds)
+        for name, reading in zip(shown, readings, strict=True)
+    ]
+    return {"examples": examples, "articles": articles}

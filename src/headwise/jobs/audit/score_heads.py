@@ -1,0 +1,98 @@
+"""The table of heads for attention that was recorded elsewhere."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from headwise.config import Analysis, validated
+from headwise.errors import HeadwiseError
+from headwise.heads.alignment import WordAttention
+from headwise.heads.head import Kind
+from headwise.metrics.head_table import head_table
+from headwise.metrics.layout import Layout
+from headwise.metrics.row_metrics import OFFSETS
+from headwise.metrics.score_table import ScoreTable
+from headwise.tagging.tagset import canonical
+
+TOLERANCE = 1e-2  # rows recorded in half precision sum to 1 this closely
+
+
+def score_heads(
+    attention: Any,
+    pos: Sequence[Any],
+    ner: Sequence[Any],
+    *,
+    kind: str | None = None,
+    ids: Sequence[str] | None = None,
+    pieces: Sequence[Any] | None = None,
+    words: Sequence[Any] | None = None,
+    summary_words: Sequence[Any] | None = None,
+    **analysis: Any,
+) -> pd.DataFrame:
+    """One row per head, with the columns of an audit's heads.csv.
+
+    Each argument holds one entry per article, or is a single article's entry.
+
+    attention: word-level weights, `[layer, head, row, word]` or `[head, row, word]`. What a row lacks to 1
+        counts as special mass.
+    pos, ner: a label per word, in our tags or as UD, Penn, CoNLL or OntoNotes labels.
+    kind: `encoder` or `cross`. By default `encoder` if every matrix is square.
+    ids: choose the null's partners. By default each article's position.
+    pieces: how many pieces each word had. Give it for a subword model, or the null is too low on names.
+    words, summary_words: the attended and the attending words, which a cross-attention's offsets need.
+    analysis: any key of the `analysis` section of params.yaml.
+    """
+    settings = validated(Analysis, analysis, "score_heads")
+    given: dict[str, Any] = {"attention": attention, "pos": pos, "ner": ner, "pieces": pieces}
+    given |= {"words": words, "summary_words": summary_words}
+    single = isinstance(next(iter(pos), None), str | int)
+    given = {name: [value] if single else list(value) for name, value in given.items() if value is not None}
+    names = [str(name) for name in (range(len(given["pos"])) if ids is None else ids)]
+    if not names or len(set(names)) < len(names) or any(len(values) != len(names) for values in given.values()):
+        sizes = ", ".join(f"{name} has {len(values)}" for name, values in given.items())
+        raise HeadwiseError(f"Give one entry and one distinct id per article: {sizes}, ids has {len(set(names))}.")
+    articles = {name: {key: values[index] for key, values in given.items()} for index, name in enumerate(names)}
+
+    shapes = {name: _weights(article["attention"], name).shape for name, article in articles.items()}
+    square = all(shape[2] == shape[3] for shape in shapes.values())
+    kind = kind or ("encoder" if square else "cross")
+    if kind not in ("encoder", "cross") or (kind == "encoder" and not square):
+        raise HeadwiseError(f"kind must be 'cross', or 'encoder' with one row per word; found {kind!r}.")
+    if len({shape[:2] for shape in shapes.values()}) > 1:
+        raise HeadwiseError("Every article's attention must have the same layers and heads.")
+    declared = Kind(kind, "article" if kind == "encoder" else "summary", "article", *shapes[names[0]][:2])
+
+    layouts = {name: _layout(name, article, shapes[name]) for name, article in articles.items()}
+    table = ScoreTable([declared], layouts, settings.partners)
+    for name, article in articles.items():
+        weights = _weights(article["attention"], name)
+        rows, count = weights.shape[2:]
+        weights = weights.reshape(declared.layers * declared.heads, rows, count)
+        pair = article.get("summary_words", [""] * rows), article.get("words", [""] * count)
+        found = WordAttention(weights, np.maximum(1 - weights.sum(-1), 0), np.arange(rows))
+        table.add(name, declared, found, pair if kind == "cross" else None)
+    scores = table.frame()
+    if kind == "cross" and (words is None or summary_words is None):
+        scores[["neighbor_ratio", *OFFSETS]] = np.nan
+    return head_table(scores, list(layouts.values()), settings)
+
+
+def _weights(attention: Any, name: str) -> np.ndarray:
+    weights = np.asarray(attention.detach().float().cpu() if hasattr(attention, "detach") else attention, np.float32)
+    if weights.ndim not in (3, 4):
+        raise HeadwiseError(f"Article {name}: attention must be [layer, head, row, word] or [head, row, word].")
+    if not (weights >= 0).all() or not (weights.sum(-1) <= 1 + TOLERANCE).all():
+        raise HeadwiseError(f"Article {name}: weights must be numbers from 0 up, and a row must sum to 1 or less.")
+    return np.require(weights if weights.ndim == 4 else weights[None], requirements="W")
+
+
+def _layout(name: str, article: dict[str, Any], shape: tuple[int, ...]) -> Layout:
+    for key, values in article.items():
+        expected = shape[2] if key == "summary_words" else shape[3]
+        if key != "attention" and (len(values) != expected or not shape[3]):
+            raise HeadwiseError(f"Article {name}: {key} has {len(values)} entries, and the attention has {expected}.")
+    pos = [canonical(label, "pos", f"Article {name}") for label in article["pos"]]
+    ner = [canonical(label, "ner", f"Article {name}") for label in article["ner"]]
+    return Layout.of(pos, ner, article.get("pieces"))

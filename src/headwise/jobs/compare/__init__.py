@@ -1,0 +1,1 @@
+"""Whether that holds across seeds and configurations."""

@@ -1,0 +1,106 @@
+"""The measures behind the claims of Baan et al. (2019), for each run and with intervals."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from headwise.heads.head import Head
+from headwise.jobs.compare.entries import Entry, shared_ids
+from headwise.metrics.head_table import HEAD_KEY
+from headwise.metrics.rouge import ROUGE
+from headwise.statistics.effects import mean_effect
+from headwise.statistics.over_articles import Columns, bootstrap_interval, mean
+
+PAPERS_NEP_RATIO = 2  # its entity heads have at least twice the entities' share of words
+Row = dict[str, Any]
+
+
+def run_measures(entry: Entry, seeds: Sequence[Entry], resamples: int) -> Row:
+    """The entities' share of words, and ROUGE against the lead and the configuration's other `seeds`."""
+    ids = sorted(entry.articles)
+    row = _averaged("entity_share", _entity_shares(entry, ids), resamples)
+    if not entry.audit.run["rouge"]:
+        return row
+    leads = entry.audit.articles.set_index("id")["lead_rouge"]
+    for name in ROUGE:
+        row[f"{name}_low"], row[f"{name}_high"] = entry.audit.run["rouge"]["intervals"][name]
+        lead = np.array([leads[article][name] for article in ids])
+        row |= _averaged(f"{name}_over_lead", entry.rouge(name, ids) - lead, resamples)
+    if others := [other for other in seeds if other is not entry and other.audit.run["rouge"]]:
+        ids = shared_ids([entry, *others])
+        theirs = np.mean([other.rouge("rouge1", ids) for other in others], 0)
+        row |= _averaged("rouge1_over_other_seeds", entry.rouge("rouge1", ids) - theirs, resamples)
+    return row
+
+
+def kind_table(entries: Sequence[Entry]) -> pd.DataFrame:
+    """One row per run and kind: how many heads have each role, and the heads with the highest POS-KL and NEP."""
+    rows = [
+        {"run": entry.name, "kind": kind, "articles": len(entry.articles)} | _kind_measures(entry, heads)
+        for entry in entries
+        for kind, heads in entry.audit.live_heads.groupby("kind", sort=False)
+    ]
+    table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=["run", "kind"])
+    return table.astype({name: "Int64" for name in table if "heads" in name})
+
+
+def _kind_measures(entry: Entry, every: pd.DataFrame) -> Row:
+    heads, ids = every[every["role"] != "sink"], sorted(entry.articles)
+    settings = entry.audit.run["settings"]["analysis"]
+
+    def scores(column: str) -> Columns:
+        return entry.scores(column, ids)[:, heads.index]
+
+    def have(role: str) -> np.ndarray:
+        return heads["role"].str.contains(role).to_numpy(bool)
+
+    row: Row = {"heads": len(every), "sink_heads": len(every) - len(heads)}
+    row |= count_heads("positional_heads", have("positional"), scores("neighbor_ratio") - settings["positional_ratio"])
+    pos_kl, nep = scores("pos_kl"), scores("nep")
+    if np.isnan(pos_kl).all():  # its keys have no tags
+        return row
+    names = [str(Head(*key)) for key in heads[HEAD_KEY].to_numpy()]
+    pos_null, nep_null = scores("pos_kl_null"), scores("nep_null")
+    twice = nep - PAPERS_NEP_RATIO * _entity_shares(entry, ids)[:, None]
+    return (
+        row
+        | highest_head("top_pos_kl", names, pos_kl, pos_null)
+        | count_heads("pos_heads", have("pos:"), pos_kl - pos_null - settings["pos_kl_excess"])
+        | highest_head("top_nep", names, nep, nep_null)
+        | count_heads("twice_share_heads", (mean(twice) >= 0) & (mean(nep) > 0), twice)
+        | count_heads(
+            "entity_heads", have("entity:"), nep - settings["nep_ratio"] * nep_null, nep - scores("nep_from_pos")
+        )
+    )
+
+
+def count_heads(name: str, holds: np.ndarray, *margins: Columns) -> dict[str, int]:
+    """How many heads meet a rule, how many surely do, and how many might.
+
+    The rule asks that each margin's mean be above 0. The margins' intervals hold for all the heads at once.
+    """
+    sure, possible = holds, np.ones_like(holds)
+    for margin in margins:
+        found = mean_effect("mean", margin)
+        sure = sure & (found["mean_low"] > 0)
+        possible = possible & ~np.isnan(found["mean"]) & ~(found["mean_high"] <= 0)
+    return {name: int(holds.sum()), f"{name}_low": int(sure.sum()), f"{name}_high": int((holds | possible).sum())}
+
+
+def highest_head(name: str, heads: Sequence[str], values: Columns, nulls: Columns) -> Row:
+    """The head with the highest mean, as the paper reports it. Intervals that hold for all heads hold for that one."""
+    best = int(np.nanargmax(mean(values)))
+    found = mean_effect(name, values) | {f"{name}_null": mean(nulls)} | mean_effect(f"{name}_excess", values - nulls)
+    return {f"{name}_head": heads[best]} | {key: float(column[best]) for key, column in found.items()}
+
+
+def _entity_shares(entry: Entry, ids: Sequence[str]) -> np.ndarray:
+    labels = entry.audit.articles.set_index("id")["ner"]
+    return np.array([np.mean(np.array(labels[article]) != "O") for article in ids])
+
+
+def _averaged(name: str, values: np.ndarray, resamples: int) -> Row:
+    low, high = bootstrap_interval(values[:, None], resamples)[:, 0]
+    return {name: values.mean(), f"{name}_low": low, f"{name}_high": high}

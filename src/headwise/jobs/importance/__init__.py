@@ -1,0 +1,1 @@
+"""Whether attention ranks words as gradients and deletion do."""

@@ -1,0 +1,44 @@
+"""Do cross-attention heads rank an article's words as gradient × input and leave-one-out do?"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from headwise.jobs.importance.measures import gradient_times_input, leave_one_out
+from headwise.jobs.intervene.choice import is_cross
+from headwise.jobs.intervene.trial import Outcome, Trial
+from headwise.metrics.tags import overall_attention
+from headwise.statistics.effects import mean_effect, rank_correlation
+
+
+def importance(trial: Trial) -> Outcome:
+    found = trial.work.gather("measuring importance", trial.each_article(), lambda chunk: [_taus(trial, chunk[0])])
+    table = pd.DataFrame(map(trial.describe, trial.cross_heads()))
+    for measure in ("gradient", "leave_one_out"):
+        taus = np.array([row.get(measure, [np.nan] * len(table)) for row in found], float)
+        effect = {name: values.clip(-1, 1) for name, values in mean_effect(f"tau_{measure}", taus).items()}
+        table = table.assign(**effect, **{f"{measure}_articles": (~np.isnan(taus)).sum(0)})
+    checked = [
+        (record.id, row["words"], row["both"])
+        for record, row in zip(trial.records, found, strict=True)
+        if "both" in row
+    ]
+    return Outcome({"importance": table, "importance_check": pd.DataFrame(checked, columns=["id", "words", "tau"])})
+
+
+def _taus(trial: Trial, article: int) -> dict[str, Any]:
+    summarizer, text, summary = trial.summarizer, trial.texts[article], trial.summary(article)
+    reading = next(summarizer.attend([text], [summary]))
+    kinds = [kind.name for kind in summarizer.kinds if is_cross(kind)]
+    attention = np.concatenate([overall_attention(reading.attention[kind].weights) for kind in kinds])
+    gradient = gradient_times_input(summarizer, text, summary)
+    taus: dict[str, Any] = {"gradient": [rank_correlation(head, gradient) for head in attention]}
+    if article < trial.settings.leave_one_out_articles and len(text) > 1:
+        drawn = trial.random("words", trial.records[article].id).permutation(len(text))
+        words: Sequence[int] = sorted(drawn[: trial.settings.leave_one_out_words].tolist())
+        moved = leave_one_out(summarizer, text, summary, words)
+        taus["leave_one_out"] = [rank_correlation(head[words], moved) for head in attention]
+        taus |= {"words": len(words), "both": rank_correlation(gradient[words], moved)}
+    return taus

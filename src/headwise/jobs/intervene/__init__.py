@@ -1,0 +1,1 @@
+"""What ablate, attack, steer and importance share: their articles, their heads and their folder."""

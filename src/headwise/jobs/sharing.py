@@ -1,0 +1,126 @@
+"""Long work in chunks, which torchrun's processes share and a stopped run does not repeat."""
+
+import json
+import os
+import shutil
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypeVar
+from zipfile import BadZipFile
+
+import numpy as np
+import torch
+
+import headwise
+from headwise.console import progress, say
+from headwise.files import digest, digest_path
+from headwise.jobs.torchrun import under_torchrun
+from headwise.models.summarizer import Summarizer
+
+Arrays = Mapping[str, np.ndarray]
+T = TypeVar("T")
+
+
+class ProcessGroup:
+    """The processes that torchrun started, or this one alone."""
+
+    def __init__(self, summarizer: Summarizer) -> None:
+        self.rank, self.size = 0, 1
+        if under_torchrun() and int(os.environ["WORLD_SIZE"]) > 1:
+            from accelerate import PartialState
+
+            # The others wait while the first tags the summaries and writes the report.
+            state = PartialState(cpu=not torch.cuda.is_available(), timeout=timedelta(days=1))
+            self.rank, self.size = state.process_index, state.num_processes
+            if torch.cuda.is_available() and (parts := summarizer.parts()):
+                parts.network.to(state.device)
+
+    def wait(self) -> None:
+        if self.size > 1:
+            torch.distributed.barrier()
+
+
+class SharedWork:
+    """Finished chunks lie beside `out`, in a folder named by all that they depend on. Every process must see it."""
+
+    def __init__(self, out: Path, team: ProcessGroup, summarizer: Summarizer, inputs: object) -> None:
+        out, weights = out.resolve(), _weights_digest(summarizer)
+        self.team, self.root = team, out.with_name(f".{out.name}.unfinished")
+        self.folder = self.root / digest(weights, inputs, _code_digest())[:16]
+        if team.rank == 0:
+            if weights is None:
+                shutil.rmtree(self.folder, ignore_errors=True)
+            self.folder.mkdir(parents=True, exist_ok=True)
+            for other in sorted(set(self.root.glob("*/")) - {self.folder}):
+                if any(other.iterdir()):
+                    say(
+                        f"{other} holds the work of a stopped run with another command, model, input or settings. "
+                        "It is kept so that that run can resume: delete it if it will not."
+                    )
+                else:
+                    other.rmdir()
+        team.wait()
+
+    def map(self, task: str, chunks: Sequence[Sequence[T]], work: Callable[[Sequence[T]], Arrays]) -> Iterator[Arrays]:
+        """Every chunk's result, in order, once all are done. A chunk is the same whichever process takes it."""
+        files = [self.folder / f"{task}-{number}.npz" for number in range(len(chunks))]
+        own = list(zip(chunks, files, strict=True))[self.team.rank :: self.team.size]
+        waiting = [(chunk, file) for chunk, file in own if not _is_whole(file)]
+        total, left = (sum(len(chunk) for chunk, _ in part) for part in (own, waiting))
+        if left < total:
+            say(f"Resuming {task} at {total - left} of {total}.")
+        with progress(task, total, total - left) as advance:
+            for chunk, file in waiting:
+                np.savez(scratch := file.with_suffix(".partial.npz"), allow_pickle=False, **work(chunk))
+                scratch.replace(file)
+                advance(len(chunk))
+        self.team.wait()
+        return map(_load, files)
+
+    def gather(self, task: str, chunks: Sequence[Sequence[T]], work: Callable[[Sequence[T]], list[Any]]) -> list[Any]:
+        """As `map`, for lists of what JSON can hold, joined."""
+        done = self.map(task, chunks, lambda chunk: {"json": np.array(json.dumps(work(chunk)).encode())})
+        return [item for arrays in done for item in json.loads(arrays["json"].item())]
+
+    def finish(self) -> None:
+        self.team.wait()
+        if self.team.rank == 0:
+            shutil.rmtree(self.folder, ignore_errors=True)
+            with suppress(OSError):  # it still holds another run's work
+                self.root.rmdir()
+
+
+def chunked(items: Sequence[T], size: int) -> list[Sequence[T]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _load(file: Path) -> Arrays:
+    with np.load(file) as arrays:
+        return dict(arrays)
+
+
+def _is_whole(file: Path) -> bool:
+    try:
+        return bool(_load(file))
+    except (OSError, EOFError, ValueError, BadZipFile):
+        return False
+
+
+def _weights_digest(summarizer: Summarizer) -> str | None:
+    """None for a model that its weights do not describe: its work is never resumed."""
+    parts = summarizer.parts()
+    if parts is None or summarizer.edited_heads():
+        return None
+    sums = {
+        name: (zlib.crc32(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data), tensor.device.type)
+        for name, tensor in parts.network.state_dict().items()
+    }
+    config = getattr(parts.network, "config", None)
+    return digest(sums, config and config.to_json_string(), summarizer.facts.get("prefix"))
+
+
+def _code_digest() -> str:
+    return digest(torch.__version__, [digest_path(file) for file in sorted(Path(headwise.__path__[0]).rglob("*.py"))])

@@ -1,0 +1,1 @@
+"""What a summary says when a head is forced onto other words."""

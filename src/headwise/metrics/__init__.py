@@ -1,0 +1,1 @@
+"""What is measured of a head, and how the measures become tables and roles."""

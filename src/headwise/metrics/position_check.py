@@ -1,0 +1,46 @@
+"""Is position j still word j? How often an encoder state is nearest to its own input word."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from headwise.statistics.over_articles import bootstrap_interval, mean
+
+TIE = 1e-5
+
+
+def own_word_shares(
+    inputs: Float[Tensor, "word width"], states: Sequence[Float[Tensor, "word state"]]
+) -> Float[np.ndarray, "layer 2"]:
+    """For each layer, the share of words whose state is nearest to their own embedding, and that share by chance.
+
+    Nearness is the cosine, once the article's mean is taken from either side. Words with the same embedding tie,
+    and a tie is a hit. Chance is the share when each state is held against every word in turn.
+    """
+    words, shares = _centred(inputs), np.full((len(states), 2), np.nan)
+    for layer, found in enumerate(states):
+        if found.shape == inputs.shape and len(inputs) > 1:
+            cosines = _centred(found) @ words.T
+            nearest = (cosines >= cosines.amax(1, keepdim=True) - TIE).float()
+            shares[layer] = float(nearest.diagonal().mean()), float(nearest.mean())
+    return shares
+
+
+def _centred(vectors: Tensor) -> Tensor:
+    return normalize(vectors - vectors.mean(0), dim=-1)
+
+
+def position_table(shares: Float[np.ndarray, "article layer 2"], resamples: int) -> pd.DataFrame:
+    own = shares[..., 0]
+    low, high = bootstrap_interval(own, resamples) if own.shape[1] else ([], [])
+    table: dict[str, object] = {
+        "own_word": mean(own),
+        "own_word_low": low,
+        "own_word_high": high,
+        "chance": mean(shares[..., 1]),
+    }
+    return pd.DataFrame({"layer": np.arange(own.shape[1]), **table}).dropna()

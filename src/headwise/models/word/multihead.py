@@ -1,0 +1,154 @@
+"""Multi-head attention that can be recorded and edited, and runs fused when it is plain and neither."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor, nn
+from torch.nn import functional
+
+from headwise.config.attention import Mechanism
+from headwise.heads.edits import HeadEdit, Site, apply_edits
+from headwise.models.word.distributions import DISTRIBUTIONS, Softmax, Weights
+from headwise.models.word.dropout import Dropout
+from headwise.models.word.gates import HeadGates
+from headwise.models.word.registry import build
+from headwise.models.word.scores import SCORES, PerHead, ScaledDot, Score, Scores
+
+States = Float[Tensor, "batch position width"]
+Memory = tuple[PerHead, PerHead]  # keys and values
+Allowed = Bool[Tensor, "#batch 1 #query key"]
+CopyWeights = Float[Tensor, "batch query key"]
+
+
+@dataclass(frozen=True)
+class Design:
+    """What sets one kind of attention apart from the plain one."""
+
+    mechanism: Mechanism = Mechanism()
+    gate_speed: float | None = None  # None: its heads have no gates
+
+    def score(self, width: int, heads: int) -> Score:
+        chosen = self.mechanism
+        return build(SCORES, "score", chosen.score or "scaled_dot", chosen.score_options, heads, width // heads)
+
+
+PLAIN = Design()
+
+
+class Heads(nn.Module):
+    """One layer's heads from their scores on: the distribution, edits, gates and the mixing of values."""
+
+    value: nn.Linear
+    output: nn.Linear
+
+    def __init__(self, heads: int, dropout: float, copy_head: int | None, design: Design) -> None:
+        super().__init__()
+        chosen = design.mechanism
+        self.heads, self.dropout, self.copy_head = heads, Dropout(dropout), copy_head
+        self.distribution = build(DISTRIBUTIONS, "distribution", chosen.distribution, chosen.distribution_options)
+        # The head that keeps softmax while the others have another distribution.
+        self.soft_head = None if chosen.include_copy_head or type(self.distribution) is Softmax else copy_head
+        self.gates = None if design.gate_speed is None else HeadGates(heads, design.gate_speed, copy_head)
+        self.edits: dict[int, HeadEdit] = {}
+        self.recorder: list[Weights] | None = None  # `recorded` sets this and the next
+        self.score_recorder: list[Scores] | None = None
+
+    def output_weight(self) -> Float[Tensor, "width values"]:
+        """What mixes the heads' contexts in evaluation, gates included."""
+        if self.gates is None:
+            return self.output.weight
+        return (self.output.weight.unflatten(1, (self.heads, -1)) * self.gates.settled()[:, None]).flatten(1)
+
+    def _attend(
+        self, scores: Scores, values: PerHead, allowed: Allowed | None, steps: Int[Tensor, " query"] | None
+    ) -> tuple[States, CopyWeights | None]:
+        scores = _masked(scores, allowed)
+        weights = learned = self.distribution(scores)
+        if (soft := self.soft_head) is not None:
+            weights = learned = learned.select_scatter(scores[:, soft].softmax(-1), 1, soft)
+        copying = None if self.copy_head is None else learned[:, self.copy_head]
+        if self.edits:  # the copy head's edit may reach its context, its copying, or both
+            mask = torch.ones_like(learned[:, :1], dtype=torch.bool) if allowed is None else allowed
+            site = Site(mask[:, 0].expand_as(learned[:, 0]), steps)
+            weights = apply_edits(learned, self.edits, site)
+            if self.copy_head is not None and (edit := self.edits.get(self.copy_head)) and edit.reaches_copying:
+                copying = weights[:, self.copy_head] if edit.reaches_context else edit(learned[:, self.copy_head], site)
+        if self.recorder is not None:
+            self.recorder.append(weights)
+        if self.score_recorder is not None:
+            self.score_recorder.append(scores)
+        return self._mix(self.dropout(weights).to(values.dtype) @ values), copying
+
+    def _mix(self, context: PerHead) -> States:
+        if self.gates is not None:
+            context = context * self.gates()[:, None, None].to(context.dtype)
+        return self.output(context.transpose(1, 2).flatten(2))
+
+    def _split(self, states: States) -> PerHead:
+        return split_heads(states, self.heads)
+
+
+class MultiHeadAttention(Heads):
+    def __init__(
+        self, width: int, heads: int, dropout: float, copy_head: int | None = None, design: Design = PLAIN
+    ) -> None:
+        super().__init__(heads, dropout, copy_head, design)
+        self.query, self.key, self.value, self.output = (nn.Linear(width, width) for _ in range(4))
+        self.score = design.score(width, heads)
+        self.plain = type(self.score) is ScaledDot and type(self.distribution) is Softmax
+
+    def memory(self, states: States, value_states: States | None = None) -> Memory:
+        """The keys and values of some states. Decoding computes them once and keeps them."""
+        return self._split(self.key(states)), self._split(self.value(states if value_states is None else value_states))
+
+    def forward(
+        self, states: States, memory: Memory, allowed: Allowed | None = None, steps: Int[Tensor, " query"] | None = None
+    ) -> tuple[States, CopyWeights | None]:
+        """The attention's output, and the copy head's weights if this module has it."""
+        queries, (keys, values) = self._split(self.query(states)), memory
+        dropout = self.dropout.p if self.training else 0.0
+        watched = self.edits or self.recorder is not None or self.score_recorder is not None
+        # The CPU's fused kernel has no dropout, and torch's fallback is slower than this.
+        if watched or not self.plain or (dropout and states.is_cpu):
+            return self._attend(self.score(queries, keys), values, allowed, steps)
+        context, copying = _plain_context(queries, keys, values, allowed, dropout), None
+        if self.copy_head is not None:
+            one = slice(self.copy_head, self.copy_head + 1)
+            copying = _masked(self.score(queries[:, one], keys[:, one]), allowed).softmax(-1)[:, 0]
+        return self._mix(context), copying
+
+
+def _plain_context(queries: PerHead, keys: PerHead, values: PerHead, allowed: Allowed | None, drop: float) -> PerHead:
+    if queries.is_cpu and queries.dtype == torch.bfloat16:  # the fused kernel's backward pass is five times as slow
+        scores = (queries * queries.shape[-1] ** -0.5) @ keys.mT
+        return (scores if allowed is None else scores.masked_fill_(~allowed, -torch.inf)).softmax(-1) @ values
+    return functional.scaled_dot_product_attention(queries, keys, values, allowed, drop)
+
+
+def split_heads(states: States, heads: int) -> PerHead:
+    return states.unflatten(-1, (heads, -1)).transpose(1, 2)
+
+
+@contextmanager
+def recorded(modules: Iterable[Heads], tap: str = "recorder") -> Iterator[dict[Heads, Weights]]:
+    """Each module's weights, or with `score_recorder` its masked scores. The table is filled when the block ends.
+
+    The calls of a module that runs step by step become its rows.
+    """
+    calls: dict[Heads, list[Tensor]] = {module: [] for module in modules}
+    table: dict[Heads, Weights] = {}
+    try:
+        for module, found in calls.items():
+            setattr(module, tap, found)
+        yield table
+    finally:
+        for module in calls:
+            setattr(module, tap, None)
+    table |= {module: found[0] if len(found) == 1 else torch.cat(found, 2) for module, found in calls.items()}
+
+
+def _masked(scores: Scores, allowed: Allowed | None) -> Scores:
+    return scores.float() if allowed is None else scores.float().masked_fill(~allowed, -torch.inf)

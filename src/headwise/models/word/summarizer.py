@@ -1,0 +1,197 @@
+"""A word model, which is the copy transformer, a variant of it or a recurrent model, as a Summarizer."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from headwise.config import Decoding, validated
+from headwise.console import say
+from headwise.errors import HeadwiseError, check_format
+from headwise.files import read_json
+from headwise.heads.alignment import Alignment
+from headwise.heads.edits import HeadEdit
+from headwise.heads.head import Head
+from headwise.heads.recorded import PieceAttention
+from headwise.models.lengths import MAX_TOKENS, check_tokens
+from headwise.models.padding import model_inputs, padded
+from headwise.models.saving import folder_to_save_in
+from headwise.models.search_budget import check_search, fitting_batches
+from headwise.models.summarizer import Article, AttentionParts, NextTokens, Parts, Trainable
+from headwise.models.word.base import CHECKPOINT_FORMAT, TINY, Cache, WordModel, shift_right
+from headwise.models.word.beam import Search, beam_search
+from headwise.models.word.copy_transformer import CopyTransformer, VariantTransformer
+from headwise.models.word.detokenize import detokenize
+from headwise.models.word.multihead import recorded
+from headwise.models.word.recurrent import RecurrentModel
+from headwise.models.word.vocabulary import BREAK, END, PAD, START, UNKNOWN, Vocabulary, summary_tokens
+from headwise.text.sentences import sentence_ranges
+from headwise.text.words import Text, list_words, split_words
+
+PAPER_DECODING = Decoding(
+    beams=10, min_length=35, max_length=100, length_penalty=0.9, coverage_penalty=5.0, block_ngrams=3
+)
+MODELS = {model.config_class.model_type: model for model in (CopyTransformer, VariantTransformer, RecurrentModel)}
+
+
+class CopySummarizer(Trainable):
+    def __init__(self, model: WordModel, vocabulary: Vocabulary, name: str = "copy transformer") -> None:
+        self.model, self.vocabulary, self.name, self.max_words = model, vocabulary, name, model.config.max_words
+        self.kinds, self.copy_head, self._modules = model.kinds(), model.copy_head, model.attention_layers()
+        self.facts = {"architecture": model.config.model_type, "parameters": model.num_parameters()}
+
+    @property
+    def pruned(self) -> frozenset[Head]:  # type: ignore[override]
+        gates = ((head, self._modules[head.kind][head.layer].gates) for head in self.heads())
+        return frozenset(head for head, gate in gates if gate is not None and gate.settled()[head.head] == 0)
+
+    @classmethod
+    def load(cls, folder: Path) -> "CopySummarizer":
+        config = read_json(folder / "config.json")
+        check_format(config.get("format"), CHECKPOINT_FORMAT, folder)
+        model, loading = MODELS[config["model_type"]].from_pretrained(folder, output_loading_info=True)
+        vocabulary = Vocabulary.load(folder)
+        if loading["missing_keys"] or loading["unexpected_keys"] or len(vocabulary) != model.config.vocab_size:
+            raise HeadwiseError(f"{folder} is damaged: its weights, settings and vocabulary do not fit together.")
+        return cls(model, vocabulary, str(folder))
+
+    def save(self, folder: str | Path) -> None:
+        folder = folder_to_save_in(self, folder)
+        self.model.save_pretrained(folder)
+        self.vocabulary.save(folder)
+
+    def decoding_settings(self, decoding: Decoding | None = None) -> dict[str, Any]:
+        asked = self._asked(decoding)
+        if self.copy_head is None and asked.setdefault("coverage_penalty", 0.0):
+            raise HeadwiseError("coverage_penalty counts the copy head's attention, and this model does not copy.")
+        settings = validated(Decoding, PAPER_DECODING.model_dump() | asked, f"Decoding with {self.name}").model_dump()
+        check_search(settings["beams"], settings["max_length"])
+        return settings
+
+    def summarize(self, articles: Sequence[Article], decoding: Decoding | None = None) -> list[str]:
+        if not articles:
+            return []
+        texts = [self.readable(article) for article in articles]
+        exempt = (BREAK, self.vocabulary.ids.get(".", BREAK))
+        search = Search(**self.decoding_settings(decoding), end=END, exempt=exempt)
+        batches = fitting_batches(texts, max(map(len, texts)), search.beams, search.max_length)
+        return [summary for batch in batches for summary in self._search(batch, search)]
+
+    @torch.inference_mode()
+    def _search(self, texts: Sequence[Text], search: Search) -> list[str]:
+        sources, extras = zip(*(self.vocabulary.encode_article(text.words) for text in texts), strict=True)
+        encoded = self._encode(model_inputs(sources, None, PAD) | self._queries(texts))
+        found = beam_search(_Stepper(self.model, encoded), encoded.ids.new_full((len(texts),), START), search)
+        return [
+            detokenize(self.vocabulary.decode(ids, extra), text)
+            for ids, extra, text in zip(found, extras, texts, strict=True)
+        ]
+
+    def parts(self) -> Parts:
+        attention = {
+            kind: [AttentionParts(module, module.value, module.output_weight()) for module in modules]
+            for kind, modules in self._modules.items()
+        }
+        model = self.model
+        return Parts(model, model.embedding, model.residual_encoder_layers(), attention, model.other_embeddings())
+
+    def log_probs(self, articles: Sequence[Article], summaries: Sequence[str]) -> NextTokens:
+        texts = [self.readable(article) for article in articles]
+        targets = (summary_tokens(self.readable_summary(summary).text) for summary in summaries)
+        inputs = self._inputs([text.words for text in texts], targets) | self._queries(texts)
+        probabilities = self.model.probabilities(*self._force(inputs), inputs["input_ids"])
+        return NextTokens((probabilities + TINY).log(), inputs["labels"], UNKNOWN)
+
+    def training_batch(
+        self,
+        articles: Sequence[str],
+        summaries: Sequence[str],
+        max_words: int,
+        max_summary_words: int,
+        queries: Sequence[str | None] | None = None,
+    ) -> dict[str, Tensor]:
+        sources = [list_words(article, max_words) for article in articles]
+        targets = [summary_tokens(summary)[:max_summary_words] for summary in summaries]
+        for what, texts, rows in (("article", articles, sources), ("summary", summaries, targets)):
+            for text, row in zip(texts, rows, strict=True):
+                if len(row) > MAX_TOKENS[what]:
+                    check_tokens(split_words(text, len(row)), len(row), what)
+        inputs = self._inputs(sources, targets)
+        if inputs["attention_mask"].all():  # the fastest attention kernels take no mask
+            del inputs["attention_mask"]
+        pairs = zip(articles, queries or [None] * len(articles), strict=True)
+        return inputs | self._queries(Text(a, split_words(a, max_words).offsets, query) for a, query in pairs)
+
+    @torch.inference_mode()
+    def read(self, article: Article, summary: str) -> PieceAttention:
+        article, written, tokens = self.readable(article), self.readable_summary(summary), summary_tokens(summary)
+        with recorded(module for modules in self._modules.values() for module in modules) as weights:
+            states, _ = self._force(self._inputs([article.words], [tokens]) | self._queries([article]))
+
+        offsets = iter(written.offsets)
+        spans = [None if token == "\n" else next(offsets) for token in tokens]
+        # A step emits one token and is fed the one before: the last emits the end, and the first is fed the start.
+        emitted, fed = Alignment.of([*spans, None], written), Alignment.of([None, *spans], written)
+        sides = {"article": self.source_links(article), "summary": emitted}
+        if (query := query_of(article, self.max_words) if self.model.reads_query else None) is not None:
+            sides["query"] = Alignment.of(query.offsets, query)
+        links = {k.name: (fed, fed) if k.keys == "summary" else (sides[k.queries], sides[k.keys]) for k in self.kinds}
+        layers = {kind: [weights[module][0] for module in modules] for kind, modules in self._modules.items()}
+        gate = self.copy_head and self.model.gate(states)[0, :, 0].float().sigmoid().cpu()[emitted.piece].numpy()
+        return PieceAttention(article, written, layers, links, gate, query)
+
+    def _within_limits(self, text: Text, what: str) -> Text:
+        check_tokens(text, len(text) if what == "article" else len(summary_tokens(text.text)), what)
+        return text
+
+    def _edits_of(self, kind: str, layer: int) -> dict[int, HeadEdit]:
+        return self._modules[kind][layer].edits
+
+    def _inputs(self, articles: Sequence[Sequence[str]], summaries: Iterable[Sequence[str]]) -> dict[str, Tensor]:
+        sources, extras = zip(*map(self.vocabulary.encode_article, articles), strict=True)
+        copyable = extras if self.copy_head else [{} for _ in extras]
+        targets = [self.vocabulary.encode_summary(*pair) for pair in zip(summaries, copyable, strict=True)]
+        return model_inputs(sources, targets, PAD)
+
+    def _queries(self, articles: Iterable[Text]) -> dict[str, Tensor]:
+        if not self.model.reads_query:
+            return {}
+        queries = (query_of(text, self.max_words) for text in articles)
+        return {"query_ids": padded([self.vocabulary.encode_query(query.words) for query in queries], PAD)}
+
+    def _encode(self, inputs: dict[str, Tensor]) -> Cache:
+        """It also moves `inputs` to the model's device, in place, for the callers that go on to use them."""
+        inputs.update({name: tensor.to(self.model.device) for name, tensor in inputs.items()})
+        return self.model.eval().encode(inputs["input_ids"], inputs["attention_mask"], inputs.get("query_ids"))
+
+    def _force(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor | None]:
+        encoded = self._encode(inputs)
+        return self.model.decode(shift_right(inputs["labels"]), encoded)
+
+
+def query_of(article: Text, max_words: int) -> Text:
+    """Co-attention's second input: the article's query, or its first sentence if the query has no words."""
+    query = split_words(article.query or "", max_words + 1)
+    if len(query) > max_words:
+        say(f"Warning: queries of more than {max_words} words are cut there.", once=True)
+    return query.first(max_words) or article.first(sentence_ranges(article)[0][1])
+
+
+class _Stepper:
+    """The model as beam search's cached decoder."""
+
+    def __init__(self, model: WordModel, encoded: Cache) -> None:
+        self.model, self.encoded = model, encoded
+
+    def step(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        self.beams = tokens.shape[1]  # 1 at the first step
+        states, copying = self.model.decode(tokens.reshape(-1, 1), self.encoded)
+        log_probs = self.model.probabilities(states, copying, self.encoded.ids).log_()
+        log_probs[..., [PAD, UNKNOWN, START]] = -torch.inf
+        log_probs[..., END].clamp_(min=-1e4)  # a hypothesis can always end, even under a saturated gate
+        return log_probs, log_probs.new_zeros(*tokens.shape, 1) if copying is None else copying
+
+    def select(self, articles: Tensor, parents: Tensor) -> None:
+        self.encoded.select(articles, (articles[:, None] * self.beams + parents).flatten())

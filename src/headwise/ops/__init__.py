@@ -1,1 +1,0 @@
-"""MLflow, Great Expectations, DVC and the study folder."""

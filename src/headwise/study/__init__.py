@@ -1,0 +1,1 @@
+"""A study: DVC's stages, MLflow, Optuna and Great Expectations."""

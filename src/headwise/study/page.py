@@ -1,0 +1,49 @@
+"""A study's report.html, with every run's ROUGE, figures and table, and the files that DVC shows."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from headwise.jobs.audit.folder import Audit
+from headwise.jobs.audit.headline import ROLES, headline_metrics
+from headwise.jobs.compare.page import Comparison, comparison_view
+from headwise.jobs.intervene.folder import Intervened
+from headwise.jobs.intervene.page import reliance_view
+from headwise.report.pages import render, view_of
+from headwise.results.stored import read_curves
+from headwise.tables import write_csv
+
+__all__ = ["ROLES", "headline_metrics", "write_plot_tables", "write_study_report"]
+
+
+def write_study_report(
+    profile: str,
+    audits: Mapping[str, Audit],
+    out: Path,
+    interventions: Mapping[str, Intervened] | None = None,
+    comparison: Comparison | None = None,
+) -> None:
+    def link(report: Path) -> dict[str, str]:
+        return {"link": Path(os.path.relpath(report, out.parent)).as_posix()}
+
+    runs = {
+        name: view_of(audit) | link(audit.report) | {"metrics": headline_metrics(audit)}
+        for name, audit in audits.items()
+    }
+    relied = {name: reliance_view(found) | link(found.report) for name, found in (interventions or {}).items()}
+    seeds = comparison and comparison_view(comparison)
+    render("study.html", out, profile=profile, runs=runs, reliance=relied, comparison=seeds, ROLES=ROLES)
+
+
+def write_plot_tables(audits: Mapping[str, Audit], curves: Mapping[str, Path], folder: Path) -> None:
+    """Tidy tables for `dvc plots show`, each with a `series` column that its template colours by."""
+    losses = [read_curves(file).assign(run=name) for name, file in curves.items()]
+    loss = pd.concat(losses) if losses else pd.DataFrame(columns=["step", "curve", "value", "run"], dtype=str)
+    loss = loss[loss["curve"] != "learning_rate"]
+    loss = loss.assign(series=loss["run"] + " " + loss["curve"], loss=loss["value"])
+    folder.mkdir(parents=True, exist_ok=True)
+    write_csv(loss[["step", "loss", "series"]], folder / "loss.csv")
+    heads = pd.concat(audit.heads.assign(series=name) for name, audit in audits.items()).dropna(subset="pos_kl_excess")
+    write_csv(heads[["series", "kind", "layer", "head", "role", "pos_kl_excess", "nep_excess"]], folder / "heads.csv")

@@ -1,0 +1,97 @@
+"""A study's figures as tables to commit or to publish. None holds any text of an article or a summary."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from headwise.errors import HeadwiseError
+from headwise.files import write_json
+from headwise.jobs.audit.folder import Audit
+from headwise.jobs.compare.page import Comparison
+from headwise.jobs.intervene.folder import Intervened
+from headwise.metrics.head_table import HEAD_KEY
+from headwise.metrics.tags import ENTITY_COLUMNS
+from headwise.results.result_folder import ResultFolder
+from headwise.results.staging import staged_folder
+from headwise.statistics.effects import mean_effect, share_effect
+from headwise.tables import write_csv
+
+# Tables are named one by one, since others quote summaries.
+_COMPARED = ("runs", "kinds", "roles", "configurations", "differences", "matching")
+_INTERVENED = ("verdicts", "ablation_roles", "ablation_copy", "steering_effects")
+_HEAD_COLUMNS = [
+    *HEAD_KEY,
+    *("role", "copy_head", "pos_kl", "pos_kl_null", "nep", "nep_null", "nep_from_pos"),
+    *(f"{name}_excess" for name in ENTITY_COLUMNS),
+    *("neighbor_ratio", "special_mass"),
+]
+DIGITS = 5
+
+
+class Published(ResultFolder):
+    WHAT, FORMAT = "published tables", 1
+
+
+def publish_results(results: pd.DataFrame, file: Path) -> None:
+    """The study's results.csv, in place of an earlier one and of nothing else."""
+    if file.is_file() and file.stat().st_size:
+        with file.open(encoding="utf-8-sig", errors="replace") as earlier:
+            names = earlier.readline().strip().split(",")
+        if names[:2] != ["model", "seed"] or not set(names) <= set(results):
+            raise HeadwiseError(
+                f"{file} has other columns than a study's results.csv, which would replace it. "
+                "Move it, or name another file under `publish` in params.yaml."
+            )
+    file.parent.mkdir(parents=True, exist_ok=True)
+    write_csv(results, file)
+
+
+def publish_tables(
+    audits: Mapping[str, Audit], interventions: Mapping[str, Intervened], comparison: Comparison, out: Path
+) -> Published:
+    tables = {name: comparison.tables[name] for name in _COMPARED if name in comparison.tables}
+    tables["heads"] = _by_run((name, audit.live_heads[_HEAD_COLUMNS]) for name, audit in audits.items())
+    for table in _INTERVENED:
+        tables[table] = _by_run((name, found.tables.get(table)) for name, found in interventions.items())
+    tables["attacks"] = _by_run((name, _attacks(found)) for name, found in interventions.items())
+    tables = {name: table for name, table in tables.items() if len(table)}
+    runs = {
+        name: {key: audit.run[key] for key in ("model", "taggers", "settings", "counts", "versions")}
+        | {"interventions": interventions[name].run.get("settings", {}).get("interventions")}
+        for name, audit in audits.items()
+    }
+    with staged_folder(out, Published.WHAT) as folder:
+        run = {"format": Published.FORMAT, "holds": Published.WHAT, "tables": list(tables), "runs": runs}
+        write_json(folder / "run.json", run)
+        for name, table in tables.items():
+            write_csv(_rounded(table), folder / f"{name}.csv")
+    return Published(out)
+
+
+def _by_run(tables: Iterable[tuple[str, pd.DataFrame | None]]) -> pd.DataFrame:
+    found = {name: table for name, table in tables if table is not None and len(table)}
+    return pd.concat(found, names=["run"]).reset_index("run") if found else pd.DataFrame()
+
+
+def _attacks(found: Intervened) -> pd.DataFrame | None:
+    """Per head and adversary, over articles. Each interval stands alone."""
+    if (curve := found.tables.get("attack_curve")) is None:
+        return None
+    keys, rows = [*HEAD_KEY, "role", "group", "adversary", "epsilon"], []
+    for key, each in curve.groupby(keys, dropna=False, sort=False):
+        jsd, same = each[["jsd"]].to_numpy(float), each[["same_summary"]].to_numpy(float)
+        effects = mean_effect("jsd", jsd) | share_effect("same_summary", same)
+        rows.append(
+            dict(zip(keys, key, strict=True))
+            | {"articles": len(each), "jsd_unchanged": each["jsd"].where(each["same_summary"]).mean()}
+            | {name: values[0] for name, values in effects.items()}
+        )
+    return pd.DataFrame(rows)
+
+
+def _rounded(table: pd.DataFrame) -> pd.DataFrame:
+    """To significant digits, so that a small p-value stays one. Counts with gaps were read as floats."""
+    floats = {name: table[name].map(lambda value: float(f"{value:.{DIGITS}g}")) for name in table.select_dtypes(float)}
+    counts = [name for name in floats if "heads" in name or name.endswith("articles") or name == "seed"]
+    return table.assign(**floats | {name: table[name].astype("Int64") for name in counts})

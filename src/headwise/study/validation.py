@@ -1,0 +1,118 @@
+"""Great Expectations suites for the splits, the tags and the attention tables. A failure stops the run."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import great_expectations as gx
+import great_expectations.expectations as expect
+import pandas as pd
+from great_expectations.data_context.types.base import ProgressBarsConfig
+
+from headwise.corpus.records import SPLITS
+from headwise.errors import HeadwiseError
+from headwise.heads.head import Head
+from headwise.tagging.tagset import ENTITY_CLASSES, OUTSIDE, POS_TAGS
+
+ROWS_NAMED = 5
+TOLERANCE = 1e-3
+
+logging.getLogger("great_expectations").setLevel(logging.WARNING)
+
+Suite = Mapping[str, Any]  # expectations, by what they promise
+
+
+def check_splits(splits: Mapping[str, Any]) -> None:
+    """`splits` are the prepared data sets. Only their ids, digests and flags are loaded."""
+    columns = ["id", "digest", "has_article", "has_summary"]
+    parts = [table.select_columns(columns).to_pandas().assign(split=name) for name, table in splits.items()]
+    frame = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=[*columns, "split"])
+    frame["splits_of_article"] = frame.groupby("digest")["split"].transform("nunique")
+    suite = {
+        "every split has articles": expect.ExpectColumnDistinctValuesToEqualSet(column="split", value_set=list(SPLITS)),
+        "no article is empty": expect.ExpectColumnValuesToBeInSet(column="has_article", value_set=[True]),
+        "no summary is empty": expect.ExpectColumnValuesToBeInSet(column="has_summary", value_set=[True]),
+        "no article is in two splits": _between("splits_of_article", 1, 1),
+    }
+    advice = "Mend those rows, or import the corpus again with --drop-bad."
+    _validate("splits", frame, suite, ["split", "id"], advice)
+
+
+def check_tags(rows: Sequence[Mapping[str, Any]]) -> None:
+    """Each row has an article's `id`, its number of `words`, and its `pos` and `ner` labels."""
+    counts = [(row["id"], row["words"], len(row["pos"]), len(row["ner"])) for row in rows]
+    suite = {
+        "there are tagged articles": expect.ExpectTableRowCountToBeBetween(min_value=1),
+        "every word has one part of speech": expect.ExpectColumnPairValuesToBeEqual(column_A="pos", column_B="words"),
+        "every word has one entity label": expect.ExpectColumnPairValuesToBeEqual(column_A="ner", column_B="words"),
+    }
+    _validate("tags", pd.DataFrame(counts, columns=["id", "words", "pos", "ner"]), suite, ["id"])
+    for task, known in (("pos", POS_TAGS), ("ner", (*ENTITY_CLASSES, OUTSIDE))):
+        labels = pd.DataFrame([(row["id"], label) for row in rows for label in set(row[task])], columns=["id", task])
+        suite = {
+            "every label is known": expect.ExpectColumnValuesToBeInSet(column=task, value_set=list(known)),
+            "no label is missing": expect.ExpectColumnValuesToNotBeNull(column=task),
+        }
+        _validate("tags", labels, suite, ["id", task])
+
+
+def check_scores(scores: pd.DataFrame, ids: Sequence[str], heads: Sequence[Head]) -> None:
+    names = ["id", "kind", "layer", "head"]
+    shares: tuple[str, ...] = ("nep", "nep_null", "neighbor_ratio", "special_mass", "confidence")
+    unbounded = ("pos_kl", "pos_kl_null", "ne_kl", "entropy")
+    tags = [f"pos_{tag}" for tag in POS_TAGS]
+    if missing := [name for name in (*names, *shares, *unbounded, *tags, "total_mass", "rows") if name not in scores]:
+        raise HeadwiseError(f"The attention tables failed validation: they lack the columns {missing}.")
+    if not heads:
+        _validate("attention tables", scores, {"there is no head": expect.ExpectTableRowCountToEqual(value=0)}, names)
+        return
+    shares += ("sparsity",) * ("sparsity" in scores)
+
+    # A copy of the few columns that are checked. An empty summary has no rows, and so no mass.
+    frame = scores[[*names, *shares, *unbounded]].assign(
+        row_mass=scores["total_mass"].fillna(0).where(scores["rows"] > 0, 1),
+        tag_mass=sum(scores[tag] for tag in tags),
+    )
+    suite = {
+        "word mass and special mass sum to 1": _between("row_mass", 1 - TOLERANCE, 1 + TOLERANCE),
+        "the mass on the 12 tags sums to 1": _between("tag_mass", 1 - TOLERANCE, 1 + TOLERANCE),
+        **{f"{name} lies between 0 and 1": _between(name, 0, 1 + TOLERANCE) for name in shares},
+        **{f"{name} is finite and not negative": _between(name, 0, 100) for name in unbounded},
+    }
+    _validate("attention tables", frame, suite, names)
+
+    per_head = scores.groupby(names[1:])["id"].agg(rows="size", articles="nunique")
+    expected = pd.MultiIndex.from_tuples(heads, names=names[1:])
+    present = per_head.reindex(expected.union(per_head.index), fill_value=0).reset_index()
+    suite = {
+        "every head is present for every article": _between("articles", len(ids), len(ids)),
+        "no head has two rows for an article": _between("rows", None, len(ids)),
+        "there is no other head": expect.ExpectTableRowCountToEqual(value=len(heads)),
+    }
+    _validate("attention tables", present, suite, names[1:])
+
+
+def _between(column: str, low: float | None, high: float) -> Any:
+    return expect.ExpectColumnValuesToBeBetween(column=column, min_value=low, max_value=high)
+
+
+def _validate(what: str, frame: pd.DataFrame, suite: Suite, naming: list[str], advice: str = "") -> None:
+    context = gx.get_context(mode="ephemeral")
+    context.variables.progress_bars = ProgressBarsConfig(globally=False)
+    asset = context.data_sources.add_pandas("headwise").add_dataframe_asset(what)
+    batch = asset.add_batch_definition_whole_dataframe("all").get_batch({"dataframe": frame})
+    expectations = [item.copy(update={"meta": {"promise": promise}}) for promise, item in suite.items()]
+    options = {"result_format": "SUMMARY", "partial_unexpected_count": ROWS_NAMED}
+    results = batch.validate(gx.ExpectationSuite(what, expectations), result_format=options).results
+    if failures := [_describe(result, frame, naming) for result in results if not result.success]:
+        raise HeadwiseError("\n".join([f"The {what} failed validation:", *failures, advice]).rstrip())
+
+
+def _describe(result: Any, frame: pd.DataFrame, naming: list[str]) -> str:
+    config, found = result.expectation_config, result.result
+    if rows := found.get("partial_unexpected_index_list"):
+        named: Iterable[str] = (" ".join(map(str, row)) for row in frame.loc[rows, naming].itertuples(index=False))
+        detail = f"{found['unexpected_count']} rows fail, such as ({', '.join(naming)}): {'; '.join(named)}"
+    else:
+        detail = f"found {found.get('observed_value', result.exception_info)}"
+    return f"  Expected that {config.meta['promise']} ({config.type}): {detail}"

@@ -1,0 +1,54 @@
+"""The one sentence splitter, used by ROUGE, the lead baseline, training and the taggers."""
+
+import re
+from bisect import bisect_left
+from itertools import pairwise
+
+from segtok.segmenter import split_single
+
+from headwise.text.words import TITLES, Span, Text, split_words
+
+_MARKER = re.compile(r"</?t>|<n>")
+_MAY_END = re.compile(r"[.!?‼-⁉．]\S{0,9}\s+\S")  # a stretch without one is spared segtok's time
+# segtok would stop after these: Sen., p.m., an initial, an ellipsis.
+_GOES_ON = re.compile(rf"\b(?i:(?:{TITLES})\.|(?:[a-z]\.){{2,}})|(?<![\w'’-])[A-HJ-Z]\.|\.{{2,}}")
+# And it would not stop after these: a stop that stands apart, as in tokenized text; `in May. He`; `on Jan. 3. The`.
+_ENDS = re.compile(
+    r"""\n | (?<=\s)[.!?]["'”’)\]»]*(?:\s[)\]”])*(?=\s) | [。！？।؟][”」』]?
+    | (?:\b(?:May|No)|(?:[^.!?\s]|\b(?:[A-Z][a-z]{1,2}|Sept)\.)\s\d+)\.(?=\s+["“]?[A-Z])""",
+    re.VERBOSE,
+)
+
+
+def sentence_ranges(text: Text) -> list[Span]:
+    """The words of each sentence, as `[first, past the last)`. A line break always ends one."""
+    plain = _GOES_ON.sub(lambda found: found[0].replace(".", "_"), text.text)
+    if (letter := re.search(r"[^\W\d_]", plain)) and letter[0].islower():  # segtok needs the capitals that it lacks
+        plain = re.sub(r"(?<!\S)[a-z]", lambda found: found[0].upper(), plain)
+    ends = []
+    for at, end in pairwise([0, *(found.end() for found in _ENDS.finditer(plain)), len(plain)]):
+        for sentence in split_single(plain[at:end].lstrip()) if _MAY_END.search(plain, at, end) else [plain[at:end]]:
+            ends.append(at := plain.index(sentence, at) + len(sentence))
+    firsts = [start for start, _ in text.offsets]
+    return list(pairwise(sorted({0, len(text), *(bisect_left(firsts, end) for end in ends)})))
+
+
+def split_sentences(text: str) -> list[str]:
+    split = split_words(text)
+    return [text[split.offsets[first][0] : split.offsets[last - 1][1]] for first, last in sentence_ranges(split)]
+
+
+def without_markers(text: str) -> str:
+    """Sentence markers become line breaks. A text without any stays as it is."""
+    return "\n".join(filter(None, map(str.strip, _MARKER.split(text)))) if _MARKER.search(text) else text
+
+
+def one_sentence_per_line(text: str) -> str:
+    """A text's own lines, or its marked sentences, are its sentences. A text of one line is split."""
+    lines = [line.strip() for line in without_markers(text).split("\n") if line.strip()]
+    return "\n".join(split_sentences(lines[0]) if len(lines) == 1 else lines)
+
+
+def lead(article: str, sentences: int = 3) -> str:
+    """The first-three-sentences baseline."""
+    return "\n".join(" ".join(sentence.split()) for sentence in split_sentences(article)[:sentences])

@@ -1,1 +1,0 @@
-"""Audits of the same articles, set side by side."""

@@ -1,1 +1,0 @@
-"""The interventions over a corpus: each module turns a Trial into tables."""
