@@ -2,6 +2,7 @@
 
 MAX_COUNT = 10**12  # of any whole number without a limit of its own: people write a row of nines to mean all
 MAX_NUMBER = 1e12  # of any other number: products of a few stay finite in float32
+MAX_LEARNING_RATE = 1e38  # what float32 holds. One that is too high ends training with a message
 MAX_BEAMS = 500
 MAX_LENGTH = 4096  # of a summary that is searched for, in tokens
 MAX_LENGTH_PENALTY = 10  # MAX_LENGTH to this power is still finite in float32

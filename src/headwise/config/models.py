@@ -11,9 +11,9 @@ from headwise.config.limits import (
     MAX_BEAMS,
     MAX_COUNT,
     MAX_LAYERS,
+    MAX_LEARNING_RATE,
     MAX_LENGTH,
     MAX_LENGTH_PENALTY,
-    MAX_NUMBER,
     MAX_PARAMETERS,
 )
 
@@ -117,7 +117,7 @@ class Training(Settings):
     accumulate: Annotated[int, Field(ge=1, le=10_000)] = 1
     max_summary_words: Positive = 100
     schedule: Literal["noam", "linear"] = "noam"
-    learning_rate: Annotated[float, Field(gt=0, le=MAX_NUMBER)] = 2.0
+    learning_rate: Annotated[float, Field(gt=0, le=MAX_LEARNING_RATE)] = 2.0
     warmup_steps: Count = 8000
     adam_beta2: Fraction = 0.998
     weight_decay: Weight = 0.0
