@@ -10,7 +10,9 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 def load(name):
     model = AutoModelForSeq2SeqLM.from_pretrained(name, attn_implementation="eager").eval()
     task = dict(model.config.task_specific_params["summarization"])
-    prefix = task.pop("prefix", model.config.prefix or "")  # as in transformers' pipeline; bart-large-cnn's is a space
+    prefix = task.pop(
+        "prefix", getattr(model.config, "prefix", None) or ""
+    )  # as in transformers' pipeline; bart-large-cnn's is a space
     return model, AutoTokenizer.from_pretrained(name), prefix, task
 
 

@@ -11,7 +11,7 @@ from scipy import stats
 from headwise.errors import HeadwiseError
 from headwise.jobs.audit.score_heads import score_heads
 from headwise.metrics.layout import Layout
-from headwise.metrics.null import choose_partners, null_metrics
+from headwise.statistics.null import choose_partners, null_metrics
 from headwise.statistics.over_articles import bootstrap_interval, q_values
 from headwise.tagging.tagset import POS_TAGS
 

@@ -39,13 +39,15 @@ def save_all(corpus, folder):
     decoding = {"beams": 4, "min_length": 6, "max_length": 14}
     (folder / "copy/training.json").write_text(json.dumps({"format": 1, "decoding": decoding}))
 
-    pieces, ids = str(folder / "pieces.model"), {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
+    (sources := folder / "tokenizers").mkdir()
+    pieces, ids = str(sources / "spiece.model"), {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
     options = {"vocab_size": 400, "user_defined_symbols": ["<n>"], "character_coverage": 1.0, "minloglevel": 2}
     sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter(texts), model_prefix=pieces[:-6], **ids, **options)
     processor = sentencepiece.SentencePieceProcessor(model_file=pieces)
     (folder / "marian.json").write_text(json.dumps({processor.id_to_piece(n): n for n in range(400)}))
     bpe = tokenizers.ByteLevelBPETokenizer()
     bpe.train_from_iterator(texts, 700, special_tokens=["<s>", "<pad>", "</s>", "<unk>", "<mask>"], show_progress=False)
+    bpe.save_model(str(sources))
 
     t5 = {"d_model": 16, "d_kv": 4, "d_ff": 32, "num_layers": 2, "num_heads": 3, "decoder_start_token_id": 0}
     bart = {"d_model": 24, "max_position_embeddings": POSITIONS, "init_std": 0.4}
@@ -54,10 +56,10 @@ def save_all(corpus, folder):
     unigram = {"pad_token_id": 0, "eos_token_id": 1, "forced_eos_token_id": 1, "decoder_start_token_id": 0}
     flan = {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False, "num_layers": 3, "num_decoder_layers": 2}
     families = {
-        "t5": (hf.T5TokenizerFast(pieces, extra_ids=2), hf.T5Config, t5),
-        "flan-t5": (hf.T5TokenizerFast(pieces, extra_ids=2), hf.T5Config, t5 | flan),
-        "bart": (hf.BartTokenizerFast(*bpe.save_model(str(folder))), hf.BartConfig, bart),
-        "pegasus": (hf.PegasusTokenizerFast(pieces), hf.PegasusConfig, bart | unigram),
+        "t5": (hf.T5TokenizerFast.from_pretrained(sources, extra_ids=2), hf.T5Config, t5),
+        "flan-t5": (hf.T5TokenizerFast.from_pretrained(sources, extra_ids=2), hf.T5Config, t5 | flan),
+        "bart": (hf.BartTokenizerFast.from_pretrained(sources), hf.BartConfig, bart),
+        "pegasus": (hf.PegasusTokenizerFast.from_pretrained(sources), hf.PegasusConfig, bart | unigram),
         "marian": (hf.MarianTokenizer(pieces, pieces, str(folder / "marian.json")), hf.MarianConfig, bart | unigram),
     }
     for name, (tokenizer, config, sizes) in families.items():

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from headwise.config import Analysis, Decoding, validated
+from headwise.config.limits import MAX_NUMBER
 from headwise.console import say
 from headwise.corpus.options import ReadOptions
 from headwise.corpus.selection import Corpus, load_corpus
@@ -65,6 +66,8 @@ def audit(
     thresholds = validated(Analysis, {"batch_size": batch_size, **weighting, **(analysis or {})}, "The audit")
     if any(number is not None and number < 1 for number in (limit, max_words)):
         raise HeadwiseError(f"limit and max_words must be at least 1; found {limit} and {max_words}.")
+    if max_words is not None and max_words > MAX_NUMBER:
+        raise HeadwiseError(f"max_words must be at most {MAX_NUMBER:,.0f}.")
     if summaries is not None and search != Decoding():
         raise HeadwiseError(
             "Summaries are given, so nothing is decoded. Leave out the beams and other decoding settings."

@@ -46,10 +46,24 @@ class Alignment:
     def pieces_per_word(self) -> Float[np.ndarray, " word"]:
         return torch.zeros(self.words).index_add_(0, self.word, self.share).numpy()
 
+    def only(self, words: Int[Tensor, " word"]) -> "Alignment":
+        kept = torch.isin(self.word, words)
+        return Alignment(self.words, self.piece[kept], self.word[kept], self.share[kept])
+
     def average_rows(self, rows: Float[Tensor, "head piece key"]) -> Float[Tensor, "head row key"]:
-        _, row, counts = self.word.unique(return_inverse=True, return_counts=True)
-        total = rows.new_zeros(len(rows), len(counts), rows.shape[-1]).index_add_(1, row, rows[:, self.piece])
+        return self.average_own_rows(rows[:, self.piece])
+
+    def average_own_rows(self, rows: Float[Tensor, "head link key"]) -> Float[Tensor, "head row key"]:
+        """From a row for each link to one for each word that has any."""
+        _, row, counts = self.word.to(rows.device).unique(return_inverse=True, return_counts=True)
+        total = rows.new_zeros(len(rows), len(counts), rows.shape[-1]).index_add_(1, row, rows)
         return total.div_(counts[:, None])
+
+    def sum_columns(self, rows: Float[Tensor, "head row key"]) -> Float[Tensor, "head row word"]:
+        piece, word, share = (each.to(rows.device) for each in (self.piece, self.word, self.share))
+        shape = (*rows.shape[:2], -1)
+        total = rows.new_zeros(*rows.shape[:2], self.words)
+        return total.scatter_add_(2, word.expand(shape), rows.gather(2, piece.expand(shape)).mul_(share))
 
 
 def _shares(span: Span, offsets: Sequence[Span], first: int) -> list[tuple[int, float]]:
@@ -74,6 +88,5 @@ def to_words(layers: Sequence[Float[Tensor, "head query key"]], queries: Alignme
     for index, layer in enumerate(layers):
         rows = queries.average_rows(layer.float().cpu())
         special[index] = rows @ is_special
-        shape = (*rows.shape[:2], -1)
-        weights[index].scatter_add_(2, keys.word.expand(shape), rows.gather(2, keys.piece.expand(shape)) * keys.share)
+        weights[index] = keys.sum_columns(rows)
     return WordAttention(weights.flatten(0, 1).numpy(), special.flatten(0, 1).numpy(), row_words.numpy())

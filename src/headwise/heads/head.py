@@ -1,4 +1,4 @@
-"""What a head is called, and which texts a kind of attention joins."""
+"""What a head is called, and which texts it joins."""
 
 import re
 from dataclasses import dataclass
@@ -9,15 +9,26 @@ from headwise.errors import HeadwiseError
 Side = Literal["article", "summary", "query"]
 
 
+class Region(NamedTuple):
+    """A block of a head's matrix: the text that attends, and the text attended to."""
+
+    queries: Side
+    keys: Side
+
+
 @dataclass(frozen=True)
 class Kind:
-    """A model's attention from the words of `queries` onto the words of `keys`."""
+    """Layers of heads that join the same texts. `queries` and `keys` name their main region; a pass may link more."""
 
     name: str
     queries: Side
     keys: Side
     layers: int
     heads: int
+
+    @property
+    def region(self) -> Region:
+        return Region(self.queries, self.keys)
 
     def all_heads(self) -> list["Head"]:
         return [Head(self.name, layer, head) for layer in range(self.layers) for head in range(self.heads)]

@@ -7,10 +7,10 @@ import pandas as pd
 
 from headwise.config import Analysis
 from headwise.heads.head import Head
+from headwise.metrics.families.tags import ENTITY_COLUMNS, POS_COLUMNS, normalised
 from headwise.metrics.layout import ENTITIES, POS, Layout
+from headwise.metrics.registry import COLUMNS
 from headwise.metrics.roles import roles_of
-from headwise.metrics.row_metrics import ROW_METRICS
-from headwise.metrics.tags import ENTITY_COLUMNS, POS_COLUMNS, TAG_METRICS, normalised
 from headwise.statistics.over_articles import (
     bootstrap_interval,
     count_present,
@@ -49,15 +49,15 @@ def head_table(
     table: dict[str, np.ndarray] = {name: heads[name].to_numpy() for name in HEAD_KEY}
     table["articles"] = count_present(column("entropy"))
     table["copy_head"] = np.array([head == copy_head for head in heads.itertuples(index=False, name=None)], bool)
-    for name in (*TAG_METRICS, *ROW_METRICS, "nep_from_pos"):
+    for name in COLUMNS:
         table[name], table[f"{name}_sd"] = mean(column(name)), standard_deviation(column(name))
-    for name in TAG_METRICS:
+    for name in (name for name, declared in COLUMNS.items() if declared.has_null):
         excess = column(name) - column(f"{name}_null")
         # Over the articles that have the metric, so that the null stands beside the mean it is compared with.
         table[f"{name}_null"] = mean(np.where(np.isnan(excess), np.nan, column(f"{name}_null")))
         table[f"{name}_excess"] = mean(excess)
         table[f"{name}_excess_low"], table[f"{name}_excess_high"] = bootstrap_interval(excess, settings.resamples)
-        if name in ("pos_kl", "nep", "ne_kl"):
+        if COLUMNS[name].tested:
             table[f"{name}_q"] = q_values(excess)
     table["nep_beyond_pos_q"] = q_values(column("nep") - column("nep_from_pos"))
     # The null moves attention onto other tags, which leaves the rows as they are. These two are their own null.

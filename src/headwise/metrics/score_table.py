@@ -1,20 +1,63 @@
 """The table of scores, one row per article and head, filled as the articles come."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
 from headwise.heads.alignment import WordAttention
 from headwise.heads.head import Head, Kind
+from headwise.heads.layer import BLOCK, LayerAttention, Listener, WordPair, WordRows
 from headwise.heads.recorded import ArticleAttention
+from headwise.metrics.families.tags import normalised
 from headwise.metrics.layout import Layout
-from headwise.metrics.null import choose_partners, null_metrics
-from headwise.metrics.row_metrics import ROW_METRICS, WordPair, row_metrics
-from headwise.metrics.tags import TAG_METRICS, nep_from_pos, observed_metrics, overall_attention
+from headwise.metrics.registry import COLUMNS, METRICS, with_nulls
+from headwise.statistics.null import choose_partners
 
-NULLS = tuple(f"{name}_null" for name in TAG_METRICS)
-SCORE_COLUMNS = (*TAG_METRICS, *NULLS, "nep_from_pos", *ROW_METRICS, "total_mass", "rows")
+# The last two are for validation: all of a row's weights, which must sum to 1, and the number of rows.
+SCORE_COLUMNS = (*with_nulls(list(COLUMNS.values())), "total_mass", "rows")
+ROW_METRICS = tuple(column.name for metric in METRICS if metric.of_rows for column in metric.columns)
+_AVERAGED = (*ROW_METRICS, "total_mass")
+
+
+class RowSums:
+    """Some heads' rows on one article, summed on their device a block at a time."""
+
+    def __init__(self, heads: int, words: int, blocks: Iterable[WordRows]) -> None:
+        sums = counts = torch.zeros(len(_AVERAGED), heads, dtype=torch.float64)
+        overall, self.rows = torch.zeros(heads, words, dtype=torch.float64), 0
+        for block in blocks:
+            found = {name: each for metric in METRICS if metric.of_rows for name, each in metric.of_rows(block).items()}
+            found["total_mass"] = (
+                block.mass + block.special + sum(each.sum(-1) for each in block.other_regions.values())
+            )
+            values = torch.stack([found[name].double() for name in _AVERAGED])
+            sums, counts = sums.to(values) + values.nansum(-1), counts.to(values) + (~values.isnan()).sum(-1)
+            overall, self.rows = overall.to(values) + block.weights.sum(1), self.rows + len(block.row_words)
+        self.means: Tensor = sums / counts  # [column, head]
+        self.overall: Tensor = overall
+
+
+def row_metrics(
+    attention: WordAttention, cross: WordPair | None, visible: np.ndarray | None = None
+) -> dict[str, np.ndarray]:
+    """ROW_METRICS per head, and `total_mass`, of whole attention. Without `cross`, a self-attention."""
+    return dict(zip(_AVERAGED, _summed(attention, cross, visible).means.numpy(), strict=True))
+
+
+def _summed(attention: WordAttention, cross: WordPair | None, visible: np.ndarray | None) -> RowSums:
+    heads, rows, words = attention.weights.shape
+    shown = np.broadcast_to(True if visible is None else visible, (rows, words))
+    size = max(1, BLOCK // max(1, heads * words))
+    weights, special, row_words, seen = map(
+        torch.as_tensor, (attention.weights, attention.special, attention.row_words, shown.copy())
+    )
+    parts = (slice(first, first + size) for first in range(0, rows, size))
+    blocks = (WordRows(weights[:, part], special[:, part], row_words[part], seen[part], cross) for part in parts)
+    return RowSums(heads, words, blocks)
 
 
 class ScoreTable:
@@ -27,6 +70,19 @@ class ScoreTable:
         self.rows = {name: row for row, name in enumerate(layouts)}
         self.values = np.full((len(SCORE_COLUMNS), len(layouts), len(self.heads)), np.nan, dtype=np.float32)
 
+    @contextmanager
+    def scoring(self, article: str) -> Iterator[Listener]:
+        """A listener for one pass over this article. Its scores enter the table when the block ends."""
+        sums: dict[tuple[str, int], RowSums] = {}
+
+        def listen(layer: LayerAttention) -> None:
+            kind = layer.kind
+            sums[kind.name, layer.number] = RowSums(kind.heads, len(layer.texts[kind.keys]), layer.blocks())
+
+        yield listen
+        for kind in self.kinds:
+            self._store(article, kind, [sums[kind.name, number] for number in range(kind.layers)])
+
     def add_reading(self, article: str, reading: ArticleAttention) -> None:
         texts = {"article": reading.article, "summary": reading.summary, "query": reading.query}
         words = {side: text.words for side, text in texts.items() if text is not None}
@@ -35,24 +91,24 @@ class ScoreTable:
             self.add(article, kind, reading.attention[kind.name], cross)
 
     def add(self, article: str, kind: Kind, attention: WordAttention, cross: WordPair | None) -> None:
-        heads, rows = attention.special.shape
-        found = row_metrics(attention, cross, self._visible(article, kind, attention)) | {"rows": np.full(heads, rows)}
+        """For attention that was recorded whole."""
+        visible = self.layouts[article].pieces[None] > 0 if kind.keys == "article" else None
+        if kind.keys == "summary":  # a word without pieces is seen by no row, and any other only from itself on
+            words, rows = np.arange(attention.weights.shape[2]), attention.row_words
+            visible = np.isin(words, rows) & (words <= rows[:, None])
+        self._store(article, kind, [_summed(attention, cross, visible)])
+
+    def _store(self, article: str, kind: Kind, layers: Sequence[RowSums]) -> None:
+        means = torch.cat([layer.means for layer in layers], 1).cpu().numpy()
+        found = dict(zip(_AVERAGED, means, strict=True)) | {"rows": np.full(means.shape[1], layers[0].rows)}
         if kind.keys == "article":
-            layout, mass = self.layouts[article], overall_attention(attention.weights)
+            overall = normalised(torch.cat([layer.overall for layer in layers]).cpu().numpy())
             partners = [self.layouts[name] for name in self.partners[article]]
-            found |= dict(zip(TAG_METRICS, observed_metrics(mass, layout).T, strict=True))
-            found |= dict(zip(NULLS, null_metrics(mass, layout, partners).T, strict=True))
-            found["nep_from_pos"] = nep_from_pos(mass, layout)
+            for metric in METRICS:
+                found |= metric.of_overall(overall, self.layouts[article], partners) if metric.of_overall else {}
         first = self.heads.index(Head(kind.name, 0, 0))
         for name, values in found.items():
-            self.values[SCORE_COLUMNS.index(name), self.rows[article], first : first + heads] = values
-
-    def _visible(self, article: str, kind: Kind, attention: WordAttention) -> np.ndarray | None:
-        """A word without pieces is seen by no row, and a summary's word only from itself on."""
-        if kind.keys == "summary":
-            words, rows = np.arange(attention.weights.shape[2]), attention.row_words
-            return np.isin(words, rows) & (words <= rows[:, None])
-        return self.layouts[article].pieces[None] > 0 if kind.keys == "article" else None
+            self.values[SCORE_COLUMNS.index(name), self.rows[article], first : first + len(values)] = values
 
     def frame(self) -> pd.DataFrame:
         frame = pd.DataFrame(self.values.reshape(len(SCORE_COLUMNS), -1).T, columns=list(SCORE_COLUMNS), copy=False)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -11,8 +10,9 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from headwise.errors import HeadwiseError
-from headwise.heads.recorded import ArticleAttention, PieceAttention
-from headwise.models.summarizer import AttentionParts, Parts, Summarizer
+from headwise.heads.layer import LayerAttention, Listener
+from headwise.heads.recorded import ArticleAttention, ForcedTexts, WordRecorder
+from headwise.models.summarizer import Forced, Parts, Summarizer
 from headwise.text.words import Text
 
 WordStates = Float[Tensor, "word width"]
@@ -48,37 +48,42 @@ def first_outputs(modules: Sequence[nn.Module]) -> Iterator[dict[nn.Module, Tens
 
 
 @torch.inference_mode()
-def probe(summarizer: Summarizer, article: Text, summary: str, norm_weighted: bool = False) -> Probed:
-    """One teacher-forced pass."""
+def listen(
+    summarizer: Summarizer, article: Text, summary: Forced, plain: Listener, norm_weighted: Listener | None = None
+) -> tuple[ForcedTexts, WordStates | None, list[WordStates]]:
+    """One teacher-forced pass. Returns its texts, the words' embeddings, and their states after each encoder layer."""
     parts = parts_of(summarizer, "Norm-weighted attention") if norm_weighted else summarizer.parts()
     if parts is None:
-        return Probed(next(summarizer.attend([article], [summary])), None, None, [])
+        return summarizer.record(article, summary, plain), None, []
     values = [layer.values for layers in parts.attention.values() for layer in layers] if norm_weighted else []
+
+    def hear(layer: LayerAttention) -> None:
+        plain(layer)
+        if norm_weighted:
+            own = parts.attention[layer.kind.name][layer.number]
+            norms = value_norms(seen[own.values][0], own.output, layer.kind.heads)
+            norm_weighted(replace(layer, rows=lambda queries: _by_norms(layer.rows(queries).float(), norms)))
+
     with first_outputs([parts.embedding, *parts.encoder_layers, *values]) as seen:
-        pieces = summarizer.read(article, summary)
-    by_word = partial(_mean_per_word, summarizer.source_links(pieces.article).average_rows)
-    return Probed(
-        pieces.by_words(),
-        _norm_weighted(pieces, parts, seen).by_words() if norm_weighted else None,
-        by_word(seen[parts.embedding]),
-        [by_word(seen[layer]) for layer in parts.encoder_layers],
-    )
+        texts = summarizer.record(article, summary, hear)
+    links = summarizer.source_links(texts.article)
+    inputs, *states = (links.average_rows(seen[each].float())[0] for each in (parts.embedding, *parts.encoder_layers))
+    return texts, inputs, states
 
 
-def _mean_per_word(average_rows: Any, states: Float[Tensor, "1 piece width"]) -> WordStates:
-    return average_rows(states.float().cpu())[0]
+def probe(summarizer: Summarizer, article: Text, summary: Forced, norm_weighted: bool = False) -> Probed:
+    """As `listen`, keeping all the attention."""
+    plain, weighted = WordRecorder(), WordRecorder() if norm_weighted else None
+    texts, inputs, states = listen(summarizer, article, summary, plain, weighted)
+    kinds = summarizer.kinds
+    return Probed(plain.attention(kinds, texts), weighted.attention(kinds, texts) if weighted else None, inputs, states)
 
 
-def _norm_weighted(pieces: PieceAttention, parts: Parts, seen: dict[nn.Module, Tensor]) -> PieceAttention:
+def _by_norms(weights: Float[Tensor, "head query key"], norms: Float[Tensor, "head key"]) -> Tensor:
     """Each weight times the norm of what its value adds to the layer's output, as a share of its row."""
-
-    def weigh(weights: Tensor, layer: AttentionParts) -> Tensor:
-        sized = weights.float() * value_norms(seen[layer.values][0], layer.output, len(weights))[:, None, :]
-        total = sized.sum(-1, keepdim=True)
-        return torch.where(total > 0, sized / total, weights.float())  # a head that adds nothing has no other view
-
-    layers = {kind: list(map(weigh, found, parts.attention[kind])) for kind, found in pieces.layers.items()}
-    return replace(pieces, layers=layers)
+    sized = weights * norms[:, None, :]
+    total = sized.sum(-1, keepdim=True)
+    return torch.where(total > 0, sized / total, weights)  # a head that adds nothing has no other view
 
 
 def value_norms(

@@ -16,13 +16,16 @@ from headwise.errors import HeadwiseError
 from headwise.heads.alignment import Alignment
 from headwise.heads.edits import HeadEdit
 from headwise.heads.head import Head, Kind
-from headwise.heads.recorded import ArticleAttention, PieceAttention
+from headwise.heads.layer import Listener
+from headwise.heads.recorded import ArticleAttention, ForcedTexts, PieceAttention, PieceRecorder, WordRecorder
 from headwise.models.lengths import check_characters, check_tokens
+from headwise.models.summary import Summary, SummaryText
 from headwise.text.words import Text, split_words
 
 IGNORED = -100  # the label of padding, as Trainer expects it
 
 Article = str | Text
+Forced = str | Summary  # a summary that the model is made to write
 
 
 @dataclass(frozen=True)
@@ -101,9 +104,26 @@ class Summarizer(ABC):
         """Without them, nothing is reused between passes, and values, states and gradients cannot be probed."""
         return None
 
-    def read(self, article: Article, summary: str) -> PieceAttention:
-        """What `attend` gives, before pieces become words. A model that has `parts` has this too."""
-        raise NotImplementedError
+    def record(self, article: Article, summary: Forced, listener: Listener) -> ForcedTexts:
+        """One teacher-forced pass, which shows each layer's attention to the listener and keeps none.
+
+        A model implements this. One that has only `read`, or only `attend`, is heard after its pass.
+        """
+        text = Summary.of(summary).text
+        if type(self).read is not Summarizer.read:
+            whole = self.read(article, text)
+        elif type(self).attend is not Summarizer.attend:
+            whole = next(self.attend([article], [text])).as_pieces(self.kinds)
+        else:
+            raise NotImplementedError(f"{type(self).__name__} must implement `record`.")
+        for layer in whole.each_layer(self.kinds):
+            listener(layer)
+        return whole.texts
+
+    def read(self, article: Article, summary: Forced) -> PieceAttention:
+        """Every layer's whole matrices, between the model's own pieces."""
+        recorder = PieceRecorder()
+        return recorder.attention(self.kinds, self.record(article, summary, recorder))
 
     def _asked(self, decoding: Decoding | None) -> dict[str, Any]:
         """The settings that replace the architecture's or the checkpoint's defaults."""
@@ -117,17 +137,21 @@ class Summarizer(ABC):
     @abstractmethod
     def summarize(self, articles: Sequence[Article], decoding: Decoding | None = None) -> list[str]: ...
 
-    def summarize_exactly(self, article: Article, decoding: Decoding | None = None) -> str:
-        """A summary that `log_probs` forces in the very steps that the search took."""
-        return self.summarize([article], decoding)[0]
+    def search(self, articles: Sequence[Article], decoding: Decoding | None = None) -> list[Summary]:
+        """As `summarize`, with the tokens that were written. A model whose texts split back exactly needs no more."""
+        return list(map(Summary.of, self.summarize(articles, decoding)))
 
-    def attend(self, articles: Sequence[Article], summaries: Sequence[str]) -> Iterator[ArticleAttention]:
+    def summarize_exactly(self, article: Article, decoding: Decoding | None = None) -> str:
+        return SummaryText.of(self.search([article], decoding)[0])
+
+    def attend(self, articles: Sequence[Article], summaries: Sequence[Forced]) -> Iterator[ArticleAttention]:
         """Word-level attention from a teacher-forced pass, one article at a time so that memory stays flat."""
         for article, summary in zip(articles, summaries, strict=True):
-            yield self.read(article, summary).by_words()
+            recorder = WordRecorder()
+            yield recorder.attention(self.kinds, self.record(article, summary, recorder))
 
     @abstractmethod
-    def log_probs(self, articles: Sequence[Article], summaries: Sequence[str]) -> NextTokens:
+    def log_probs(self, articles: Sequence[Article], summaries: Sequence[Forced]) -> NextTokens:
         """Differentiable next-token log-probabilities."""
 
     def free_steps(self, forced: NextTokens) -> NextTokens:

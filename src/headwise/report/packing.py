@@ -15,7 +15,7 @@ import torch
 from headwise.heads.alignment import WordAttention
 from headwise.heads.head import Kind
 from headwise.heads.recorded import ArticleAttention
-from headwise.metrics.tags import overall_attention
+from headwise.metrics.families.tags import overall_attention
 from headwise.tagging.tagset import Tags
 from headwise.text.words import Text
 

@@ -10,8 +10,8 @@ from headwise.files import write_json
 from headwise.jobs.audit.folder import Audit
 from headwise.jobs.compare.page import Comparison
 from headwise.jobs.intervene.folder import Intervened
+from headwise.metrics.families.tags import ENTITY_COLUMNS
 from headwise.metrics.head_table import HEAD_KEY
-from headwise.metrics.tags import ENTITY_COLUMNS
 from headwise.results.result_folder import ResultFolder
 from headwise.results.staging import staged_folder
 from headwise.statistics.effects import mean_effect, share_effect

@@ -12,6 +12,7 @@ from great_expectations.data_context.types.base import ProgressBarsConfig
 from headwise.corpus.records import SPLITS
 from headwise.errors import HeadwiseError
 from headwise.heads.head import Head
+from headwise.metrics.registry import REQUIRED, SHOWN, with_nulls
 from headwise.tagging.tagset import ENTITY_CLASSES, OUTSIDE, POS_TAGS
 
 ROWS_NAMED = 5
@@ -58,26 +59,32 @@ def check_tags(rows: Sequence[Mapping[str, Any]]) -> None:
 
 def check_scores(scores: pd.DataFrame, ids: Sequence[str], heads: Sequence[Head]) -> None:
     names = ["id", "kind", "layer", "head"]
-    shares: tuple[str, ...] = ("nep", "nep_null", "neighbor_ratio", "special_mass", "confidence")
-    unbounded = ("pos_kl", "pos_kl_null", "ne_kl", "entropy")
     tags = [f"pos_{tag}" for tag in POS_TAGS]
-    if missing := [name for name in (*names, *shares, *unbounded, *tags, "total_mass", "rows") if name not in scores]:
+    if missing := [
+        name
+        for name in (*names, *with_nulls([column for column in REQUIRED if column.label]), *tags, "total_mass", "rows")
+        if name not in scores
+    ]:
         raise HeadwiseError(f"The attention tables failed validation: they lack the columns {missing}.")
     if not heads:
         _validate("attention tables", scores, {"there is no head": expect.ExpectTableRowCountToEqual(value=0)}, names)
         return
-    shares += ("sparsity",) * ("sparsity" in scores)
+    ranged = {name: column for name, column in with_nulls(SHOWN).items() if name in scores}
 
     # A copy of the few columns that are checked. An empty summary has no rows, and so no mass.
-    frame = scores[[*names, *shares, *unbounded]].assign(
+    frame = scores[[*names, *ranged]].assign(
         row_mass=scores["total_mass"].fillna(0).where(scores["rows"] > 0, 1),
         tag_mass=sum(scores[tag] for tag in tags),
     )
     suite = {
         "word mass and special mass sum to 1": _between("row_mass", 1 - TOLERANCE, 1 + TOLERANCE),
         "the mass on the 12 tags sums to 1": _between("tag_mass", 1 - TOLERANCE, 1 + TOLERANCE),
-        **{f"{name} lies between 0 and 1": _between(name, 0, 1 + TOLERANCE) for name in shares},
-        **{f"{name} is finite and not negative": _between(name, 0, 100) for name in unbounded},
+        **{
+            f"{name} lies between {column.low:g} and {column.high:g}": _between(
+                name, column.low, column.high + TOLERANCE
+            )
+            for name, column in ranged.items()
+        },
     }
     _validate("attention tables", frame, suite, names)
 

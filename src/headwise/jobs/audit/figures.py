@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from headwise.jobs.audit.folder import Audit
-from headwise.metrics.tags import ENTITY_COLUMNS, POS_COLUMNS
+from headwise.metrics.families.tags import ENTITY_COLUMNS, POS_COLUMNS
 from headwise.report.drawing import COLOURS
 
 FIGURES = {

@@ -12,9 +12,7 @@ from headwise.errors import HeadwiseError
 from headwise.files import read_json_lines
 from headwise.heads.head import Head, Kind
 from headwise.metrics.head_table import HEAD_KEY
-from headwise.metrics.row_metrics import ROW_METRICS
-from headwise.metrics.score_table import SCORE_COLUMNS
-from headwise.metrics.tags import TAG_METRICS
+from headwise.metrics.registry import REQUIRED, with_nulls
 from headwise.results.run_facts import ArticleFacts, damaged
 from headwise.results.stored import check_columns, check_count, check_unchanged, read_arrays, read_table
 
@@ -22,11 +20,18 @@ Run = Mapping[str, Any]
 _HEAD_TEXTS = ["kind", "role", *(f"{name}_{tags}" for name in ("top", "lift", "excess") for tags in ("pos", "ne"))]
 _HEAD_NUMBERS = [
     *("layer", "head", "articles", "neighbor_ratio_null", "special_mass_null"),
-    *(f"{name}{end}" for name in (*TAG_METRICS, *ROW_METRICS, "nep_from_pos") for end in ("", "_sd")),
-    *(f"{name}_{end}" for name in TAG_METRICS for end in ("null", "excess", "excess_low", "excess_high")),
-    *(f"{name}_q" for name in ("pos_kl", "nep", "ne_kl", "nep_beyond_pos")),
+    *(f"{column.name}{end}" for column in REQUIRED for end in ("", "_sd")),
+    *(
+        f"{column.name}_{end}"
+        for column in REQUIRED
+        if column.has_null
+        for end in ("null", "excess", "excess_low", "excess_high")
+    ),
+    *(f"{column.name}_q" for column in REQUIRED if column.tested),
+    *("sparsity", "sparsity_sd", "nep_beyond_pos_q"),
     *("top_pos_share", "top_ne_share", "lift_pos_ratio", "lift_ne_ratio"),
 ]
+_SCORES = [*with_nulls(REQUIRED), "sparsity", "total_mass", "rows"]
 _SINCE_0_2 = ("sparsity", "sparsity_sd", "pruned")
 
 
@@ -72,7 +77,7 @@ def read_scores(file: Path, run: Run, ids: Sequence[str]) -> pd.DataFrame:
     except (OSError, ValueError, pa.ArrowException) as error:
         raise HeadwiseError(f"{file} cannot be read: {error}") from None
     heads = pd.DataFrame(_heads(run), columns=HEAD_KEY)
-    check_columns(file, table, texts=["id", "kind"], numbers=["layer", "head", *_written(SCORE_COLUMNS, run)])
+    check_columns(file, table, texts=["id", "kind"], numbers=["layer", "head", *_written(_SCORES, run)])
     check_count(file, len(table), len(ids) * len(heads), "rows")
     expected = {name: np.tile(heads[name].to_numpy(), len(ids)) for name in HEAD_KEY}
     expected["id"] = np.repeat(np.array(ids, object), len(heads))

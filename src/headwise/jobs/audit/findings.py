@@ -7,7 +7,7 @@ from typing import Any
 from headwise.heads.head import Head
 from headwise.jobs.audit.caveats import caveats as caveats
 from headwise.jobs.audit.folder import Audit
-from headwise.metrics.row_metrics import OFFSETS
+from headwise.metrics.families.offsets import OFFSETS
 
 Row = dict[str, Any]
 DESCRIBED = 3

@@ -9,26 +9,14 @@ from headwise.jobs.audit.figures import write_figures
 from headwise.jobs.audit.findings import head_rows
 from headwise.jobs.audit.folder import Audit
 from headwise.jobs.audit.table import latex_table
+from headwise.metrics.families.offsets import OFFSETS
 from headwise.metrics.head_table import HEAD_KEY
-from headwise.metrics.row_metrics import OFFSETS
+from headwise.metrics.registry import described
 from headwise.report.pages import render, tagged_kinds, view_of
 from headwise.tagging.tagset import ENTITY_CLASSES, POS_TAGS
 
 BINS = 20
-# Each metric that has a map: its name, and what it means.
-METRICS = {
-    "pos_kl_excess": ("POS-KL above chance", "POS-KL less its null."),
-    "pos_kl": ("POS-KL", "How far the attention per part of speech is from the share of words, in nats."),
-    "nep_excess": ("NEP above chance", "NEP less its null."),
-    "nep": ("NEP", "The share of attention on named entities."),
-    "ne_kl_excess": ("NE-KL above chance", "NE-KL less its null."),
-    "ne_kl": ("NE-KL", "How far the attention per entity class is from the share of entity words, in nats."),
-    "neighbor_ratio": ("Neighbour ratio", "The share of words whose most attended word is a neighbour."),
-    "entropy": ("Entropy", "The mean entropy of a row over the words, in nats."),
-    "confidence": ("Confidence", "The mean largest weight that a row gives a word."),
-    "sparsity": ("Sparsity", "The share of the words that a row may see that get exactly no weight."),
-    "special_mass": ("Special mass", "The share of attention on special tokens and the task prefix."),
-}
+METRICS = described()
 
 
 def write_audit_report(audit: Audit) -> None:

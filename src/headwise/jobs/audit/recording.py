@@ -1,21 +1,24 @@
 """An audit's passes over its articles: attention is recorded, reduced to scores, and let go."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from headwise.config import Analysis
 from headwise.corpus.records import Record
-from headwise.heads.recorded import ArticleAttention
-from headwise.jobs.audit.row_sample import choose_sample, sample_rows
+from headwise.heads.recorded import ArticleAttention, WordRecorder
+from headwise.jobs.audit.row_sample import choose_sample, sampled_words
 from headwise.jobs.sharing import Arrays, SharedWork, chunked
 from headwise.metrics.layout import Layout
 from headwise.metrics.position_check import own_word_shares, position_table
 from headwise.metrics.score_table import ScoreTable
-from headwise.models.probes import Probed, probe
+from headwise.models.probes import Probed, listen
 from headwise.models.summarizer import Summarizer
+from headwise.models.summary import Summary
 from headwise.tagging.tagset import Tags
 from headwise.text.sentences import lead
 from headwise.text.words import Text
@@ -32,6 +35,11 @@ class Item:
     text: Text
     tags: Tags
     summary: str
+    written: Summary | None = None  # if the model wrote it
+
+    @property
+    def forced(self) -> Summary:
+        return self.written or Summary(self.summary)
 
 
 @dataclass(frozen=True)
@@ -59,11 +67,11 @@ def record_scores(
     def score(names: Sequence[str]) -> Arrays:
         words, shares = [], []
         for name in names:
-            probed = probe(summarizer, items[name].text, items[name].summary, analysis.norm_weighted)
-            for view, reading in views_of(probed).items():
-                tables[view].add_reading(name, reading)
-            words.append(len(probed.reading.summary))
-            shares.append(np.zeros((0, 2)) if probed.inputs is None else own_word_shares(probed.inputs, probed.states))
+            with ExitStack() as scoring:
+                listeners = [scoring.enter_context(table.scoring(name)) for table in tables.values()]
+                texts, inputs, states = listen(summarizer, items[name].text, items[name].forced, *listeners)
+            words.append(len(texts.summary))
+            shares.append(np.zeros((0, 2)) if inputs is None else own_word_shares(inputs, states))
         values = {view: table.values[:, [rows[name] for name in names]] for view, table in tables.items()}
         return {**values, "words": np.array(words), "shares": np.stack(shares)}
 
@@ -85,8 +93,11 @@ def record_rows(summarizer: Summarizer, items: Mapping[str, Item], analysis: Ana
     for name in names:
         item, row = items[name], list(items).index(name)
         forced = lead(item.text.text) if item.record.summary is None else item.record.summary
-        for view, reading in views_of(probe(summarizer, item.text, forced, analysis.norm_weighted)).items():
-            for kind, attention in reading.attention.items():
-                key = f"{row}.{kind}"
-                found[view][f"{key}.weights"], found[view][f"{key}.words"] = sample_rows(name, attention)
+        views = (PLAIN, NORM) if analysis.norm_weighted else (PLAIN,)
+        recorders = [WordRecorder(partial(sampled_words, name)) for _ in views]
+        texts, *_ = listen(summarizer, item.text, forced, *recorders)
+        for view, recorder in zip(views, recorders, strict=True):
+            for kind, rows in recorder.attention(summarizer.kinds, texts).attention.items():
+                found[view][f"{row}.{kind}.weights"] = rows.weights.astype(np.float16)
+                found[view][f"{row}.{kind}.words"] = rows.row_words
     return dict(found)

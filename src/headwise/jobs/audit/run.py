@@ -18,12 +18,13 @@ from headwise.jobs.audit.folder import AUDIT_FORMAT, AUDITS, Audit
 from headwise.jobs.audit.page import write_audit_report
 from headwise.jobs.audit.recording import PLAIN, Item, Recorded, record_rows, record_scores, views_of
 from headwise.jobs.sharing import ProcessGroup, SharedWork
-from headwise.jobs.summarize.run import summarize_all
+from headwise.jobs.summarize.run import search_all
 from headwise.metrics.head_table import head_table, word_shares
 from headwise.metrics.layout import Layout
 from headwise.metrics.rouge import ROUGE, score_articles, summarize_scores
 from headwise.models.probes import probe
 from headwise.models.summarizer import Summarizer
+from headwise.models.summary import Summary
 from headwise.report.packing import pack_article
 from headwise.results.staging import claimed, staged_folder
 from headwise.results.versions import versions
@@ -79,6 +80,8 @@ def _audit(
     decoding = summarizer.decoding_settings(settings.decoding) if summaries is None else None
     cut = [record.text(settings.max_words) for record in records]
     texts = [summarizer.readable(text) for text in cut]
+    for given in summaries or ():
+        summarizer.readable_summary(given)
     if tags is None:
         taggers.tag(cut[team.rank :: team.size] if team.size > 1 else [])  # the cache passes them on to the others
         team.wait()
@@ -91,12 +94,15 @@ def _audit(
     work = SharedWork(out, team, summarizer, [stated, inputs, summaries and list(summaries)])
     started, resumed = time.process_time(), any(work.folder.iterdir())
     if summaries is None:
-        summaries = summarize_all(summarizer, texts, settings.decoding, analysis.batch_size, work)
+        written = search_all(summarizer, texts, settings.decoding, analysis.batch_size, work)
+    else:
+        written = list(map(Summary.of, summaries))
+    summaries = [summary.text for summary in written]
     timed = decoding is not None and not resumed and team.size == 1
     speed = round(len(records) / (time.process_time() - started), 2) if timed else None
     items = {
-        record.id: Item(record, text, found.first(len(text)), summary)
-        for record, text, found, summary in zip(records, texts, tags, summaries, strict=True)
+        record.id: Item(record, text, found.first(len(text)), summary.text, summary)
+        for record, text, found, summary in zip(records, texts, tags, written, strict=True)
     }
     layouts = {
         name: Layout.of(item.tags.pos, item.tags.ner, summarizer.pieces_per_word(item.text))
@@ -209,7 +215,7 @@ def _viewer(
     """Only now is it known which articles to show, so the model reads those few again."""
     shown, examples = choose_examples(scores, heads)
     readings = (
-        views_of(probe(summarizer, items[name].text, items[name].summary, view != PLAIN))[view] for name in shown
+        views_of(probe(summarizer, items[name].text, items[name].forced, view != PLAIN))[view] for name in shown
     )
     articles = [
         pack_article(name, reading, items[name].tags, summarizer.kinds)

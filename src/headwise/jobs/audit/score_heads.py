@@ -10,9 +10,9 @@ from headwise.config import Analysis, validated
 from headwise.errors import HeadwiseError
 from headwise.heads.alignment import WordAttention
 from headwise.heads.head import Kind
+from headwise.metrics.families.offsets import NEIGHBOR, OFFSETS
 from headwise.metrics.head_table import head_table
 from headwise.metrics.layout import Layout
-from headwise.metrics.row_metrics import OFFSETS
 from headwise.metrics.score_table import ScoreTable
 from headwise.tagging.tagset import canonical
 
@@ -75,7 +75,7 @@ def score_heads(
         table.add(name, declared, found, pair if kind == "cross" else None)
     scores = table.frame()
     if kind == "cross" and (words is None or summary_words is None):
-        scores[["neighbor_ratio", *OFFSETS]] = np.nan
+        scores[[NEIGHBOR.name, *OFFSETS]] = np.nan
     return head_table(scores, list(layouts.values()), settings)
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from headwise.jobs.importance.measures import gradient_times_input, leave_one_out
 from headwise.jobs.intervene.choice import is_cross
 from headwise.jobs.intervene.trial import Outcome, Trial
-from headwise.metrics.tags import overall_attention
+from headwise.metrics.families.tags import overall_attention
 from headwise.statistics.effects import mean_effect, rank_correlation
 
 

@@ -9,6 +9,7 @@ from headwise.errors import HeadwiseError
 from headwise.models.hub.generation_config import BEAM_ONLY, check_generation
 from headwise.models.search_budget import check_search
 
+_DEFAULT_LENGTH = 20  # transformers' own
 _GENERATE_NAMES = {"beams": "num_beams", "block_ngrams": "no_repeat_ngram_size"}
 _EXTRA_OUTPUTS = (
     "return_dict_in_generate",
@@ -45,7 +46,7 @@ def generate_settings(
     if settings.get("num_beams", 1) == 1:
         settings = {key: value for key, value in settings.items() if key not in BEAM_ONLY}
     if not settings.keys() & {"max_length", "max_new_tokens"}:
-        settings["max_length"] = GenerationConfig().max_length
+        settings["max_length"] = _DEFAULT_LENGTH
         say(f"{name} sets no summary length, so summaries stop at {settings['max_length']} pieces.", once=True)
     check_generation(settings | _FIXED, name, vocabulary)
     beams, longest = search_size(settings)

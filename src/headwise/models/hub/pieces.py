@@ -3,11 +3,13 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from os.path import commonprefix
 from typing import Any
 
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 
 from headwise.errors import HeadwiseError
+from headwise.files import digest
 from headwise.text.words import Span
 
 LINE_BREAK = "<n>"  # Pegasus's sentence marker
@@ -27,7 +29,8 @@ class PieceSplitter:
         if not tokenizer.is_fast and not hasattr(tokenizer, "spm_source"):
             raise HeadwiseError(f"{type(tokenizer).__name__} gives no character offsets. Save a fast tokenizer.")
         self._backend = _plain_text_backend(tokenizer) if tokenizer.is_fast else None
-        self._line_break = tokenizer.get_vocab().get(LINE_BREAK)
+        vocabulary = tokenizer.get_vocab()
+        self._line_break, self.digest = vocabulary.get(LINE_BREAK), digest(vocabulary)[:16]
         # The special tokens that the tokenizer puts before and after any text.
         frame = tokenizer("a", return_special_tokens_mask=True)
         ids, special = frame["input_ids"], frame["special_tokens_mask"]
@@ -55,6 +58,20 @@ class PieceSplitter:
             pieces += [(piece, (start + shift, end + shift)) for piece, (start, end) in self._split(line, target=True)]
             shift += len(line) + 1
         return self._framed(pieces)
+
+    def written(self, ids: list[int], text: str) -> Pieces:
+        """The pieces that a search wrote, with their places in the text that they decode to.
+
+        A summary that was cut off gets an end token as its last target, so that its last piece is read too.
+        """
+        ids = ids if ids[-1:] == self._closing[-1:] else [*ids, *self._closing[-1:]]
+        if (split_again := self.summary(text)).ids == ids:
+            return split_again
+        ends = [len(commonprefix([part, text])) for part in self.decode([ids[:count] for count in range(len(ids) + 1)])]
+        special = {*self.tokenizer.all_special_ids, self._line_break}
+        # A piece that adds no whole character, as a lone space or the first byte of an `é`, belongs to the next one.
+        spans = [(start, max(end, start + 1)) for start, end in zip(ends, ends[1:], strict=False)]
+        return Pieces(ids, [None if piece in special else span for piece, span in zip(ids, spans, strict=True)])
 
     def decode(self, ids: Any) -> list[str]:
         texts = self.tokenizer.batch_decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)

@@ -2,48 +2,44 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
-from transformers.modeling_outputs import BaseModelOutput
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from headwise.config import Decoding
 from headwise.errors import HeadwiseError
 from headwise.heads.alignment import Alignment
 from headwise.heads.edits import HeadEdit
-from headwise.heads.head import Head, transformer_kinds
-from headwise.heads.recorded import PieceAttention
+from headwise.heads.head import Head, Kind, transformer_kinds
+from headwise.heads.layer import LayerAttention, Links, Listener, PieceRows
+from headwise.heads.recorded import ForcedTexts
+from headwise.models.evaluating import evaluating
 from headwise.models.hub.decoding import generate_settings, search_size
 from headwise.models.hub.families import FAMILIES
 from headwise.models.hub.generation_config import make_savable
-from headwise.models.hub.interception import Interceptor, StepCounter
 from headwise.models.hub.pieces import Pieces, PieceSplitter
-from headwise.models.hub.shared_source import shared_source
+from headwise.models.hub.search import generate
+from headwise.models.hub.wrapping import Wrapper, replaced
 from headwise.models.lengths import check_tokens, opening
-from headwise.models.padding import model_inputs
+from headwise.models.padding import model_inputs, padded
 from headwise.models.saving import folder_to_save_in
 from headwise.models.search_budget import fitting_batches
-from headwise.models.summarizer import Article, AttentionParts, NextTokens, Parts, Trainable
+from headwise.models.summarizer import IGNORED, Article, AttentionParts, Forced, NextTokens, Parts, Trainable
+from headwise.models.summary import Summary, SummaryText
 from headwise.text.words import Text, split_words
-
-
-class _Decoded(str):
-    """A summary with the pieces that the search chose. Splitting its text again need not give the same ones."""
-
-    ids: list[int]
 
 
 class HubSummarizer(Trainable):
     def __init__(self, model: Any, tokenizer: Any, name: str) -> None:
         config = model.config
-        model.set_attn_implementation("eager")  # the fused back ends neither return weights nor call softmax
         self.model, self.name = model, name
         self.facts = {"architecture": config.model_type, "parameters": model.num_parameters()}
-        self.own_decoding = dict((config.task_specific_params or {}).get("summarization", {}))
+        self.own_decoding = dict((getattr(config, "task_specific_params", None) or {}).get("summarization", {}))
         self.facts["prefix"] = self.own_decoding.pop("prefix", getattr(config, "prefix", None)) or ""
         if not isinstance(self.facts["prefix"], str):
             raise HeadwiseError(f"{name} has a prefix that is not text. Correct it in config.json.")
@@ -58,16 +54,21 @@ class HubSummarizer(Trainable):
             getattr(config, f"{side}_attention_heads", config.num_attention_heads) for side in ("encoder", "decoder")
         ]
         self.kinds = transformer_kinds(len(self._modules["encoder"]), heads[0], len(self._modules["cross"]), heads[1])
-        counter = StepCounter(model.get_decoder())
-        self._interceptors = {
-            kind: [Interceptor(module, None if kind == "encoder" else counter) for module in modules]
-            for kind, modules in self._modules.items()
-        }
+        self._wrapper = Wrapper(model, self._modules)
+        # Two lengths, so that the check has padding to mask.
+        trial = self._forced_inputs(
+            *(
+                [split(text).ids[:8] for text in ("It is so.", "So")]
+                for split in (self.splitter.article, self.splitter.summary)
+            )
+        )
+        with evaluating(model):
+            self._wrapper.check(self.kinds, lambda: model(**trial, use_cache=False).logits, name)
 
     @classmethod
     def load(cls, name: str) -> "HubSummarizer":
         model, loading = AutoModelForSeq2SeqLM.from_pretrained(
-            name, attn_implementation="eager", trust_remote_code=False, output_loading_info=True
+            name, attn_implementation="eager", dtype=torch.float32, trust_remote_code=False, output_loading_info=True
         )
         if missing := loading["missing_keys"]:
             raise HeadwiseError(f"{name} lacks {len(missing)} of a summarizer's weights, such as {sorted(missing)[0]}.")
@@ -111,38 +112,49 @@ class HubSummarizer(Trainable):
         return generate_settings(config, self.own_decoding, asked, self.name, self.limit, self.model.config.vocab_size)
 
     def summarize(self, articles: Sequence[Article], decoding: Decoding | None = None) -> list[str]:
-        if not (sources := self._sources(articles)):
-            return []
-        batches = fitting_batches(sources, max(map(len, sources)), *search_size(self.decoding_settings(decoding)))
-        return [summary for batch in batches for summary in self.splitter.decode(self._search(batch, decoding))]
-
-    def summarize_exactly(self, article: Article, decoding: Decoding | None = None) -> str:
-        found = self._search(self._sources([article]), decoding)
-        summary = _Decoded(self.splitter.decode(found)[0])
-        summary.ids = found[0, 1:].tolist()
-        return summary
+        return list(map(SummaryText.of, self.search(articles, decoding)))
 
     @torch.inference_mode()
-    def _search(self, sources: Sequence[list[int]], decoding: Decoding | None) -> Tensor:
-        # One at a time: no arithmetic goes to padding, and one article's attention is all that memory holds.
-        encoder = self.model.eval().get_encoder()
-        states = [encoder(input_ids=self._inputs([ids], None)["input_ids"]).last_hidden_state[0] for ids in sources]
-        with shared_source(self._modules["cross"], len(sources)) as cache:
-            return self.model.generate(
-                encoder_outputs=BaseModelOutput(torch.nn.utils.rnn.pad_sequence(states, batch_first=True)),
-                attention_mask=self._inputs(sources, None)["attention_mask"],
-                generation_config=GenerationConfig(**self.decoding_settings(decoding)),
-                use_model_defaults=False,
-                past_key_values=cache,
-            )
+    def search(self, articles: Sequence[Article], decoding: Decoding | None = None) -> list[Summary]:
+        if not (sources := self._sources(articles)):
+            return []
+        settings, found = self.decoding_settings(decoding), []
+        with self._running():
+            for batch in fitting_batches(sources, max(map(len, sources)), *search_size(settings)):
+                found += generate(self._wrapper, self._inputs(batch, None), settings)
+        texts = self.splitter.decode(found)
+        return [Summary(text, tuple(ids), self.splitter.digest) for text, ids in zip(texts, found, strict=True)]
 
-    def log_probs(self, articles: Sequence[Article], summaries: Sequence[str]) -> NextTokens:
+    def log_probs(self, articles: Sequence[Article], summaries: Sequence[Forced]) -> NextTokens:
+        targets = [self._own_ids(summary) or self._target(summary.text) for summary in map(Summary.of, summaries)]
         sources = self._sources(articles)
-        targets = [text.ids if isinstance(text, _Decoded) else self._target(text) for text in summaries]
-        inputs = self._inputs(sources, targets)
-        labels = inputs.pop("labels")  # given them, the model would compute a loss that nothing reads
-        inputs["decoder_input_ids"] = self.model.prepare_decoder_input_ids_from_labels(labels)
-        return NextTokens(self.model.eval()(**inputs, use_cache=False).logits.float().log_softmax(-1), labels)
+        with self._running():
+            logits = self.model(**self._forced_inputs(sources, targets), use_cache=False).logits
+        return NextTokens(logits.float().log_softmax(-1), padded(targets, IGNORED).to(logits.device))
+
+    @torch.inference_mode()
+    def record(self, article: Article, summary: Forced, listener: Listener) -> ForcedTexts:
+        article, summary = self.readable(article), Summary.of(summary)
+        if ids := self._own_ids(summary):
+            written, target = split_words(summary.text), self.splitter.written(ids, summary.text)
+        else:
+            written = self.readable_summary(summary.text)
+            target = self.splitter.summary(written.text)
+        source, texts = self.splitter.article(article.text), ForcedTexts(article, written)
+        read, emitted = Alignment.of(source.spans, article), Alignment.of(target.spans, written)
+        fed = Alignment.of([None, *target.spans[:-1]], written)  # a step is fed the piece before the one it emits
+        sides = {"encoder": (read, read), "cross": (emitted, read), "decoder": (fed, fed)}
+
+        def hear(kind: Kind, number: int, rows: PieceRows, queries: int) -> None:
+            links = Links(sides[kind.name][0], {kind.keys: sides[kind.name][1]})
+            listener(LayerAttention(kind, number, texts.by_side(), links, rows, queries))
+
+        with self._running(), ExitStack() as listening:
+            for kind in self.kinds:
+                for number, tap in enumerate(self._wrapper.taps[kind.name]):
+                    listening.enter_context(replaced(tap, "listener", partial(hear, kind, number)))
+            self.model.base_model(**self._forced_inputs([source.ids], [target.ids]), use_cache=False)
+        return texts
 
     def free_steps(self, forced: NextTokens) -> NextTokens:
         """bart-large-cnn's search opens with `<s>` however unlikely the model finds it, and a head can move that."""
@@ -163,16 +175,29 @@ class HubSummarizer(Trainable):
 
     @contextmanager
     def edited(self, edits: Mapping[Head, HeadEdit] | Mapping[str, HeadEdit]) -> Iterator[None]:
-        try:
-            with super().edited(edits):
-                yield
-        finally:
-            for interceptors in self._interceptors.values():
-                for interceptor in interceptors:
-                    interceptor.close()
+        with super().edited(edits), self._wrapper.installed():
+            yield
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        with evaluating(self.model), self._wrapper.installed():
+            yield
 
     def _edits_of(self, kind: str, layer: int) -> dict[int, HeadEdit]:
-        return self._interceptors[kind][layer].edits
+        return self._wrapper.taps[kind][layer].edits
+
+    def _own_ids(self, summary: Summary) -> list[int] | None:
+        return list(summary.ids) if summary.ids and summary.vocabulary == self.splitter.digest else None
+
+    def _forced_inputs(self, sources: Sequence[list[int]], targets: Sequence[list[int]]) -> dict[str, Tensor]:
+        """The decoder starts with the token that the search starts with."""
+        starts = (
+            getattr(config, "decoder_start_token_id", None)
+            for config in (self.model.generation_config, self.model.config)
+        )
+        start = next((token for token in starts if token is not None), self.model.config.pad_token_id)
+        fed = padded([[start, *target[:-1]] for target in targets], self.model.config.pad_token_id)
+        return self._inputs(sources, None) | {"decoder_input_ids": fed.to(self.model.device)}
 
     def _sources(self, articles: Sequence[Article]) -> list[list[int]]:
         return [self.splitter.article(self.readable(article).text).ids for article in articles]
@@ -197,14 +222,3 @@ class HubSummarizer(Trainable):
             beyond = links.word[links.piece >= self.limit - 1]  # the end token takes the last position
             text = text.first(int(beyond.min()) if len(beyond) else max(0, len(text) - 1))
         return text
-
-    @torch.inference_mode()
-    def read(self, article: Article, summary: str) -> PieceAttention:
-        article, written = self.readable(article), self.readable_summary(summary)
-        source, target = self.splitter.article(article.text), self.splitter.summary(written.text)
-        output = self.model.eval()(**self._inputs([source.ids], [target.ids]), output_attentions=True, use_cache=False)
-        read, emitted = Alignment.of(source.spans, article), Alignment.of(target.spans, written)
-        fed = Alignment.of([None, *target.spans[:-1]], written)  # a step is fed the piece before the one it emits
-        links = {"encoder": (read, read), "cross": (emitted, read), "decoder": (fed, fed)}
-        layers = {kind: [layer[0] for layer in output[f"{kind}_attentions"]] for kind in links}
-        return PieceAttention(article, written, layers, links)

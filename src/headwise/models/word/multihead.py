@@ -1,6 +1,6 @@
 """Multi-head attention that can be recorded and edited, and runs fused when it is plain and neither."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -53,8 +53,8 @@ class Heads(nn.Module):
         self.soft_head = None if chosen.include_copy_head or type(self.distribution) is Softmax else copy_head
         self.gates = None if design.gate_speed is None else HeadGates(heads, design.gate_speed, copy_head)
         self.edits: dict[int, HeadEdit] = {}
-        self.recorder: list[Weights] | None = None  # `recorded` sets this and the next
-        self.score_recorder: list[Scores] | None = None
+        self.recorder: Callable[[Weights], None] | None = None  # `listening` sets this and the next
+        self.score_recorder: Callable[[Scores], None] | None = None
 
     def output_weight(self) -> Float[Tensor, "width values"]:
         """What mixes the heads' contexts in evaluation, gates included."""
@@ -77,9 +77,9 @@ class Heads(nn.Module):
             if self.copy_head is not None and (edit := self.edits.get(self.copy_head)) and edit.reaches_copying:
                 copying = weights[:, self.copy_head] if edit.reaches_context else edit(learned[:, self.copy_head], site)
         if self.recorder is not None:
-            self.recorder.append(weights)
+            self.recorder(weights)
         if self.score_recorder is not None:
-            self.score_recorder.append(scores)
+            self.score_recorder(scores)
         return self._mix(self.dropout(weights).to(values.dtype) @ values), copying
 
     def _mix(self, context: PerHead) -> States:
@@ -133,6 +133,17 @@ def split_heads(states: States, heads: int) -> PerHead:
 
 
 @contextmanager
+def listening(listeners: Mapping[Heads, Callable[[Weights], None]], tap: str = "recorder") -> Iterator[None]:
+    try:
+        for module, listener in listeners.items():
+            setattr(module, tap, listener)
+        yield
+    finally:
+        for module in listeners:
+            setattr(module, tap, None)
+
+
+@contextmanager
 def recorded(modules: Iterable[Heads], tap: str = "recorder") -> Iterator[dict[Heads, Weights]]:
     """Each module's weights, or with `score_recorder` its masked scores. The table is filled when the block ends.
 
@@ -140,13 +151,8 @@ def recorded(modules: Iterable[Heads], tap: str = "recorder") -> Iterator[dict[H
     """
     calls: dict[Heads, list[Tensor]] = {module: [] for module in modules}
     table: dict[Heads, Weights] = {}
-    try:
-        for module, found in calls.items():
-            setattr(module, tap, found)
+    with listening({module: found.append for module, found in calls.items()}, tap):
         yield table
-    finally:
-        for module in calls:
-            setattr(module, tap, None)
     table |= {module: found[0] if len(found) == 1 else torch.cat(found, 2) for module, found in calls.items()}
 
 

@@ -1,6 +1,8 @@
 """A word model, which is the copy transformer, a variant of it or a recurrent model, as a Summarizer."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +15,21 @@ from headwise.errors import HeadwiseError, check_format
 from headwise.files import read_json
 from headwise.heads.alignment import Alignment
 from headwise.heads.edits import HeadEdit
-from headwise.heads.head import Head
-from headwise.heads.recorded import PieceAttention
+from headwise.heads.head import Head, Kind
+from headwise.heads.layer import LayerAttention, Links, Listener
+from headwise.heads.recorded import ForcedTexts, rows_of
+from headwise.models.evaluating import evaluating
 from headwise.models.lengths import MAX_TOKENS, check_tokens
 from headwise.models.padding import model_inputs, padded
 from headwise.models.saving import folder_to_save_in
 from headwise.models.search_budget import check_search, fitting_batches
-from headwise.models.summarizer import Article, AttentionParts, NextTokens, Parts, Trainable
+from headwise.models.summarizer import Article, AttentionParts, Forced, NextTokens, Parts, Trainable
+from headwise.models.summary import Summary
 from headwise.models.word.base import CHECKPOINT_FORMAT, TINY, Cache, WordModel, shift_right
 from headwise.models.word.beam import Search, beam_search
 from headwise.models.word.copy_transformer import CopyTransformer, VariantTransformer
 from headwise.models.word.detokenize import detokenize
-from headwise.models.word.multihead import recorded
+from headwise.models.word.multihead import listening
 from headwise.models.word.recurrent import RecurrentModel
 from headwise.models.word.vocabulary import BREAK, END, PAD, START, UNKNOWN, Vocabulary, summary_tokens
 from headwise.text.sentences import sentence_ranges
@@ -77,7 +82,8 @@ class CopySummarizer(Trainable):
         exempt = (BREAK, self.vocabulary.ids.get(".", BREAK))
         search = Search(**self.decoding_settings(decoding), end=END, exempt=exempt)
         batches = fitting_batches(texts, max(map(len, texts)), search.beams, search.max_length)
-        return [summary for batch in batches for summary in self._search(batch, search)]
+        with evaluating(self.model):
+            return [summary for batch in batches for summary in self._search(batch, search)]
 
     @torch.inference_mode()
     def _search(self, texts: Sequence[Text], search: Search) -> list[str]:
@@ -97,11 +103,12 @@ class CopySummarizer(Trainable):
         model = self.model
         return Parts(model, model.embedding, model.residual_encoder_layers(), attention, model.other_embeddings())
 
-    def log_probs(self, articles: Sequence[Article], summaries: Sequence[str]) -> NextTokens:
+    def log_probs(self, articles: Sequence[Article], summaries: Sequence[Forced]) -> NextTokens:
         texts = [self.readable(article) for article in articles]
-        targets = (summary_tokens(self.readable_summary(summary).text) for summary in summaries)
+        targets = (summary_tokens(self.readable_summary(Summary.of(summary).text).text) for summary in summaries)
         inputs = self._inputs([text.words for text in texts], targets) | self._queries(texts)
-        probabilities = self.model.probabilities(*self._force(inputs), inputs["input_ids"])
+        with evaluating(self.model):
+            probabilities = self.model.probabilities(*self._force(inputs), inputs["input_ids"])
         return NextTokens((probabilities + TINY).log(), inputs["labels"], UNKNOWN)
 
     def training_batch(
@@ -125,11 +132,9 @@ class CopySummarizer(Trainable):
         return inputs | self._queries(Text(a, split_words(a, max_words).offsets, query) for a, query in pairs)
 
     @torch.inference_mode()
-    def read(self, article: Article, summary: str) -> PieceAttention:
-        article, written, tokens = self.readable(article), self.readable_summary(summary), summary_tokens(summary)
-        with recorded(module for modules in self._modules.values() for module in modules) as weights:
-            states, _ = self._force(self._inputs([article.words], [tokens]) | self._queries([article]))
-
+    def record(self, article: Article, summary: Forced, listener: Listener) -> ForcedTexts:
+        article, text = self.readable(article), Summary.of(summary).text
+        written, tokens = self.readable_summary(text), summary_tokens(text)
         offsets = iter(written.offsets)
         spans = [None if token == "\n" else next(offsets) for token in tokens]
         # A step emits one token and is fed the one before: the last emits the end, and the first is fed the start.
@@ -137,10 +142,27 @@ class CopySummarizer(Trainable):
         sides = {"article": self.source_links(article), "summary": emitted}
         if (query := query_of(article, self.max_words) if self.model.reads_query else None) is not None:
             sides["query"] = Alignment.of(query.offsets, query)
-        links = {k.name: (fed, fed) if k.keys == "summary" else (sides[k.queries], sides[k.keys]) for k in self.kinds}
-        layers = {kind: [weights[module][0] for module in modules] for kind, modules in self._modules.items()}
-        gate = self.copy_head and self.model.gate(states)[0, :, 0].float().sigmoid().cpu()[emitted.piece].numpy()
-        return PieceAttention(article, written, layers, links, gate, query)
+        texts = ForcedTexts(article, written, None, query)
+
+        def hear(kind: Kind, number: int, calls: list[Tensor], weights: Tensor) -> None:
+            """A recurrent decoder calls once a step, so its rows wait for the last."""
+            calls.append(weights[0])
+            if kind.queries != "summary" or sum(call.shape[1] for call in calls) > len(tokens):
+                whole = calls[0] if len(calls) == 1 else torch.cat(calls, 1)
+                calls.clear()
+                queries, keys = (fed, fed) if kind.keys == "summary" else (sides[kind.queries], sides[kind.keys])
+                links, rows = Links(queries, {kind.keys: keys}), partial(rows_of, whole)
+                listener(LayerAttention(kind, number, texts.by_side(), links, rows, whole.shape[1]))
+
+        taps = {
+            module: partial(hear, kind, number, [])
+            for kind in self.kinds
+            for number, module in enumerate(self._modules[kind.name])
+        }
+        with evaluating(self.model), listening(taps):
+            states, _ = self._force(self._inputs([article.words], [tokens]) | self._queries([article]))
+            gate = self.copy_head and self.model.gate(states)[0, :, 0].float().sigmoid().cpu()[emitted.piece].numpy()
+        return replace(texts, copy_gate=gate)
 
     def _within_limits(self, text: Text, what: str) -> Text:
         check_tokens(text, len(text) if what == "article" else len(summary_tokens(text.text)), what)
@@ -164,7 +186,7 @@ class CopySummarizer(Trainable):
     def _encode(self, inputs: dict[str, Tensor]) -> Cache:
         """It also moves `inputs` to the model's device, in place, for the callers that go on to use them."""
         inputs.update({name: tensor.to(self.model.device) for name, tensor in inputs.items()})
-        return self.model.eval().encode(inputs["input_ids"], inputs["attention_mask"], inputs.get("query_ids"))
+        return self.model.encode(inputs["input_ids"], inputs["attention_mask"], inputs.get("query_ids"))
 
     def _force(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor | None]:
         encoded = self._encode(inputs)

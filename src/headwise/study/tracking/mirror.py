@@ -5,11 +5,10 @@ from typing import Any
 
 from headwise.console import say
 from headwise.files import digest, digest_path, read_json
+from headwise.released import former_names
 from headwise.study.runs import Study
 from headwise.study.tracking import calls, store
 from headwise.study.tracking.results import (
-    HEAD_METRICS,
-    WITH_NULL,
     Result,
     describe,
     figures_key,
@@ -17,8 +16,6 @@ from headwise.study.tracking.results import (
     study_results,
 )
 from headwise.study.tracking.store import CURRENT, RESULT, RUN, TRAINING
-
-__all__ = ["HEAD_METRICS", "WITH_NULL", "track"]  # the first two were released under this module's name
 
 INTERVENTIONS, FILES = "headwise.interventions", "headwise.files"
 
@@ -122,3 +119,6 @@ class _Mirror:
         for name, file in files.items():
             self.client.log_artifact(run_id, str(file), name.rpartition("/")[0] or None)
         self.client.set_tag(run_id, FILES, key)
+
+
+__getattr__ = former_names(__name__)

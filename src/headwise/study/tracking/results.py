@@ -11,11 +11,10 @@ from typing import Any
 from headwise import __version__
 from headwise.errors import HeadwiseError
 from headwise.files import digest, digest_path, read_json
+from headwise.released import former_names
 from headwise.study.runs import Run, Study
 
 COMPARISON = "comparison"
-HEAD_METRICS = ("pos_kl", "nep", "ne_kl", "neighbor_ratio", "special_mass", "entropy", "confidence")
-WITH_NULL = ("pos_kl", "nep", "ne_kl")
 # How long training took, and which code and how many processes ran it, do not make a result another.
 _CIRCUMSTANCES = ("seconds", "cpu_seconds", "steps_per_cpu_second", "processes", "resumed", "key")
 
@@ -127,6 +126,8 @@ def _files(folder: Path) -> dict[str, Path]:
 
 
 def _head_metrics(heads: Any) -> Iterator[tuple[str, float]]:
+    from headwise.metrics.registry import HEAD_METRICS, WITH_NULL
+
     columns = [*HEAD_METRICS, *(f"{name}_{part}" for name in WITH_NULL for part in ("null", "excess"))]
     for (kind, layer, head, name), value in (
         heads.set_index(["kind", "layer", "head"])[columns].stack().dropna().items()
@@ -139,3 +140,6 @@ def _git(*arguments: str) -> str:
         return subprocess.run(["git", *arguments], capture_output=True, text=True, check=True).stdout.strip()
     except (OSError, subprocess.CalledProcessError):
         return ""
+
+
+__getattr__ = former_names(__name__)

@@ -1,0 +1,42 @@
+"""How a metric says what it is. A file in `families/` with a tuple `METRICS` is all that a new one needs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import numpy as np
+    from torch import Tensor
+
+    from headwise.heads.layer import WordRows
+    from headwise.metrics.layout import Layout
+
+
+@dataclass(frozen=True)
+class Column:
+    """A number for each article and head. heads.csv has its mean and its standard deviation over articles."""
+
+    name: str
+    label: str = ""  # a column with a label has a map in the report, and its range is validated
+    meaning: str = ""
+    low: float = 0
+    high: float = 1
+    logged: bool = True  # to MLflow, for each head, if it has a label
+    has_null: bool = False  # then `name_null` is measured too, and heads.csv has the excess over it with an interval
+    tested: bool = False  # whether that excess also gets a q-value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metric:
+    """Columns that are measured together, in one of two ways.
+
+    of_rows: from a block of rows, each column as [head, row]. An article's score is the mean of those that are not NaN.
+    of_overall: from the heads' overall attention on an article as [head, word], its tags, and the tags of its partners
+        in the null, each column as [head]. Only heads that attend to the article have these.
+    """
+
+    columns: Sequence[Column]
+    of_rows: "Callable[[WordRows], Mapping[str, Tensor]] | None" = None
+    of_overall: "Callable[[np.ndarray, Layout, Sequence[Layout]], Mapping[str, np.ndarray]] | None" = None
+    place: int = 100  # among the metrics, in tables and menus
+    required: bool = False  # an audit that lacks it is damaged, and not merely older than the metric

@@ -1,0 +1,1 @@
+"""A file for each family of metrics. `metrics.registry` finds them."""

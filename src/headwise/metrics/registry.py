@@ -1,0 +1,31 @@
+"""Every metric, as its file in `families/` declares it. Tables, validation, MLflow and the report all read this."""
+
+import pkgutil
+from importlib import import_module
+
+from headwise.metrics import families
+from headwise.metrics.declaration import Column, Metric
+
+_FILES = (import_module(f"{families.__name__}.{file.name}") for file in pkgutil.iter_modules(families.__path__))
+METRICS: list[Metric] = sorted((metric for file in _FILES for metric in file.METRICS), key=lambda metric: metric.place)
+COLUMNS: dict[str, Column] = {column.name: column for metric in METRICS for column in metric.columns}
+SHOWN = [column for column in COLUMNS.values() if column.label]
+HEAD_METRICS = tuple(column.name for column in SHOWN if column.logged)  # in MLflow
+WITH_NULL = tuple(name for name in HEAD_METRICS if COLUMNS[name].has_null)
+REQUIRED = [column for metric in METRICS if metric.required for column in metric.columns]
+
+
+def with_nulls(columns: list[Column]) -> dict[str, Column]:
+    """The columns' names in the table of scores."""
+    own = {column.name: column for column in columns}
+    return own | {f"{column.name}_null": column for column in columns if column.has_null}
+
+
+def described() -> dict[str, tuple[str, str]]:
+    """Each column of heads.csv that has a map, with its label and its meaning."""
+    found = {}
+    for column in SHOWN:
+        if column.has_null:
+            found[f"{column.name}_excess"] = f"{column.label} above chance", f"{column.label} less its null."
+        found[column.name] = column.label, column.meaning
+    return found

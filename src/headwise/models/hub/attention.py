@@ -1,0 +1,181 @@
+"""The one attention function. It runs fused, and works out apart only the heads and rows that are wanted."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.masking_utils import sdpa_mask
+
+from headwise.heads.edits import HeadEdit, Site
+from headwise.heads.layer import PieceRows
+
+NAME = "headwise"  # as an `attn_implementation`
+PerHead = Float[Tensor, "batch head position width"]
+Weights = Float[Tensor, "batch head query key"]
+
+
+@dataclass
+class PassState:
+    """What one model's attention modules share."""
+
+    first_step: int = 0  # of the decoder's current call, which its self-attention tells its cross-attention
+    edits_apply: bool = True
+    bias: tuple[Tensor, Tensor] | None = None  # T5's position bias as given, and laid out for the fused kernel
+
+
+@dataclass
+class Tap:
+    """What is wanted of one attention module."""
+
+    kind: str
+    state: PassState
+    edits: dict[int, HeadEdit] = field(default_factory=dict)
+    listener: Callable[[PieceRows, int], None] | None = None  # given the rows of the first article, and their number
+
+    def live_edits(self) -> dict[int, HeadEdit]:
+        return {head: edit for head, edit in self.edits.items() if edit.reaches_context and self.state.edits_apply}
+
+    def note_step(self, queries: int, keys: int) -> None:
+        if self.kind == "decoder":
+            self.state.first_step = keys - queries
+
+    def site(self, allowed: Bool[Tensor, "batch query key"]) -> Site:
+        steps = self.state.first_step + torch.arange(allowed.shape[1], device=allowed.device)
+        return Site(allowed, None if self.kind == "encoder" else steps)
+
+
+TAPS: dict[nn.Module, Tap] = {}  # of the models that are wrapped at this moment
+
+
+def is_allowed(scores: Tensor, dtype: torch.dtype) -> Tensor:
+    """An additive mask is the lowest number of the model's type, which in float16 is only -65,504."""
+    return scores > torch.finfo(dtype).min / 2
+
+
+@dataclass(frozen=True)
+class _Inputs:
+    """Keys and values may be fewer than queries: heads may share them in groups, and an article's beams do."""
+
+    query: PerHead
+    key: PerHead
+    value: PerHead
+    mask: Tensor | None  # [batch, 1, query, key]: true where allowed, or to be added. It holds any sliding window.
+    bias: Float[Tensor, "#batch head query key"] | None
+    causal: bool  # and there is no mask to say so
+    scaling: float
+    softcap: float | None
+
+    def fused(self, dropout: float) -> PerHead:
+        query, mask, beams = self.query, self.mask, len(self.query) // len(self.key)
+        if self.softcap is not None:  # no fused kernel has it
+            heads = list(range(query.shape[1]))
+            return functional.dropout(self.weights(heads), dropout) @ self.for_heads(self.value, heads)
+        if self.bias is not None:
+            mask = self._masked(self.bias, self._mask_of(slice(None)))
+        if beams > 1:  # each has one query, and they become several queries onto their article's one copy
+            query, mask = fold_beams(query, beams), mask if mask is None or len(mask) == 1 else mask[::beams]
+        context = functional.scaled_dot_product_attention(
+            *(query, self.key, self.value, mask, dropout, self.causal and mask is None),
+            scale=self.scaling,
+            enable_gqa=self.key.shape[1] < query.shape[1],
+        )
+        return unfold_beams(context, beams) if beams > 1 else context
+
+    def weights(self, heads: list[int] | slice, queries: Tensor | slice = slice(None)) -> Weights:
+        scores = (self.query[:, heads][:, :, queries] * self.scaling) @ self.for_heads(self.key, heads).mT
+        if self.softcap is not None:
+            scores = (scores / self.softcap).tanh() * self.softcap
+        if self.bias is not None:
+            scores = scores + self.bias[:, heads][:, :, queries]
+        return self._masked(scores, self._mask_of(queries)).softmax(-1, dtype=torch.float32).to(self.query.dtype)
+
+    def for_heads(self, shared: PerHead, heads: list[int] | slice) -> PerHead:
+        """The keys or values that these heads read, for every beam."""
+        groups, beams = self.query.shape[1] // shared.shape[1], len(self.query) // len(shared)
+        own = shared[:, heads] if groups == 1 else shared[:, torch.arange(self.query.shape[1])[heads] // groups]
+        return own if beams == 1 else own.repeat_interleave(beams, 0)
+
+    def allowed(self) -> Bool[Tensor, "batch query key"]:
+        shape, mask = (len(self.query), self.query.shape[2], self.key.shape[2]), self._mask_of(slice(None))
+        if mask is None:
+            return self.query.new_ones((), dtype=torch.bool).expand(shape)
+        return (mask if mask.dtype == torch.bool else is_allowed(mask, mask.dtype))[:, 0].expand(shape)
+
+    def _mask_of(self, queries: Tensor | slice) -> Tensor | None:
+        if self.causal:
+            rows, columns = (torch.arange(each.shape[2], device=each.device) for each in (self.query, self.key))
+            return (rows[queries, None] >= columns)[None, None]
+        return self.mask if self.mask is None or self.mask.shape[2] == 1 else self.mask[:, :, queries]
+
+    @staticmethod
+    def _masked(scores: Tensor, mask: Tensor | None) -> Tensor:
+        if mask is None:
+            return scores
+        return torch.where(mask, scores, torch.finfo(scores.dtype).min) if mask.dtype == torch.bool else scores + mask
+
+
+def fold_beams(rows: Tensor, beams: int) -> Tensor:
+    """From [article × beam, head, 1, any] to [article, head, beam, any]."""
+    return rows.squeeze(2).unflatten(0, (-1, beams)).transpose(1, 2)
+
+
+def unfold_beams(rows: Tensor, beams: int) -> Tensor:
+    return rows.transpose(1, 2).flatten(0, 1).unsqueeze(2)
+
+
+def attend(
+    module: nn.Module,
+    query: PerHead,
+    key: PerHead,
+    value: PerHead,
+    attention_mask: Tensor | None,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    position_bias: Tensor | None = None,
+    softcap: float | None = None,
+    is_causal: bool | None = None,
+    **_: Any,
+) -> tuple[Float[Tensor, "batch query head width"], None]:
+    """Takes what transformers gives any attention function."""
+    tap, queries, keys = TAPS.get(module) or Tap("", PassState()), query.shape[2], key.shape[2]
+    tap.note_step(queries, keys)
+    causal = bool(getattr(module, "is_causal", False) if is_causal is None else is_causal)
+    given = _Inputs(
+        *(query, key, value, None if attention_mask is None else attention_mask[..., :keys]),
+        bias=None if position_bias is None else _contiguous(position_bias, tap.state),
+        causal=causal and attention_mask is None and queries > 1,
+        scaling=query.shape[-1] ** -0.5 if scaling is None else scaling,
+        softcap=softcap,
+    )
+    context, edited = given.fused(dropout), None
+    if heads := list(edits := tap.live_edits()):
+        site, learned = tap.site(given.allowed()), given.weights(heads).unbind(1)
+        edited = torch.stack([edits[head](rows, site) for head, rows in zip(heads, learned, strict=True)], 1)
+        mixed = functional.dropout(edited, dropout).to(value.dtype) @ given.for_heads(value, heads)
+        context = context.index_copy(1, torch.tensor(heads, device=context.device), mixed)
+
+    def rows(chosen: Tensor) -> Tensor:
+        found = given.weights(slice(None), chosen := chosen.to(query.device))[0]
+        if edited is not None:
+            found[heads] = edited[0][:, chosen].to(found.dtype)
+        return found
+
+    if tap.listener:
+        tap.listener(rows, queries)
+    return context.transpose(1, 2).contiguous(), None
+
+
+def _contiguous(bias: Tensor, state: PassState) -> Tensor:
+    """Every layer is given the same one, so it is copied once."""
+    if not bias.is_contiguous() and (state.bias is None or state.bias[0] is not bias):
+        state.bias = bias, bias.contiguous()
+    return bias if bias.is_contiguous() or state.bias is None else state.bias[1]
+
+
+AttentionInterface.register(NAME, attend)
+AttentionMaskInterface.register(NAME, sdpa_mask)

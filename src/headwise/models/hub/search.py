@@ -1,0 +1,42 @@
+"""Hugging Face's `generate`, with an article's cross-attention keys and values kept once instead of once per beam.
+
+By default it copies them for every beam and reorders the copies at every step, which is most of its time.
+"""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import DynamicCache, EncoderDecoderCache, GenerationConfig
+from transformers.modeling_outputs import BaseModelOutput
+
+from headwise.models.hub.wrapping import Wrapper, replaced
+
+
+class _SharedSource(EncoderDecoderCache):
+    def reorder_cache(self, beam_idx: Tensor) -> None:
+        self.self_attention_cache.reorder_cache(beam_idx)
+
+
+def generate(wrapper: Wrapper, inputs: Mapping[str, Tensor], settings: Mapping[str, Any]) -> list[list[int]]:
+    """Each article's tokens after the start token, up to and with the end token if one was written."""
+    model, mask, config = wrapper.model, inputs["attention_mask"], GenerationConfig(**settings)
+    # One at a time: no arithmetic goes to padding, and one article's attention is all that memory holds.
+    alone = (ids[None, :length] for ids, length in zip(inputs["input_ids"], mask.sum(1).tolist(), strict=True))
+    states = [model.get_encoder()(input_ids=ids).last_hidden_state[0] for ids in alone]
+    given = {
+        "encoder_outputs": BaseModelOutput(torch.nn.utils.rnn.pad_sequence(states, batch_first=True)),
+        "attention_mask": mask,
+    }
+    if settings.get("num_beams", 1) > 1:  # one step without beams fills the cache
+        keyword = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+        filled = EncoderDecoderCache(DynamicCache(), DynamicCache())
+        with replaced(wrapper.state, "edits_apply", False):
+            model(**given, decoder_input_ids=inputs["input_ids"][:, :1], use_cache=True, **{keyword: filled})
+        given[keyword] = _SharedSource(DynamicCache(), filled.cross_attention_cache)
+    with replaced(model, "generation_config", config):  # or the model's own would fill in what `settings` leave out
+        found = model.generate(**given, generation_config=config)[:, 1:].tolist()
+    ends = set(torch.tensor(settings.get("eos_token_id", [])).flatten().tolist())
+    return [ids[: next((place for place, token in enumerate(ids, 1) if token in ends), len(ids))] for ids in found]

@@ -1,0 +1,112 @@
+"""Putting a model's attention through Headwise's function for the length of a block, and checking that this is safe."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from headwise.errors import HeadwiseError
+from headwise.heads.edits import HeadEdit, HeadWeights, Site
+from headwise.heads.head import Kind
+from headwise.models.hub.attention import NAME, TAPS, PassState, Tap
+from headwise.models.hub.fallback import caught
+
+
+class Wrapper:
+    """The taps of one model. Outside `installed`, the model is exactly as its owner left it."""
+
+    def __init__(self, model: Any, modules: Mapping[str, Sequence[nn.Module]]) -> None:
+        self.model, self.state, self._depth = model, PassState(), 0
+        self.taps = {kind: [Tap(kind, self.state) for _ in found] for kind, found in modules.items()}
+        self._by_module = {
+            module: tap for kind, found in modules.items() for module, tap in zip(found, self.taps[kind], strict=True)
+        }
+        self._uncalled: dict[nn.Module, Tap] = {}  # the modules that do not call the function
+        configs = (module.config for module in model.modules() if hasattr(module, "config"))
+        self._configs = list({id(config): config for config in configs}.values())
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        with ExitStack() as undo:
+            self.state.first_step = 0
+            undo.callback(setattr, self.state, "bias", None)
+            if not self._depth:
+                undo.enter_context(_implementation(self._configs, NAME))
+                undo.enter_context(_registered(self._by_module))
+                undo.enter_context(caught(self._uncalled))
+            undo.enter_context(replaced(self, "_depth", self._depth + 1))
+            yield
+
+    @torch.inference_mode()
+    def check(self, kinds: Sequence[Kind], logits: Callable[[], Tensor], name: str) -> None:
+        """Find the modules that need the fallback. Refuse a model whose recorded attention is not what it uses."""
+        own = logits()
+        if unheard := self._unheard(kinds, logits)[0]:
+            self._uncalled = unheard
+        try:
+            unheard, found = self._unheard(kinds, logits)
+        except RuntimeError as error:
+            raise _unfaithful(self.model, name, str(error)) from error
+        tolerance = max(1e-3, 10 * torch.finfo(own.dtype).eps) * max(1.0, float(own.nan_to_num(0, 0, 0).abs().max()))
+        if unheard or not self._by_module:
+            raise _unfaithful(self.model, name, "Some of its attention could not be found.")
+        if not torch.allclose(found, own, rtol=0, atol=tolerance, equal_nan=True):
+            raise _unfaithful(self.model, name, f"Its logits differ by up to {float((found - own).abs().max()):.2g}.")
+
+    def _unheard(self, kinds: Sequence[Kind], logits: Callable[[], Tensor]) -> tuple[dict[nn.Module, Tap], Tensor]:
+        """One pass in which every head's output is made from its recorded weights."""
+        edits, heads = {module: _Unchanged() for module in self._by_module}, {kind.name: kind.heads for kind in kinds}
+        with ExitStack() as undo:
+            for module, tap in self._by_module.items():
+                undo.enter_context(replaced(tap, "edits", dict.fromkeys(range(heads[tap.kind]), edits[module])))
+            with self.installed():
+                found = logits()
+        return {module: tap for module, tap in self._by_module.items() if not edits[module].calls}, found
+
+
+class _Unchanged(HeadEdit):
+    calls = 0
+
+    def __call__(self, weights: HeadWeights, site: Site) -> HeadWeights:
+        self.calls += 1
+        return weights
+
+
+def _unfaithful(model: Any, name: str, cause: str) -> HeadwiseError:
+    return HeadwiseError(
+        f"{name} cannot be audited: the attention that Headwise records for this {model.config.model_type} model does "
+        f"not reproduce the model's own output. {cause}"
+    )
+
+
+@contextmanager
+def replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
+@contextmanager
+def _implementation(configs: Sequence[Any], name: str) -> Iterator[None]:
+    """transformers has no public way to read the implementation back, so this is the one use of its attribute."""
+    with ExitStack() as undo:
+        for config in configs:
+            undo.enter_context(replaced(config, "_attn_implementation", name))
+        yield
+
+
+@contextmanager
+def _registered(taps: Mapping[nn.Module, Tap]) -> Iterator[None]:
+    before = {module: TAPS[module] for module in taps if module in TAPS}
+    TAPS.update(taps)
+    try:
+        yield
+    finally:
+        for module in taps:
+            del TAPS[module]
+        TAPS.update(before)
