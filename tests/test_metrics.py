@@ -10,8 +10,9 @@ from scipy import stats
 
 from headwise.errors import HeadwiseError
 from headwise.jobs.audit.score_heads import score_heads
+from headwise.metrics.families.tags import null_metrics
 from headwise.metrics.layout import Layout
-from headwise.statistics.null import choose_partners, null_metrics
+from headwise.statistics.null import choose_partners
 from headwise.statistics.over_articles import bootstrap_interval, q_values
 from headwise.tagging.tagset import POS_TAGS
 

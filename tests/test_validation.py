@@ -77,7 +77,7 @@ def scores(weight=0.4):
         (lambda: scores(np.nan), "special mass sum to 1.*1 rows.*b encoder 0 1"),
         (lambda: scores().assign(pos_NOUN=[0.5, 0.9, 0.5, 0.5]), "12 tags sums to 1.*a encoder 0 1"),
         (lambda: scores().assign(nep=[0, 0, 1.2, 0]), "nep lies between 0 and 1.*b encoder 0 0"),
-        (lambda: scores().assign(pos_kl=[np.inf, 0, 0, 0]), "pos_kl is finite.*a encoder 0 0"),
+        (lambda: scores().assign(pos_kl=[np.inf, 0, 0, 0]), "pos_kl lies between 0 and 100.*a encoder 0 0"),
         (lambda: scores().iloc[:3], "every head is present.*encoder 0 1"),
         (lambda: scores().query("head == 1"), "every head is present.*encoder 0 0"),
         (lambda: scores().iloc[:0], "every head is present"),

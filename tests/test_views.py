@@ -74,7 +74,7 @@ def test_an_audit_has_both_views_and_finds_where_words_are_lost(checkpoints, dem
 
 def test_a_stopped_audit_resumes_and_only_with_the_same_model(checkpoints, demo, options, tmp_path, capsys):
     rows, model = tiny.rows(demo, "test")[:20], load_model(checkpoints["copy"])
-    expected, read, calls = headwise.audit(model, rows, tmp_path / "whole", **options), model.read, []
+    expected, read, calls = headwise.audit(model, rows, tmp_path / "whole", **options), model.record, []
 
     def stops(*arguments):
         calls.append(arguments)
@@ -84,7 +84,7 @@ def test_a_stopped_audit_resumes_and_only_with_the_same_model(checkpoints, demo,
 
     def stop():
         calls.clear()
-        model.read = stops
+        model.record = stops
         with pytest.raises(KeyboardInterrupt):
             headwise.audit(model, rows, tmp_path / "out", **options)
         capsys.readouterr()

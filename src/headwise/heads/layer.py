@@ -37,7 +37,10 @@ class WordRows:
     @cached_property
     def largest(self) -> tuple[Float[Tensor, "head row"], Int[Tensor, "head row"]]:
         """Each row's largest weight, and the first word that has it."""
-        return self.weights.max(-1)
+        if not self.weights.is_cpu:
+            return self.weights.max(-1)
+        words = torch.from_numpy(self.weights.numpy().argmax(-1))  # several times as fast as torch's on a CPU
+        return self.weights.gather(2, words[..., None])[..., 0], words
 
     def where_it_reads(self, values: Tensor) -> Float[Tensor, "head row"]:
         """The values, missing for a row that gives the words nothing."""

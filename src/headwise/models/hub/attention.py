@@ -17,6 +17,7 @@ from headwise.heads.layer import PieceRows
 NAME = "headwise"  # as an `attn_implementation`
 PerHead = Float[Tensor, "batch head position width"]
 Weights = Float[Tensor, "batch head query key"]
+RowListener = Callable[[PieceRows, int], None]  # given the first article's rows, and their number
 
 
 @dataclass
@@ -35,7 +36,7 @@ class Tap:
     kind: str
     state: PassState
     edits: dict[int, HeadEdit] = field(default_factory=dict)
-    listener: Callable[[PieceRows, int], None] | None = None  # given the rows of the first article, and their number
+    listener: RowListener | None = None
 
     def live_edits(self) -> dict[int, HeadEdit]:
         return {head: edit for head, edit in self.edits.items() if edit.reaches_context and self.state.edits_apply}
@@ -76,7 +77,7 @@ class _Inputs:
             heads = list(range(query.shape[1]))
             return functional.dropout(self.weights(heads), dropout) @ self.for_heads(self.value, heads)
         if self.bias is not None:
-            mask = self._masked(self.bias, self._mask_of(slice(None)))
+            mask = self._masked(self.bias, self._mask_of(None))
         if beams > 1:  # each has one query, and they become several queries onto their article's one copy
             query, mask = fold_beams(query, beams), mask if mask is None or len(mask) == 1 else mask[::beams]
         context = functional.scaled_dot_product_attention(
@@ -86,12 +87,12 @@ class _Inputs:
         )
         return unfold_beams(context, beams) if beams > 1 else context
 
-    def weights(self, heads: list[int] | slice, queries: Tensor | slice = slice(None)) -> Weights:
-        scores = (self.query[:, heads][:, :, queries] * self.scaling) @ self.for_heads(self.key, heads).mT
+    def weights(self, heads: list[int] | slice, queries: Tensor | None = None) -> Weights:
+        scores = (_rows(self.query[:, heads], queries) * self.scaling) @ self.for_heads(self.key, heads).mT
         if self.softcap is not None:
             scores = (scores / self.softcap).tanh() * self.softcap
         if self.bias is not None:
-            scores = scores + self.bias[:, heads][:, :, queries]
+            scores = scores.add_(_rows(self.bias[:, heads], queries))
         return self._masked(scores, self._mask_of(queries)).softmax(-1, dtype=torch.float32).to(self.query.dtype)
 
     def for_heads(self, shared: PerHead, heads: list[int] | slice) -> PerHead:
@@ -101,22 +102,26 @@ class _Inputs:
         return own if beams == 1 else own.repeat_interleave(beams, 0)
 
     def allowed(self) -> Bool[Tensor, "batch query key"]:
-        shape, mask = (len(self.query), self.query.shape[2], self.key.shape[2]), self._mask_of(slice(None))
+        shape, mask = (len(self.query), self.query.shape[2], self.key.shape[2]), self._mask_of(None)
         if mask is None:
             return self.query.new_ones((), dtype=torch.bool).expand(shape)
         return (mask if mask.dtype == torch.bool else is_allowed(mask, mask.dtype))[:, 0].expand(shape)
 
-    def _mask_of(self, queries: Tensor | slice) -> Tensor | None:
+    def _mask_of(self, queries: Tensor | None) -> Tensor | None:
         if self.causal:
             rows, columns = (torch.arange(each.shape[2], device=each.device) for each in (self.query, self.key))
-            return (rows[queries, None] >= columns)[None, None]
-        return self.mask if self.mask is None or self.mask.shape[2] == 1 else self.mask[:, :, queries]
+            return ((rows if queries is None else queries)[:, None] >= columns)[None, None]
+        return self.mask if self.mask is None or self.mask.shape[2] == 1 else _rows(self.mask, queries)
 
     @staticmethod
     def _masked(scores: Tensor, mask: Tensor | None) -> Tensor:
         if mask is None:
             return scores
         return torch.where(mask, scores, torch.finfo(scores.dtype).min) if mask.dtype == torch.bool else scores + mask
+
+
+def _rows(matrices: Tensor, queries: Tensor | None) -> Tensor:
+    return matrices if queries is None else matrices.index_select(2, queries)
 
 
 def fold_beams(rows: Tensor, beams: int) -> Tensor:
@@ -152,22 +157,37 @@ def attend(
         scaling=query.shape[-1] ** -0.5 if scaling is None else scaling,
         softcap=softcap,
     )
-    context, edited = given.fused(dropout), None
+    edited = None
     if heads := list(edits := tap.live_edits()):
         site, learned = tap.site(given.allowed()), given.weights(heads).unbind(1)
         edited = torch.stack([edits[head](rows, site) for head, rows in zip(heads, learned, strict=True)], 1)
-        mixed = functional.dropout(edited, dropout).to(value.dtype) @ given.for_heads(value, heads)
-        context = context.index_copy(1, torch.tensor(heads, device=context.device), mixed)
-
-    def rows(chosen: Tensor) -> Tensor:
-        found = given.weights(slice(None), chosen := chosen.to(query.device))[0]
+    context = _show(tap.listener, given, heads, edited) if tap.listener else None
+    if context is None:
+        context = given.fused(dropout)
         if edited is not None:
-            found[heads] = edited[0][:, chosen].to(found.dtype)
-        return found
-
-    if tap.listener:
-        tap.listener(rows, queries)
+            mixed = functional.dropout(edited, dropout).to(value.dtype) @ given.for_heads(value, heads)
+            context = context.index_copy(1, torch.tensor(heads, device=context.device), mixed)
     return context.transpose(1, 2).contiguous(), None
+
+
+def _show(listener: RowListener, given: _Inputs, heads: list[int], edited: Weights | None) -> PerHead | None:
+    """Work out the rows that the listener asks for. If it asks for most, they also make the output."""
+    values, queries = given.for_heads(given.value, slice(None)), given.query.shape[2]
+    context, missing = values.new_empty(*given.query.shape[:3], values.shape[-1]), torch.ones(queries, dtype=torch.bool)
+
+    def rows(asked: Tensor) -> Tensor:
+        weights = given.weights(slice(None), chosen := asked.to(values.device))
+        if edited is not None:
+            weights[:, heads] = edited[:, :, chosen].to(weights.dtype)
+        if missing[asked].any():
+            context[:, :, chosen], missing[asked] = (weights @ values).to(context.dtype), False
+        return weights[0]
+
+    listener(rows, queries)
+    if 4 * missing.sum() > queries:
+        return None
+    rows(missing.nonzero()[:, 0])
+    return context
 
 
 def _contiguous(bias: Tensor, state: PassState) -> Tensor:

@@ -153,7 +153,11 @@ class HubSummarizer(Trainable):
             for kind in self.kinds:
                 for number, tap in enumerate(self._wrapper.taps[kind.name]):
                     listening.enter_context(replaced(tap, "listener", partial(hear, kind, number)))
-            self.model.base_model(**self._forced_inputs([source.ids], [target.ids]), use_cache=False)
+            inputs = self._forced_inputs([source.ids], [target.ids])
+            states = self.model.get_encoder()(input_ids=inputs["input_ids"]).last_hidden_state
+            self.model.get_decoder()(
+                input_ids=inputs["decoder_input_ids"], encoder_hidden_states=states, use_cache=False
+            )
         return texts
 
     def free_steps(self, forced: NextTokens) -> NextTokens:
