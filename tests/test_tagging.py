@@ -27,7 +27,7 @@ def classifier(tmp_path_factory):
     pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "x", "##x", *NAMES]
     (folder / "vocab.txt").write_text("\n".join(pieces))
     sizes = {"hidden_size": 8, "num_hidden_layers": 0, "num_attention_heads": 1, "max_position_embeddings": 16}
-    model = BertForTokenClassification(BertConfig(len(pieces), id2label=dict(enumerate(labels)), **sizes))
+    model = BertForTokenClassification(BertConfig(vocab_size=len(pieces), id2label=dict(enumerate(labels)), **sizes))
     with torch.no_grad():
         chosen = [labels.index(NAMES.get(piece, "O")) for piece in pieces]
         model.bert.embeddings.word_embeddings.weight.copy_(10 * torch.eye(8)[chosen])
@@ -84,6 +84,21 @@ def test_trained_flair_taggers_label_unseen_names(demo, flair_taggers):
         assert score_tagger(source.load(), read_conll(demo / "labelled-test.conllu", task), task)[score] > 0.95
 
 
+def test_a_flair_tagger_on_transformer_embeddings_is_saved_and_tags(classifier, tmp_path):
+    from headwise.tagging.flair_library import Dictionary, SequenceTagger, flair
+
+    embeddings = flair.embeddings.TransformerWordEmbeddings(classifier, layers="0", subtoken_pooling="first")
+    labels = Dictionary(add_unk=False)
+    for label in ("O", *NAMES.values()):
+        labels.add_item(label)
+    model = SequenceTagger(embeddings, labels, "ner", use_crf=False, use_rnn=False, reproject_embeddings=False)
+    with torch.no_grad():
+        model.linear.weight.copy_(torch.eye(8)[: len(labels)])
+    model.save(tmp_path / "model.pt")
+    tagger = find_tagger(str(tmp_path), "ner").load()
+    assert tagger.tag_sentences([["Ann", "xx", "Rome"], ["Rom"]]) == [["PER", "O", "LOC"], ["ORG"]]
+
+
 def test_a_text_is_tagged_once(classifier, monkeypatch):
     taggers, texts = Taggers.named("lexicon", classifier), [split_words("Ann saw Rome twice.")]
     taggers.tag(texts)
@@ -107,7 +122,7 @@ def test_auto_takes_flair_if_it_loads_and_says_so_if_not(classifier, flair_tagge
 
 
 def test_auto_loads_each_flair_model_once(classifier, flair_taggers, tmp_path, monkeypatch):
-    from flair.models import SequenceTagger
+    from headwise.tagging.flair_library import SequenceTagger
 
     loads, load = [], SequenceTagger.load
     monkeypatch.setattr(SequenceTagger, "load", lambda file: loads.append(Path(file).parent.name) or load(file))

@@ -14,9 +14,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-LIBRARIES = """torch transformers.trainer transformers.models.t5.modeling_t5 datasets flair.trainers great_expectations
+LIBRARIES = """torch transformers.trainer transformers.models.t5.modeling_t5 datasets great_expectations
 mlflow.store.tracking.sqlalchemy_store optuna matplotlib.figure scipy.stats rouge_score.rouge_scorer textblob.en
-dvc.cli dvc.repo dvc.repo.reproduce jaxtyping typer""".split()
+dvc.cli dvc.repo dvc.repo.reproduce jaxtyping typer headwise.tagging.flair_library""".split()
 
 
 @contextlib.contextmanager
@@ -52,10 +52,12 @@ def serve(folder):
     import importlib
 
     importlib.import_module("headwise")  # it turns the libraries' telemetry off
-    del sys.modules["headwise"]
     with contextlib.redirect_stdout(sys.stderr):
         for name in LIBRARIES:
             importlib.import_module(name)
+    sys.meta_path[:] = [each for each in sys.meta_path if type(each).__module__ != "headwise.released"]
+    for name in [name for name in sys.modules if name.partition(".")[0] == "headwise"]:
+        del sys.modules[name]
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     with socket.socket(socket.AF_UNIX) as door:

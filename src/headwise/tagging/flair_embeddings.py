@@ -5,11 +5,9 @@ import zlib
 from functools import lru_cache
 from typing import Any
 
-import flair
 import torch
-from flair.data import Sentence
-from flair.embeddings import TokenEmbeddings
-from flair.embeddings.base import register_embeddings
+
+from headwise.tagging.flair_library import Sentence, TokenEmbeddings, flair, register_embeddings
 
 BUCKETS = 1 << 16
 WORD_DROPOUT = 0.15

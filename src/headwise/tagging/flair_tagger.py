@@ -3,11 +3,9 @@
 import logging
 from collections.abc import Sequence
 
-from flair.data import Sentence, Token
-from flair.models import SequenceTagger
-
 import headwise.tagging.flair_embeddings  # noqa: F401  (registers the embeddings of the taggers that we train)
 from headwise.tagging.base import Tagger, windows
+from headwise.tagging.flair_library import Sentence, SequenceTagger, Token
 from headwise.tagging.tagset import OUTSIDE, Task, canonical
 
 # Flair's character models hold a state for each character of a batch, padded to its longest sentence.

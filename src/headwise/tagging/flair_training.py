@@ -5,12 +5,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import flair
 import torch
-from flair.data import Corpus, Dictionary, Sentence
-from flair.models import SequenceTagger
-from flair.trainers import ModelTrainer
-from flair.trainers.plugins import TrainerPlugin
 
 from headwise.config import TaggerTraining
 from headwise.console import progress
@@ -18,6 +13,15 @@ from headwise.files import write_json
 from headwise.tagging.accuracy import score_tagger
 from headwise.tagging.conll import LabelledSentence, is_generated, read_conll
 from headwise.tagging.flair_embeddings import HashedWordEmbeddings
+from headwise.tagging.flair_library import (
+    Corpus,
+    Dictionary,
+    ModelTrainer,
+    Sentence,
+    SequenceTagger,
+    TrainerPlugin,
+    flair,
+)
 from headwise.tagging.flair_tagger import FlairTagger, to_sentence
 from headwise.tagging.loading import TAGGER_CARD, TAGGER_FORMAT, TAGGER_MODEL
 from headwise.tagging.tagset import Task

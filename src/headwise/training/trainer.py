@@ -2,11 +2,14 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate.utils import send_to_device
 from torch import Tensor, nn
+from torch.utils.data import DataLoader
 from transformers import PrinterCallback, Trainer, TrainingArguments
 
 from headwise.config import Training
@@ -21,6 +24,21 @@ from headwise.training.sharding import UNCOUNTED_LABELS, Batches, share_out
 LOSS_POINTS = 200  # about how many the training curve gets, though never more than 100 steps apart
 
 
+class _OneDevice(TrainingArguments):
+    """A process has one device."""
+
+    @property
+    def n_gpu(self) -> int:
+        """With more, DataParallel would merge ready-made batches."""
+        return min(int(super().n_gpu), 1)
+
+    @property
+    def device(self) -> torch.device:
+        """Under torchrun the processor is cpu:0, onto which torch cannot load a checkpoint."""
+        device: torch.device = super().device
+        return torch.device("cpu") if device.type == "cpu" else device
+
+
 class BatchTrainer(Trainer):
     """Each item of its data sets is a whole batch, already in order."""
 
@@ -29,8 +47,19 @@ class BatchTrainer(Trainer):
         self.model_accepts_loss_kwargs = True  # tells Trainer that compute_loss scales for accumulation itself
         self.remove_callback(PrinterCallback)
 
-    def _get_train_sampler(self, *_: Any, **__: Any) -> torch.utils.data.Sampler[int]:
-        return torch.utils.data.SequentialSampler(self.train_dataset)
+    def get_train_dataloader(self) -> DataLoader[Batch]:
+        workers, pinned = self.args.dataloader_num_workers, self.args.dataloader_pin_memory
+        in_order = DataLoader(self.train_dataset, collate_fn=_only_item, num_workers=workers, pin_memory=pinned)
+        return self.accelerator.prepare(in_order)
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        """A step is logged, validated and then saved, so Trainer's flags tell whether it failed in saving."""
+        try:
+            return super().train(*args, **kwargs)
+        except Exception:
+            saving = self.control.should_save and not self.control.should_evaluate
+            with writing(Path(self.args.output_dir)) if saving else nullcontext():
+                raise
 
     def compute_loss(self, model: nn.Module, inputs: Batch, num_items_in_batch: Tensor | None = None, **_: Any) -> Any:
         """`num_items_in_batch` counts a step's tokens in all processes, whose gradients are then averaged."""
@@ -43,17 +72,17 @@ class BatchTrainer(Trainer):
     @torch.no_grad()
     def prediction_step(self, model: nn.Module, inputs: Batch, *_: Any, **__: Any) -> tuple[None, Tensor, Tensor]:
         """A batch's summed loss and its tokens, where Trainer expects predictions and labels."""
-        inputs = self._prepare_inputs(inputs)
+        inputs = send_to_device(inputs, self.args.device)
         tokens = (inputs["labels"] != IGNORED).sum()[None]
         return None, self.compute_loss(model, inputs).float() * tokens, tokens
 
-    def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
-        with writing(Path(self.args.output_dir)):
-            super()._save_checkpoint(*args, **kwargs)
-
     def _save_rng_state(self, output_dir: str) -> None:
+        """Wait for every process's random state, so that trainer_state.json is a checkpoint's last file.
+
+        Trainer has no public hook between the two. tests/test_library_insides.py notices if this one goes.
+        """
         super()._save_rng_state(output_dir)
-        self.accelerator.wait_for_everyone()  # so that trainer_state.json is the last file of all the processes
+        self.accelerator.wait_for_everyone()
 
 
 def _only_item(items: Sequence[Batch]) -> Batch:
@@ -79,7 +108,7 @@ def build_trainer(
     if bf16 and not gpu and _lacks_bfloat16():
         say("Warning: this processor has no bfloat16 instructions. `precision: float32` may be many times as fast.")
     os.environ.pop("ACCELERATE_MIXED_PRECISION", None)  # Trainer keeps an earlier training's there, and it would win
-    arguments = TrainingArguments(
+    arguments = _OneDevice(
         output_dir=str(work),
         seed=data_seed,
         max_steps=settings.total_steps,
@@ -106,10 +135,7 @@ def build_trainer(
         report_to=[],
         disable_tqdm=True,
     )
-    arguments._n_gpu = min(arguments.n_gpu, 1)  # DataParallel would merge ready-made batches
     course, arguments.gradient_accumulation_steps = share_out(course, settings.accumulate, arguments.world_size)
-    if not gpu:  # under torchrun it is cpu:0, onto which torch cannot load a checkpoint
-        arguments.distributed_state.device = arguments.__dict__["_setup_devices"] = torch.device("cpu")
     model.to(arguments.device)
     groups = [
         {"params": [weight for weight in model.parameters() if (weight.ndim > 1) == decays], "weight_decay": decay}
