@@ -18,6 +18,19 @@ def say(message: str, once: bool = False) -> None:
 
 
 @contextmanager
+def without_weight_bars() -> Iterator[None]:
+    """transformers 5 draws a bar whenever it loads or saves weights, also over ours. Downloads keep theirs."""
+    from transformers.utils import logging
+
+    set_hook = getattr(logging, "set_tqdm_hook", lambda _: None)
+    before = set_hook(lambda bar, arguments, options: bar(*arguments, **options | {"disable": True}))
+    try:
+        yield
+    finally:
+        set_hook(before)
+
+
+@contextmanager
 def progress(task: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Yield a function that advances a bar. Outside a terminal, print a line now and then instead."""
     if sys.stderr.isatty():

@@ -1,14 +1,30 @@
 """Flair, made to run under transformers 5. Import it from here."""
 
 import sys
+from functools import wraps
+from typing import Any
 
 import transformers
 
-_REMOVED = "LayoutLMv2FeatureExtractor"  # Flair 0.15.1 imports it, and needs it only for scanned documents
 
-if not hasattr(transformers, _REMOVED):
+def _supply_what_flair_expects() -> None:
+    """Flair 0.15.1 uses a class that transformers 5 removed, and a keyword that it renamed."""
+    removed = "LayoutLMv2FeatureExtractor"  # needed only for scanned documents
     # On the class, since transformers replaces its own module object during lazy imports.
-    setattr(type(sys.modules["transformers"]), _REMOVED, type(_REMOVED, (), {}))
+    setattr(type(sys.modules["transformers"]), removed, type(removed, (), {}))
+    add = transformers.PreTrainedTokenizerBase.add_special_tokens
+
+    @wraps(add)
+    def add_special_tokens(*arguments: Any, **options: Any) -> Any:
+        if "replace_additional_special_tokens" in options:
+            options["replace_extra_special_tokens"] = options.pop("replace_additional_special_tokens")
+        return add(*arguments, **options)
+
+    transformers.PreTrainedTokenizerBase.add_special_tokens = add_special_tokens
+
+
+if not transformers.__version__.startswith("4."):
+    _supply_what_flair_expects()
 
 import flair  # noqa: E402
 from flair.data import Corpus, Dictionary, Sentence, Token  # noqa: E402

@@ -5,6 +5,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from headwise.console import without_weight_bars
 from headwise.errors import HeadwiseError
 from headwise.files import digest_path, read_versioned
 from headwise.models.checkpoint_files import damaged, read_model_config
@@ -57,7 +58,8 @@ class TaggerSource:
             else:
                 from headwise.tagging.huggingface import HuggingFaceTagger
 
-                tagger = HuggingFaceTagger(self.location, self.task)
+                with without_weight_bars():
+                    tagger = HuggingFaceTagger(self.location, self.task)
             check_finite(tagger.model, f"The tagger {self.name}")
             return tagger
         except HeadwiseError:

@@ -13,7 +13,7 @@ from typing import Any
 from transformers import TrainerCallback
 
 from headwise.config import TrainedModel
-from headwise.console import progress, say
+from headwise.console import progress, say, without_weight_bars
 from headwise.errors import HeadwiseError
 from headwise.files import write_json
 from headwise.models.loading import TRAINING_FILE, TRAINING_FORMAT, read_config
@@ -49,7 +49,7 @@ def train_model(
     Training resumes from the checkpoints in `work`, so that folder's name must change with settings, data and code.
     Under torchrun every process calls this, all must see `work`, and the first writes `out`.
     """
-    with claimed(out, MODELS, inputs=[settings.checkpoint, work]):
+    with claimed(out, MODELS, inputs=[settings.checkpoint, work]), without_weight_bars():
         return _train(settings, train, validation, out, seed, max_words, work, callbacks, provenance)
 
 

@@ -144,6 +144,7 @@ def build_trainer(
     optimizer = torch.optim.AdamW(groups, lr=1.0, betas=(0.9, settings.adam_beta2), eps=1e-9, fused=True)
     width = model.get_input_embeddings().embedding_dim
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda done: learning_rate(done + 1, settings, width))
+    arguments.use_cache = getattr(model.config, "use_cache", False)  # Trainer 5 writes it into the model's config
     trainer = BatchTrainer(
         model, arguments, train_dataset=course, eval_dataset=validation, optimizers=(optimizer, schedule)
     )

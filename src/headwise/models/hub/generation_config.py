@@ -61,14 +61,22 @@ def _are_tokens(value: Any, vocabulary: int) -> bool:
     return type(value) is int and 0 <= value < vocabulary
 
 
+def _unset_in_model_config(config: Any) -> None:
+    """Decoding ignores settings in config.json, and transformers 4 would save them over the generation config.
+
+    It has no public list of them. transformers 5 drops them as it loads.
+    """
+    for key in getattr(config, "_get_non_default_generation_parameters", dict)():
+        setattr(config, key, None)
+
+
 def make_savable(model: Any, task: dict[str, Any], name: str) -> None:
     """Unset what transformers loads but refuses to save, such as a temperature without sampling.
 
     Settings of beam search count once beams are asked for, so they move to `task`, the settings for summarization.
     """
     config, defaults, accepted = model.generation_config, GenerationConfig(), GenerationConfig()
-    for key in model.config._get_non_default_generation_parameters():
-        setattr(model.config, key, None)  # decoding ignores these, and saving would write them over `config`
+    _unset_in_model_config(model.config)
     stored, unset = config.to_diff_dict(), {}
     for key in sorted(stored, key=lambda key: key not in _MODES):
         setattr(accepted, key, getattr(config, key))

@@ -4,7 +4,7 @@ Ids at or past `vocab_size` stand for an article's own unknown words: they are r
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -29,8 +29,13 @@ Inputs = tuple[Ids, Ids, Tensor | None, Ids | None]  # input_ids, labels, attent
 
 class WordModelConfig(PretrainedConfig):
     # As params.yaml gives them. The plain copy transformer's config.json has neither.
-    attention: Mapping[str, Any] = {}
-    pruning: Mapping[str, Any] | None = None
+    attention: ClassVar[Mapping[str, Any]] = {}
+    pruning: ClassVar[Mapping[str, Any] | None] = None
+
+    def __init_subclass__(cls) -> None:
+        """transformers 5 gives a config without an `__init__` of its own one that ignores the inherited one."""
+        cls.__init__ = cls.__init__  # type: ignore[method-assign]
+        super().__init_subclass__()
 
     def __init__(
         self,

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from jaxtyping import Float
@@ -20,7 +20,7 @@ Vectors = Float[Tensor, "hypothesis width"]
 
 class RecurrentConfig(WordModelConfig):
     model_type = "headwise-recurrent"
-    recurrent: Mapping[str, Any]
+    recurrent: ClassVar[Mapping[str, Any]]
 
 
 class BidirectionalLayer(nn.Module):

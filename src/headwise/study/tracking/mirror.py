@@ -7,7 +7,7 @@ from headwise.console import say
 from headwise.files import digest, digest_path, read_json
 from headwise.released import former_names
 from headwise.study.runs import Study
-from headwise.study.tracking import calls, store
+from headwise.study.tracking import calls, memo, store
 from headwise.study.tracking.results import (
     Result,
     describe,
@@ -23,23 +23,23 @@ INTERVENTIONS, FILES = "headwise.interventions", "headwise.files"
 def track(study: Study) -> None:
     """A run whose results have changed gets a new MLflow run. The old one stays, with `headwise.current` false."""
     profile, server, results = study.params.profile, study.params.machines.tracking_uri, study_results(study)
-    if not server and _is_current(profile, results):
+    asked = (ask(profile) for ask in (memo.remembered_results, memo.remember_results))
+    if not server and any(_is_current(stored, results) for stored in asked):
         say("MLflow is up to date.")
         return
     mirror = _Mirror(study, server, *store.open_experiment(profile, server))
     with store.store_errors(server):
         mirror.mark_current([mirror.update(result) for result in results])
         mirror.end_stopped_runs()
+    if not server:
+        memo.remember_results(profile)
     where = f"It is at {server}." if server else "Open it with `headwise ui`."
     say(f"MLflow now has {', '.join(result.name for result in results)}. {where}")
 
 
-def _is_current(profile: str, results: list[Result]) -> bool:
-    stored = store.current_results(profile)
-    return (
-        stored.keys() == {result.key for result in results}
-        and all(result.is_copied_to(store.artifact_folder(stored[result.key])) for result in results)
-        and not store.has_running_runs(profile)
+def _is_current(stored: dict[str, str], results: list[Result]) -> bool:
+    return stored.keys() == {result.key for result in results} and all(
+        result.is_copied_to(store.artifact_folder(stored[result.key])) for result in results
     )
 
 

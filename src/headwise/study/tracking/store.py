@@ -4,12 +4,10 @@ import logging
 import os
 import socket
 import sqlite3
-import uuid
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from filelock import FileLock
 
@@ -23,6 +21,7 @@ from headwise.study.tracking.calls import (  # noqa: F401  (released under this 
     log_metrics,
     log_params,
 )
+from headwise.study.tracking.database import create_database, move_artifacts, sqlite_uri
 
 # `dvc exp run --temp` and `--queue` work in a copy of the study that is then deleted. DVC_ROOT names the study itself.
 FOLDER = Path(os.environ.get("DVC_ROOT", "") if "DVC_EXP_BASELINE_REV" in os.environ else "", "mlruns")
@@ -36,7 +35,7 @@ _KIND = {"mlflow.experimentKind": "custom_model_development"}  # or the UI offer
 
 
 def database_uri(file: Path = DATABASE) -> str:
-    return f"sqlite:///{quote(file.resolve().as_posix())}"
+    return sqlite_uri(file)
 
 
 def in_temporary_copy() -> bool:
@@ -93,26 +92,14 @@ def open_experiment(profile: str, server: str | None = None) -> tuple[Any, str]:
         FOLDER.mkdir(exist_ok=True)
         with FileLock(FOLDER / "create.lock"):  # processes that create the database together crash
             if not DATABASE.exists():
-                _create_database()
+                create_database(DATABASE, ARTIFACTS)
             client = MlflowClient(database_uri())
             found = _experiment(client, profile, ARTIFACTS.resolve().as_uri())
-            _follow_a_move()
+            move_artifacts(DATABASE, ARTIFACTS)
     if not os.path.lexists(DATABASE.name):  # where a bare `mlflow ui` looks
         with suppress(OSError):
             Path(DATABASE.name).symlink_to(DATABASE)
     return client, found
-
-
-def _create_database() -> None:
-    """MLflow builds it in many steps, and cannot open one whose building was stopped."""
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
-    for leftover in FOLDER.glob(".new-*"):
-        leftover.unlink()
-    scratch = FOLDER.resolve() / f".new-{uuid.uuid4().hex[:8]}.db"
-    # MLflow pastes the artifacts' place into SQL. Its own default is a bare path, which may hold an apostrophe.
-    SqlAlchemyStore(database_uri(scratch), ARTIFACTS.resolve().as_uri()).engine.dispose()
-    scratch.replace(DATABASE)
 
 
 def _experiment(client: Any, name: str, artifacts: str | None) -> str:
@@ -135,39 +122,13 @@ def artifact_folder(run_id: str) -> Path:
 
 
 def current_results(profile: str) -> dict[str, str]:
-    """The run ids of the profile's finished, current results. Plain SQL, since importing MLflow takes seconds."""
-    query = """
-        SELECT result.value, runs.run_uuid FROM runs JOIN experiments USING (experiment_id)
-        JOIN tags result ON result.run_uuid = runs.run_uuid AND result.key = ?
-        JOIN tags latest ON latest.run_uuid = runs.run_uuid AND latest.key = ? AND latest.value = 'true'
-        WHERE experiments.name = ? AND experiments.artifact_location = ?
-        AND runs.status = 'FINISHED' AND runs.lifecycle_stage = 'active'
-    """
-    return dict(_select(query, RESULT, CURRENT, profile, ARTIFACTS.resolve().as_uri()))
+    """The run ids of the profile's finished, current results in the study's own store."""
+    runs = find_runs(*open_experiment(profile), CURRENT, "true")
+    return {run.data.tags[RESULT]: run.info.run_id for run in runs if run.info.status == "FINISHED"}
 
 
 def has_running_runs(profile: str) -> bool:
     """Whether a stage of this study is logging, or was killed while it was."""
-    query = """
-        SELECT 1 FROM runs JOIN experiments USING (experiment_id) JOIN tags USING (run_uuid)
-        WHERE experiments.name = ? AND tags.key = ? AND runs.status = 'RUNNING' AND runs.lifecycle_stage = 'active'
-        AND run_uuid NOT IN (SELECT run_uuid FROM tags WHERE key = ?)
-    """
-    return bool(_select(query, profile, RUN, OWNER))
-
-
-def _select(query: str, *values: str) -> list[Any]:
-    try:
-        with closing(sqlite3.connect(f"{DATABASE.resolve().as_uri()}?mode=ro", uri=True)) as database:
-            return database.execute(query, values).fetchall()
-    except sqlite3.Error:  # no store yet, or a schema that has changed: MLflow's own client will find out
-        return []
-
-
-def _follow_a_move() -> None:
-    """MLflow stores absolute artifact paths and has no call to change them, so a moved study would lose its own."""
-    here, ours = ARTIFACTS.resolve().as_uri(), "file:%/mlruns/artifacts"
-    with closing(sqlite3.connect(DATABASE)) as database, database:
-        database.execute("UPDATE experiments SET artifact_location = ? WHERE artifact_location LIKE ?", (here, ours))
-        change = "UPDATE runs SET artifact_uri = ? || '/' || run_uuid || '/artifacts' WHERE artifact_uri LIKE ?"
-        database.execute(change, (here, f"{ours}/%"))
+    client, experiment = open_experiment(profile)
+    running = client.search_runs([experiment], "attributes.status = 'RUNNING'")
+    return any(RUN in run.data.tags and OWNER not in run.data.tags for run in running)
