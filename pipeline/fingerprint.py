@@ -3,9 +3,7 @@
 from pathlib import Path
 
 try:
-    from headwise.study.fingerprint import write_fingerprints
-    from headwise.study.runs import Study
-    from headwise.study.stage import run_stage
+    from headwise.stages import Study, run_stage, write_fingerprints
 except ModuleNotFoundError as error:
     raise SystemExit(
         f"error: {error}. Activate the environment that has Headwise, so that `python` is its own."

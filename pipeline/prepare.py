@@ -1,15 +1,10 @@
 """Turn the corpus into Arrow splits, and validate them."""
 
-from headwise.corpus.splits import prepare_splits
-from headwise.results.staging import staged_folder
-from headwise.study.runs import CORPUS, Study
-from headwise.study.stage import run_stage
-from headwise.study.validation import check_splits
+from headwise.stages import Study, prepare, run_stage
 
 
 def main(study: Study) -> None:
-    with staged_folder(study.splits, "splits") as folder:
-        check_splits(prepare_splits(CORPUS, folder))
+    prepare(study)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import ast
 
 import pytest
 
-from headwise.study.fingerprint import PACKAGE
+from headwise.study.digests.source import PACKAGE
 
 LAYERS = [
     "allocator config console errors files lines released tables",
@@ -15,7 +15,7 @@ LAYERS = [
     "report",
     "jobs",
     "study",
-    "api cli __init__ __main__",
+    "api cli stages __init__ __main__",
 ]
 RANK = {name: rank for rank, names in enumerate(LAYERS) for name in names.split()}
 HOMES = {"mlflow": "study", "dvc": "study", "optuna": "study", "great_expectations": "study", "flair": "tagging"}

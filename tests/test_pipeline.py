@@ -14,7 +14,7 @@ from mlflow import MlflowClient
 from ruamel.yaml import YAML
 from studies import GIT, free_port, run, stages
 
-from headwise.study.fingerprint import PACKAGE
+from headwise.study.digests.source import PACKAGE
 
 pytestmark = pytest.mark.system
 PER_RUN = ("train", "audit", "intervene")

@@ -1,25 +1,27 @@
-"""What each stage depends on beyond DVC's sight: the modules that it imports, and files that params.yaml names.
+"""What each stage depends on beyond DVC's sight: its code, and files that params.yaml names.
 
 Headwise lies in src/ in its own repository and in site-packages in a study, so dvc.yaml cannot name its modules.
-Each stage depends instead on a list of them with their digests, which is written anew before every run.
+Each stage depends instead on a list of digests, which is written anew before every run.
 """
 
-import ast
-from collections.abc import Iterator
+import hashlib
 from functools import cache
 from pathlib import Path
 
-import headwise
-from headwise.config import Params, TaggerTraining
+from headwise.config import Params, TaggerTraining, TrainedModel
 from headwise.errors import HeadwiseError
 from headwise.files import digest, digest_path
+from headwise.study.digests.kept import SAME_RESULTS, SHIPPED_SCRIPTS, released_list
+from headwise.study.digests.modules import file_digest, imported_modules
+from headwise.study.digests.normal_form import NormalForm
+from headwise.study.digests.parts import PARTS, reach
+from headwise.study.digests.source import SourceFile, Sources
 from headwise.study.runs import Study
 
-PACKAGE = Path(headwise.__file__).parent
 STAGES = ("prepare", "train_taggers", "tag", "train", "audit", "intervene", "compare", "report")
-# Messages and the mirror in MLflow change no result, so they are no reason to train again.
-_NO_EFFECT = ("headwise.console", "headwise.errors", "headwise.study.tracking")
-_ASSETS = {"headwise.report.pages": ("report/templates", "report/static")}  # folders that a module reads
+
+Entries = dict[str, str]  # digests, by what they are of
+_sources = cache(Sources)
 
 
 def fingerprint_file(study: Study, stage: str) -> Path:
@@ -28,21 +30,16 @@ def fingerprint_file(study: Study, stage: str) -> Path:
 
 def write_fingerprints(study: Study, scripts: Path) -> None:
     params = study.params
-    files: dict[str, list[object]] = {
-        "train_taggers": _labelled_files(params),
-        "tag": [params.tagging.pos, params.tagging.ner],
-    }
     stages = [stage for stage in STAGES if (scripts / f"{stage}.py").is_file()]  # an older study has fewer
-    lists = {stage: _imported(scripts / f"{stage}.py") | _on_disk(*files.get(stage, ())) for stage in stages}
+    lists = {stage: _stage_code(scripts / f"{stage}.py") | _named_files(params, stage) for stage in stages}
     lists["report"]["publish"] = digest(params.publish, params.publish_tables)
     # dvc.yaml cannot name a key that may be missing, such as `architecture`, `checkpoint` or `interventions`.
     for name, model in params.models.items():
         origin = model.model_dump(include={"architecture", "checkpoint"})
-        lists[f"models/{name}"] = {"settings": digest(origin)} | _on_disk(*model.files)
+        lists[f"models/{name}"] = {"settings": digest(origin)} | _on_disk(*model.files) | model_code(model)
         if model.needs_tags:
-            lists[f"models/{name}"] |= {
-                "tagging": digest(params.tagging.model_dump(), lists["train_taggers"], lists["tag"])
-            }
+            tagging = digest(params.tagging.model_dump(), lists["train_taggers"], _released(params, scripts / "tag.py"))
+            lists[f"models/{name}"]["tagging"] = tagging
     for name, given in params.pretrained.items():
         lists[f"pretrained/{name}"] = {"settings": digest(given.checkpoint)} | _on_disk(given.checkpoint)
     for name in (*params.models, *params.pretrained):
@@ -50,7 +47,59 @@ def write_fingerprints(study: Study, scripts: Path) -> None:
     for name, entries in lists.items():
         target = fingerprint_file(study, name)
         target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_text("".join(f"{entries[key][:16]}  {key}\n" for key in sorted(entries)), encoding="utf-8")
+        target.write_text(_text(entries), encoding="utf-8")
+
+
+def model_code(model: TrainedModel) -> Entries:
+    """The parts of the code that only some models' weights depend on."""
+    taught = any(each.teacher for each in model.training.supervision)
+    used = {"fine-tuning": model.checkpoint, "teacher": taught, "tags": model.needs_tags}
+    return {name: found for part in used if used[part] for name, found in _changed(part).items()}
+
+
+def released_digest(study: Study, script: Path) -> str:
+    """That of the list which release 0.3.0 would write for a stage of this study."""
+    return hashlib.sha256(_text(_released(study.params, script)).encode()).hexdigest()
+
+
+def script_digest(script: Path) -> str:
+    return digest(NormalForm(SourceFile(script).tree).form)[:16]
+
+
+@cache
+def part_digest(part: str) -> str:
+    return reach(part, _sources()).digest()[:16]
+
+
+def _stage_code(script: Path) -> Entries:
+    """The stages that lead to weights depend on definitions, and the others on whole modules."""
+    if script.stem not in PARTS:
+        return imported_modules(script, _sources())
+    return (_changed(script.stem) or released_list(script.stem)) | _script(script)
+
+
+def _changed(part: str) -> Entries:
+    """Nothing, as long as the part gives what it gave in release 0.3.0."""
+    return {} if part_digest(part) == SAME_RESULTS.get(part) else {f"{part} code": part_digest(part)}
+
+
+def _script(script: Path) -> Entries:
+    shipped = script_digest(script) in SHIPPED_SCRIPTS[script.stem]
+    return {script.name: released_list(script.stem)[script.name] if shipped else file_digest(SourceFile(script))}
+
+
+def _released(params: Params, script: Path) -> Entries:
+    return released_list(script.stem) | _script(script) | _named_files(params, script.stem)
+
+
+def _text(entries: Entries) -> str:
+    return "".join(f"{entries[key][:16]}  {key}\n" for key in sorted(entries))
+
+
+def _named_files(params: Params, stage: str) -> Entries:
+    if stage == "train_taggers":
+        return _on_disk(*_labelled_files(params))
+    return _on_disk(params.tagging.pos, params.tagging.ner) if stage == "tag" else {}
 
 
 def _on_disk(*names: object) -> dict[str, str]:
@@ -66,33 +115,3 @@ def _labelled_files(params: Params) -> list[object]:
             "with the demo corpus. For your own corpus run `headwise use small`, or name other taggers under tagging."
         )
     return [*files]
-
-
-def _imported(script: Path) -> dict[str, str]:
-    """The digests of a script and of every Headwise module that it can reach, lazy imports included."""
-    found: dict[str, str] = {}
-    waiting = {script.name: script}
-    while waiting:
-        name, file = waiting.popitem()
-        found[name], imports = _parse(file)
-        found |= {assets: digest_path(PACKAGE / assets) for assets in _ASSETS.get(name, ())}
-        for module in imports:
-            path = PACKAGE.parent / module.replace(".", "/")
-            source = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
-            if module.startswith("headwise.") and not module.startswith(_NO_EFFECT) and source.is_file():
-                waiting |= {} if module in found else {module: source}
-    return found
-
-
-@cache
-def _parse(file: Path) -> tuple[str, list[str]]:
-    """A digest that comments and layout do not change, and the names that the file imports."""
-    tree = ast.parse(file.read_bytes())
-    return digest(ast.unparse(tree)), [name for node in ast.walk(tree) for name in _names(node)]
-
-
-def _names(node: ast.AST) -> Iterator[str]:
-    if isinstance(node, ast.Import):
-        yield from (alias.name for alias in node.names)
-    elif isinstance(node, ast.ImportFrom) and node.module:
-        yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))

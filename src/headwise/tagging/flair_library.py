@@ -23,7 +23,8 @@ def _supply_what_flair_expects() -> None:
     transformers.PreTrainedTokenizerBase.add_special_tokens = add_special_tokens
 
 
-if not transformers.__version__.startswith("4."):
+_UNDER_5 = not transformers.__version__.startswith("4.")
+if _UNDER_5:
     _supply_what_flair_expects()
 
 import flair  # noqa: E402
@@ -33,6 +34,9 @@ from flair.embeddings.base import register_embeddings  # noqa: E402
 from flair.models import SequenceTagger  # noqa: E402
 from flair.trainers import ModelTrainer  # noqa: E402
 from flair.trainers.plugins import TrainerPlugin  # noqa: E402
+
+if _UNDER_5:  # LayoutLM's tokenizer is now BERT's, so Flair would take every BERT for a reader of scanned documents
+    flair.embeddings.transformer.LayoutLMTokenizer = flair.embeddings.transformer.LayoutLMTokenizerFast = type(None)
 
 __all__ = [
     "Corpus",

@@ -16,7 +16,7 @@ from headwise.corpus.splits import describe_splits
 from headwise.errors import HeadwiseError, check_format
 from headwise.files import digest, digest_path
 from headwise.jobs.torchrun import under_torchrun
-from headwise.study.fingerprint import fingerprint_file
+from headwise.study.fingerprint import fingerprint_file, model_code, released_digest
 from headwise.study.sweep.plan import SweepPlan
 from headwise.study.sweep.results import Results, write_results
 from headwise.study.sweep.runs import SweepRuns
@@ -26,6 +26,7 @@ from headwise.study.workspace import reproduce
 
 ATTEMPTS = 3  # settings that kill their worker, by the memory that they need, must not kill every worker in turn
 SECONDS_BETWEEN_LOOKS = 2
+CODE = "code or named files"
 
 
 def run_sweep(sweep: Sweep) -> Results:
@@ -47,7 +48,6 @@ def _identity(plan: SweepPlan) -> dict[str, str]:
     params = plan.example
     model = params.models[plan.model] if plan.trains else params.pretrained[plan.model]
     sections = [model, params.tagging, params.analysis]
-    stages = ("train_taggers", "tag", "train", "audit")
     return {
         "sweep file": digest(
             plan.sweep.model_dump(include={"fixed", "space"}), list(plan.sweep.objectives.items()), plan.model
@@ -58,16 +58,26 @@ def _identity(plan: SweepPlan) -> dict[str, str]:
             params.seeds if plan.trains else None,
         ),
         "corpus": describe_splits(plan.study.splits)["data_hash"],
-        "code or named files": digest(
-            [digest_path(fingerprint_file(plan.study, stage)) for stage in stages],
-            [digest_path(Path(name)) for name in plan.named_files() if Path(name).exists()],
-        ),
+        CODE: _code(plan),
     }
+
+
+def _code(plan: SweepPlan, released: tuple[str, ...] = ()) -> str:
+    """The `released` stages count as they were in release 0.3.0."""
+    stages = [
+        released_digest(plan.study, Path(f"pipeline/{stage}.py"))
+        if stage in released
+        else digest_path(fingerprint_file(plan.study, stage))
+        for stage in ("train_taggers", "tag", "train", "audit")
+    ]
+    further = model_code(plan.example.models[plan.model]).values() if plan.trains else ()
+    named = [digest_path(Path(name)) for name in plan.named_files() if Path(name).exists()]
+    return digest([*stages, *further], named)
 
 
 class _Worker:
     def __init__(self, plan: SweepPlan, storage: Storage, identity: dict[str, str]) -> None:
-        self.plan, self.storage, self.origin = plan, storage, digest(identity)
+        self.plan, self.storage = plan, storage
         self.name = f"{plan.study.params.profile}/{plan.sweep.name}"
         self.turn = partial(storage.lock, self.name)  # held to start or end a trial
         with self.turn():
@@ -79,11 +89,15 @@ class _Worker:
                 self.study.set_user_attr("headwise", {"format": SWEEP_FORMAT, "id": uuid.uuid4().hex, **identity})
             stored = self.study.user_attrs["headwise"]
             check_format(stored.get("format"), SWEEP_FORMAT, f"The stored sweep {self.name}")
+            if stored.get(CODE) == _code(plan, released=("tag", "audit")):
+                say("This sweep began under Headwise 0.3.0. Its finished trials keep that release's scores.")
+                identity = identity | {CODE: stored[CODE]}
             if changed := [part for part, value in identity.items() if stored.get(part) != value]:
                 raise HeadwiseError(
                     f"The sweep {plan.sweep.name} has changed since it began, in its {changed[0]}, so its trials "
                     "could not be compared with new ones. Undo the change, or begin another sweep with --name."
                 )
+            self.origin = digest(identity)
             self.runs = SweepRuns(plan, stored["id"])
 
     def work(self) -> Results:

@@ -1,0 +1,34 @@
+"""Test whether one run relies on its specialised heads, on validation articles: the test articles chose the heads."""
+
+from headwise.console import say
+from headwise.corpus.splits import load_records, split_facts
+from headwise.jobs.audit.folder import Audit
+from headwise.jobs.intervene.run import Conditions, InterventionPlan, run_interventions, write_nothing
+from headwise.study.models import study_model
+from headwise.study.runs import Study
+from headwise.study.tags import read_tags, study_taggers
+
+
+def intervene(study: Study, name: str) -> None:
+    run, corpus, out = study.run(name), study.params.corpus, study.intervention_folder(name)
+    settings = study.params.interventions.of(run.model)
+    if not settings.articles:
+        write_nothing(out, run.checkpoint)
+        return
+    records = load_records(study.splits, "validation", min(settings.articles, corpus.validation_articles))
+    if len(records) < settings.articles:
+        say(f"Only {len(records)} validation articles are tagged, so the budget of {settings.articles} is not used up.")
+    summarizer, audit, taggers = study_model(run), Audit(study.audit_folder(name)), study_taggers(study)
+    tags = read_tags(study, "validation", taggers)
+    conditions = Conditions(
+        max_words=corpus.max_words,
+        decoding=run.decoding,
+        settings=settings,
+        audit=audit,
+        taggers=taggers,
+        tags=[tags[record.id] for record in records],
+    )
+    origin = split_facts(study.splits, "validation")
+    run_interventions(
+        summarizer, records, InterventionPlan.following(audit, summarizer, settings), out, conditions, origin
+    )
