@@ -7,7 +7,7 @@ import pytest
 from headwise.study.digests.source import PACKAGE
 
 LAYERS = [
-    "allocator config console errors files lines released tables",
+    "allocator config console errors files lines released tables threads",
     "results text",
     "corpus heads statistics",
     "models tagging",

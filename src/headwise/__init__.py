@@ -4,6 +4,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from headwise.released import answer_old_paths
+from headwise.threads import share_the_cores
 
 __version__ = "0.3.0"
 __all__ = ["HeadwiseError", "audit", "load", "score_heads"]
@@ -19,6 +20,7 @@ for _name, _value in {
 }.items():
     os.environ.setdefault(_name, _value)
 
+share_the_cores()
 answer_old_paths()
 
 if TYPE_CHECKING:

@@ -5,17 +5,19 @@ Each stage depends instead on a list of digests, which is written anew before ev
 """
 
 import hashlib
+import sys
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from headwise.config import Params, TaggerTraining, TrainedModel
 from headwise.errors import HeadwiseError
-from headwise.files import digest, digest_path
+from headwise.files import digest, digest_path, read_json, write_json
 from headwise.study.digests.kept import SAME_RESULTS, SHIPPED_SCRIPTS, released_list
 from headwise.study.digests.modules import file_digest, imported_modules
 from headwise.study.digests.normal_form import NormalForm
 from headwise.study.digests.parts import PARTS, reach
-from headwise.study.digests.source import SourceFile, Sources
+from headwise.study.digests.source import PACKAGE, SourceFile, Sources
 from headwise.study.runs import Study
 
 STAGES = ("prepare", "train_taggers", "tag", "train", "audit", "intervene", "compare", "report")
@@ -30,8 +32,8 @@ def fingerprint_file(study: Study, stage: str) -> Path:
 
 def write_fingerprints(study: Study, scripts: Path) -> None:
     params = study.params
-    stages = [stage for stage in STAGES if (scripts / f"{stage}.py").is_file()]  # an older study has fewer
-    lists = {stage: _stage_code(scripts / f"{stage}.py") | _named_files(params, stage) for stage in stages}
+    code = _code_of_stages(scripts, memo=study.out.with_name(".code.json"))
+    lists = {stage: entries | _named_files(params, stage) for stage, entries in code.items()}
     lists["report"]["publish"] = digest(params.publish, params.publish_tables)
     # dvc.yaml cannot name a key that may be missing, such as `architecture`, `checkpoint` or `interventions`.
     for name, model in params.models.items():
@@ -69,6 +71,19 @@ def script_digest(script: Path) -> str:
 @cache
 def part_digest(part: str) -> str:
     return reach(part, _sources()).digest()[:16]
+
+
+def _code_of_stages(scripts: Path, memo: Path) -> dict[str, Entries]:
+    """Parsing takes seconds, so the answer is kept until a byte of the package or of a script changes."""
+    found = [script for stage in STAGES if (script := scripts / f"{stage}.py").is_file()]  # an older study has fewer
+    files = [file for file in sorted(PACKAGE.rglob("*")) if "__pycache__" not in file.parts and file.is_file()]
+    key = digest(sys.version, [(str(file), digest_path(file)) for file in (*found, *files)])
+    with suppress(HeadwiseError, KeyError, TypeError):
+        return dict(read_json(memo)[key])
+    code = {script.stem: _stage_code(script) for script in found}
+    memo.parent.mkdir(parents=True, exist_ok=True)
+    write_json(memo, {key: code})
+    return code
 
 
 def _stage_code(script: Path) -> Entries:

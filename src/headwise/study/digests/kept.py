@@ -4,36 +4,34 @@ DVC repeats a stage when the bytes of its list change. So while a part of the co
 its list stays the one that the release wrote. docs/development.md says how to keep `SAME_RESULTS` true.
 """
 
+import ast
 import csv
-import sys
 from functools import cache
 from pathlib import Path
 
 # Today's digest of each part that gives the weights, splits or tags of release 0.3.0.
 SAME_RESULTS = {
-    "prepare": "",
-    "train_taggers": "",
-    "train": "",
-    "fine-tuning": "",
-    "teacher": "",
-    "tags": "",
+    "prepare": "51373abbc86794b4",
+    "train_taggers": "26f67ba7fccdfb04",
+    "train": "696d814543a524b5",
+    "fine-tuning": "150b037068bb349e",
+    "teacher": "59dd70fad477d8a6",
+    "tags": "dd53ff93c29cf92f",
 }
 # The digests of the stage scripts as that release and this one ship them.
 SHIPPED_SCRIPTS = {
-    "prepare": (),
-    "train_taggers": (),
-    "tag": (),
-    "train": (),
-    "audit": (),
+    "prepare": ("ba3caa08ac317de3", "4ed4184542a2aa94"),
+    "train_taggers": ("0fb52f0d15a5ab95", "4c7bd87b5b6d4973"),
+    "tag": ("40b1c0edfd725d51", "73e0e626944a0583"),
+    "train": ("8d9501ea9ab014b7", "df97d67ffa30824e"),
+    "audit": ("642839449f754e30", "ae360708533f583c"),
 }
 
 
 @cache
 def released_list(stage: str) -> dict[str, str]:
-    """The digests of its script and its modules. That release's depend on the version of Python."""
+    """The digests of its script and its modules, some of which differed under early Python 3.12 and 3.13."""
+    reuses_quotes = '"' not in ast.unparse(ast.parse("""f"{a['b']}" """))
     with Path(__file__).with_name("release-0.3.0.csv").open(encoding="utf-8", newline="") as file:
-        return {
-            row["name"]: row["digest"]
-            for row in csv.DictReader(file)
-            if stage in row["stages"].split() and tuple(map(int, row["since_python"].split("."))) <= sys.version_info
-        }
+        rows = [row for row in csv.DictReader(file) if stage in row["stages"].split()]
+    return {row["name"]: (reuses_quotes and row["with_reused_quotes"]) or row["digest"] for row in rows}

@@ -5,7 +5,7 @@ from headwise.study.digests.modules import NO_EFFECT
 from headwise.study.digests.source import Sources
 
 # These check, measure, decode, or decide where files go.
-_NEVER = (
+NEVER = (
     *NO_EFFECT,
     *("config.limits", "results", "study.fingerprint", "study.validation", "tagging.accuracy", "tagging.cache"),
     *("models.checkpoint_files", "models.lengths", "models.saving", "models.weights"),
@@ -16,14 +16,14 @@ _TEACHER, _TAGGERS = "training.targets._teacher", "study.tags.study_taggers"
 _TRAINING = ("study.steps.train.train", "config.TrainedModel")
 # A trained model's methods. Training calls none, but uses names such as `read` and `search` on other things.
 _USES = tuple(f"*.{name}" for name in "attend parts probabilities read record search summarize".split())
-_HUB_ATTENTION = ("models.hub.attention", "models.hub.fallback", "models.hub.wrapping")  # training runs without it
+HUB_ATTENTION = ("models.hub.attention", "models.hub.fallback", "models.hub.wrapping")  # training runs without it
 
 # For each part, where it starts and what it leaves to other parts.
 PARTS = {
     "prepare": (("study.steps.prepare.prepare",), ()),
     "train_taggers": (("study.steps.train_taggers.train_taggers", "config.TaggerTraining"), ("*.FlairTagger",)),
     "train": (_TRAINING, ("models.hub", *_USES, _TEACHER, _TAGGERS)),
-    "fine-tuning": (_TRAINING, ("models.word", *_HUB_ATTENTION, *_USES, _TEACHER, _TAGGERS)),
+    "fine-tuning": (_TRAINING, ("models.word", *HUB_ATTENTION, *_USES, _TEACHER, _TAGGERS)),
     "teacher": ((_TEACHER,), ("*.search", "*.summarize")),
     "tags": (("study.examples.training_examples", "config.Tagging"), ("training",)),
 }
@@ -31,4 +31,4 @@ PARTS = {
 
 def reach(part: str, sources: Sources) -> Reach:
     roots, apart = PARTS[part]
-    return Reach(sources, roots, (*_NEVER, *apart))
+    return Reach(sources, roots, (*NEVER, *apart))

@@ -1,9 +1,9 @@
 """Mirror every run in MLflow."""
 
 from headwise.study.runs import Study
-from headwise.study.tracking.mirror import track
+from headwise.study.tracking import mirror
 
 
 def track(study: Study) -> None:
-    track(study)
+    mirror.track(study)
     print(f"Report: {(study.out / 'report.html').resolve()}")
