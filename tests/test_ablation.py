@@ -16,14 +16,18 @@ from headwise.corpus.records import Record
 from headwise.heads.edits import Uniform, Zero
 from headwise.heads.head import Head
 from headwise.jobs.ablate.ablation import Ablation, loss_rises, random_sets
+from headwise.jobs.ablate.intervention import AblateJob
 from headwise.jobs.ablate.verdict import verdict_table
+from headwise.jobs.attack.edits import Listen
+from headwise.jobs.attack.intervention import AttackJob
+from headwise.jobs.importance.intervention import ImportanceJob
 from headwise.jobs.importance.measures import gradient_times_input, leave_one_out
-from headwise.jobs.intervene.choice import control_heads, strongest
-from headwise.jobs.intervene.edits import Listen
-from headwise.jobs.intervene.run import Conditions, InterventionPlan, run_interventions
-from headwise.jobs.intervene.verdicts import with_interval
+from headwise.jobs.intervene.choice import strongest
+from headwise.jobs.intervene.run import InterventionOptions, InterventionPlan, run_interventions
+from headwise.jobs.steer.choice import control_heads
 from headwise.models.loading import load_model
 from headwise.models.reuse import ForcedPass
+from headwise.report.formatting import with_interval
 from headwise.statistics.effects import mean_effect, share_effect
 
 ARTICLE, SUMMARY = "Police arrested Ada Belson in Corford on suspicion of fraud.", "Ada Belson is held."
@@ -83,8 +87,10 @@ def test_reuse_and_edits_are_undone_after_an_error(checkpoints):
 def test_the_table_equals_zeroing_each_slice_and_a_silent_head_changes_nothing(checkpoints, demo, tmp_path, name):
     model, rows, silent = load_model(checkpoints[name]), records(demo, 3), Head("cross", 0, 1)
     silence(model, silent)
-    plan = InterventionPlan(ablate_all=True, ablate=[silent])
-    found = run_interventions(model, rows, plan, tmp_path / "out", Conditions(max_words=30), {"source": "generated"})
+    plan = InterventionPlan([AblateJob([silent], every_head=True)])
+    found = run_interventions(
+        model, rows, plan, tmp_path / "out", InterventionOptions(max_words=30), {"source": "generated"}
+    )
     table = found.tables["ablation"].set_index(["kind", "layer", "head", "mode"])
     assert len(table) == 2 * len(model.heads())
     for mode in ("zero", "uniform"):
@@ -134,8 +140,8 @@ def test_the_copy_heads_two_jobs_are_ablated_apart(checkpoints, demo, tmp_path):
     silence(model, model.copy_head)
     model.model.gate.bias.data += 5
     model.parts().attention["cross"][1].module.query.weight.data *= 20
-    conditions = Conditions(max_words=30, decoding=Decoding(beams=1))
-    plan = InterventionPlan(ablate=[model.copy_head])
+    conditions = InterventionOptions(max_words=30, decoding=Decoding(beams=1))
+    plan = InterventionPlan([AblateJob([model.copy_head])])
     found = run_interventions(
         model, records(demo, 4, references=False), plan, tmp_path / "out", conditions, {"source": "generated"}
     )
@@ -177,8 +183,8 @@ def test_a_variant_takes_every_intervention(name, tmp_path, monkeypatch):
     else:
         silence(model, head)
     settings = Intervention(iterations=2, curve=[], retries=0)
-    conditions = Conditions(decoding=Decoding(beams=2, min_length=2, max_length=4), settings=settings)
-    plan = InterventionPlan(ablate_all=True, attack=[[head]], importance=True)
+    conditions = InterventionOptions(decoding=Decoding(beams=2, min_length=2, max_length=4), settings=settings)
+    plan = InterventionPlan([AblateJob(every_head=True), AttackJob([[head]]), ImportanceJob()])
     found = run_interventions(model, rows, plan, tmp_path / "out", conditions, {"source": "generated"})
     rises = {row["name"]: row["delta_nll_zero"] for row in found.table("verdicts")}
     assert rises.pop(str(head)) == pytest.approx(0, abs=1e-6) and max(map(abs, rises.values())) > 1e-4

@@ -14,9 +14,10 @@ from headwise.config import Intervention
 from headwise.errors import HeadwiseError
 from headwise.heads.head import Head
 from headwise.jobs.attack.adversary import jensen_shannon
+from headwise.jobs.attack.edits import Listen, Replay
+from headwise.jobs.attack.intervention import AttackJob
 from headwise.jobs.attack.replay import saved_attack
-from headwise.jobs.intervene.edits import Listen, Replay
-from headwise.jobs.intervene.run import Conditions, InterventionPlan, run_interventions
+from headwise.jobs.intervene.run import InterventionOptions, InterventionPlan, run_interventions
 from headwise.models.hub.summarizer import HubSummarizer
 from headwise.models.loading import load_model
 
@@ -24,10 +25,12 @@ HEAD = Head("cross", 0, 1)
 
 
 def attack(model, rows, groups, out, **settings):
-    conditions = Conditions(
+    conditions = InterventionOptions(
         max_words=60, settings=Intervention(**{"iterations": 9, "curve": [], "retries": 1} | settings)
     )
-    return run_interventions(model, rows, InterventionPlan(attack=groups), out, conditions, {"source": "generated"})
+    return run_interventions(
+        model, rows, InterventionPlan([AttackJob(groups)]), out, conditions, {"source": "generated"}
+    )
 
 
 @given(st.integers(0, 2**16), st.sampled_from([0.05, 1, 10]))

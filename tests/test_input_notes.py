@@ -19,7 +19,8 @@ from headwise.corpus.splits import describe_splits, load_records, prepare_splits
 from headwise.corpus.store import import_corpus
 from headwise.corpus.survey import is_foreign
 from headwise.errors import HeadwiseError
-from headwise.files import staged_folder, write_json_lines
+from headwise.files import write_json_lines
+from headwise.results.staging import staged_folder
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from headwise.config import Decoding, Intervention, validated
 from headwise.corpus.selection import load_corpus
 from headwise.errors import HeadwiseError
 from headwise.jobs.audit.folder import Audit
-from headwise.jobs.intervene.run import Conditions, InterventionPlan, run_interventions
+from headwise.jobs.intervene.run import InterventionOptions, InterventionPlan, run_interventions
 from headwise.jobs.intervene.verdicts import headline
 from headwise.models.loading import load_model
 
@@ -73,7 +73,7 @@ def test_a_budget_ablates_fewer_heads_and_finds_the_same_losses(checkpoints, cor
     def intervene(name, **budget):
         settings = Intervention(attack_articles=0, decoded_articles=2, importance=False, **budget)
         decoding = Decoding(beams=1, min_length=2, max_length=3)
-        conditions = Conditions(max_words=40, decoding=decoding, settings=settings, audit=Audit(audit))
+        conditions = InterventionOptions(max_words=40, decoding=decoding, settings=settings, audit=Audit(audit))
         plan = InterventionPlan.following(Audit(audit), model, settings)
         return run_interventions(model, records, plan, tmp_path / name, conditions, facts)
 

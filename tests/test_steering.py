@@ -12,10 +12,12 @@ from headwise.config import Decoding, Intervention
 from headwise.corpus.records import Record
 from headwise.heads.edits import Site
 from headwise.heads.head import Head
+from headwise.jobs.importance.intervention import ImportanceJob
 from headwise.jobs.importance.measures import gradient_times_input, leave_one_out, without_word
-from headwise.jobs.intervene.edits import Steer
-from headwise.jobs.intervene.run import Conditions, InterventionPlan, run_interventions
-from headwise.jobs.steer.run import Steering
+from headwise.jobs.intervene.run import InterventionOptions, InterventionPlan, run_interventions
+from headwise.jobs.steer.choice import Steering
+from headwise.jobs.steer.edits import Steer
+from headwise.jobs.steer.intervention import SteerJob
 from headwise.jobs.steer.steering import Tagged, count_swaps, steer_onto
 from headwise.models.loading import load_model
 from headwise.tagging.taggers import Taggers
@@ -71,8 +73,8 @@ def test_steering_the_copy_head_changes_the_entities_and_silent_controls_do_not(
     for head in model.heads():
         silence(model, head)
     rows = [*records(demo, 6), Record("plain", "it rained all day .", "Rain.")]
-    conditions = Conditions(decoding=Decoding(beams=1, min_length=1, max_length=2), taggers=taggers)
-    plan = InterventionPlan(steer=[Steering(model.copy_head, "PER")])
+    conditions = InterventionOptions(decoding=Decoding(beams=1, min_length=1, max_length=2), taggers=taggers)
+    plan = InterventionPlan([SteerJob([Steering(model.copy_head, "PER")])])
     found = run_interventions(model, rows, plan, tmp_path / "out", conditions, {"source": "generated"})
     table, (effect,) = found.table("steering"), found.table("steering_effects")
     for row, record, tags in zip(table, rows, taggers.tag([each.text(400) for each in rows]), strict=True):
@@ -131,9 +133,9 @@ def test_the_copy_head_of_a_model_that_only_copies_agrees_with_deleting_words(ch
     model.model.gate.bias.data += 20
     model.model.embedding.weight.data *= 100  # so that positions, which a deletion shifts, do not count
     rows = [Record("a", " ".join(model.vocabulary.words[5:25]))]
-    conditions = Conditions(decoding=Decoding(beams=1, min_length=1, max_length=1), settings=Intervention())
+    conditions = InterventionOptions(decoding=Decoding(beams=1, min_length=1, max_length=1), settings=Intervention())
     found = run_interventions(
-        model, rows, InterventionPlan(importance=True), tmp_path / "out", conditions, {"source": "generated"}
+        model, rows, InterventionPlan([ImportanceJob()]), tmp_path / "out", conditions, {"source": "generated"}
     )
     taus = {row["name"]: row["tau_leave_one_out"] for row in found.table("importance")}
     assert max(taus, key=taus.get) == str(model.copy_head) and taus[str(model.copy_head)] > 0.4

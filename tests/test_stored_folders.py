@@ -12,14 +12,14 @@ import pandas as pd
 import pytest
 
 import headwise
-from headwise.cli.compare import compare
-from headwise.cli.interventions import ablate
 from headwise.errors import HeadwiseError
+from headwise.jobs.ablate.command import ablate
 from headwise.jobs.attack.replay import saved_attack
 from headwise.jobs.audit import run as auditing
 from headwise.jobs.audit.folder import Audit
+from headwise.jobs.compare.command import compare
 from headwise.jobs.compare.page import Comparison
-from headwise.jobs.intervene.folder import Intervened
+from headwise.jobs.intervene.folder import InterventionResults
 from headwise.results.file_list import write_list
 from headwise.results.staging import claimed
 from headwise.results.stored import read_curves
@@ -66,7 +66,7 @@ def test_its_folders_open():
     audit = Audit(AUDIT)
     # Four articles; one layer of two heads, in the encoder, the decoder and between them.
     assert (len(audit.heads), len(audit.scores), len(audit.norm_weighted.heads)) == (6, 24, 6)
-    assert len(Intervened(INTERVENED).tables["verdicts"]) == 6
+    assert len(InterventionResults(INTERVENED).tables["verdicts"]) == 6
     for found in (Comparison(OUT / "comparison"), Published(Path("tables"))):
         assert found.tables["runs"]["run"].tolist() == ["copy-1", "mixed-1", "luong-1", "tuned-1"]
 
@@ -156,7 +156,7 @@ def test_ablate_names_a_damaged_file_of_its_audit(name):
 
 @pytest.mark.parametrize("name", ["run.json", "attack.csv", "attack.npz"])
 def test_a_replay_names_a_damaged_file(name):
-    (row,) = Intervened(INTERVENED).table("attack")
+    (row,) = InterventionResults(INTERVENED).table("attack")
     is_named_however_damaged(INTERVENED / name, lambda: saved_attack(INTERVENED, row["id"], row["name"]))
 
 

@@ -15,13 +15,13 @@ from headwise.config.sweep import load_sweep
 from headwise.corpus.splits import load_records
 from headwise.errors import HeadwiseError
 from headwise.jobs.attack.adversary import jensen_shannon
+from headwise.jobs.attack.edits import Listen
 from headwise.jobs.attack.replay import saved_attack
 from headwise.jobs.audit.folder import Audit
-from headwise.jobs.compare.entries import Entry
+from headwise.jobs.compare.entries import ComparedAudit
 from headwise.jobs.compare.matches import match_tables
 from headwise.jobs.compare.page import Comparison, comparison_findings
-from headwise.jobs.intervene.edits import Listen
-from headwise.jobs.intervene.folder import Intervened
+from headwise.jobs.intervene.folder import InterventionResults
 from headwise.jobs.intervene.verdicts import verdicts
 
 OUT = Path("out/demo")
@@ -46,18 +46,18 @@ def test_a_variants_checkpoint_attends_as_it_did(run):
 
 
 def test_an_attack_replays_and_the_verdicts_read():
-    (row,), model = Intervened(INTERVENED).table("attack"), headwise.load(OUT / "models/copy-1")
+    (row,), model = InterventionResults(INTERVENED).table("attack"), headwise.load(OUT / "models/copy-1")
     ((head, edit),) = saved_attack(INTERVENED, row["id"], row["name"]).items()
     with model.edited({head: (listen := Listen())}):
         model.log_probs([load_records(OUT / "splits", "validation", 1)[0].article], [row["summary_before"]])
     assert jensen_shannon(edit.weights, listen.weights).mean().item() == pytest.approx(row["jsd"], abs=1e-4)
-    assert len(verdicts(Intervened(INTERVENED))) == 6
+    assert len(verdicts(InterventionResults(INTERVENED))) == 6
 
 
 def test_its_audits_match_as_they_did():
     stored = Comparison(OUT / "comparison")
     assert list(comparison_findings(stored)) == list(load_params().models)
-    entries = [Entry(run, name, Audit(OUT / "audits" / run)) for run, name in stored.run["runs"].items()]
+    entries = [ComparedAudit(run, name, Audit(OUT / "audits" / run)) for run, name in stored.run["runs"].items()]
     pd.testing.assert_series_equal(
         match_tables(entries, 100)[0]["matching"]["chance"], stored.tables["matching"]["chance"]
     )
@@ -73,7 +73,7 @@ def test_its_sweep_opens():
     )
 
 
-@pytest.mark.parametrize(("kind", "folder"), [(Intervened, INTERVENED), (Comparison, OUT / "comparison")])
+@pytest.mark.parametrize(("kind", "folder"), [(InterventionResults, INTERVENED), (Comparison, OUT / "comparison")])
 def test_a_newer_format_is_refused(kind, folder):
     (folder / "run.json").write_text(json.dumps(kind(folder).run | {"format": 99}))
     with pytest.raises(HeadwiseError, match="has format 99.*Upgrade Headwise"):

@@ -8,16 +8,19 @@ from typing import Any
 
 from headwise.errors import HeadwiseError, check_format
 from headwise.lines import MAX_DEPTH, read_lines, too_deep
-from headwise.results.file_list import digest_file
+from headwise.released import former_names
 
-# The stage scripts of released studies import these two from here.
-from headwise.results.ownership import check_target as check_target
-from headwise.results.staging import staged_folder as staged_folder
+__getattr__ = former_names(__name__)
 
 
 def digest(*parts: object) -> str:
     """SHA-256 of values that JSON can hold."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def digest_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def digest_path(path: Path) -> str:

@@ -9,7 +9,7 @@ from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 # Below `headwise`, a module's old path and its new one; or `module:name` for a name that left its module or changed.
 MOVED = {
@@ -42,15 +42,28 @@ MOVED = {
     "attention.reading:Reading": "heads.recorded:ArticleAttention",
     "attention.registry": "models.word.registry",
     "attention.scores": "models.word.scores",
+    "cli.compare": "jobs.compare.command",
+    "cli.interventions": "jobs.intervene.command",
+    "cli.interventions:ablate": "jobs.ablate.command:ablate",
+    "cli.interventions:attack": "jobs.attack.command:attack",
+    "cli.interventions:importance": "jobs.importance.command:importance",
+    "cli.interventions:steer": "jobs.steer.command:steer",
+    "cli.options": "jobs.options",
     "corpus.reading:Reading": "corpus.reading:ReadingLog",
     "corpus.sentences": "text.sentences",
     "corpus.words": "text.words",
     "decoding.beam": "models.word.beam",
     "decoding.penalties": "models.word.penalties",
+    "files:check_target": "results.ownership:check_target",
+    "files:staged_folder": "results.staging:staged_folder",
     "interventions.ablation": "jobs.ablate.ablation",
     "interventions.attack": "jobs.attack.adversary",
     "interventions.choice": "jobs.intervene.choice",
-    "interventions.edits": "jobs.intervene.edits",
+    "interventions.choice:control_heads": "jobs.steer.choice:control_heads",
+    "interventions.choice:entity_class": "jobs.steer.choice:entity_class",
+    "interventions.edits": "jobs.attack.edits",
+    "interventions.edits:OnePath": "jobs.ablate.edits:OnePath",
+    "interventions.edits:Steer": "jobs.steer.edits:Steer",
     "interventions.importance": "jobs.importance.measures",
     "interventions.steering": "jobs.steer.steering",
     "interventions.verdict": "jobs.ablate.verdict",
@@ -96,24 +109,32 @@ MOVED = {
     "report.caveats": "jobs.audit.caveats",
     "report.comparison_figures": "jobs.compare.figures",
     "report.comparison_page": "jobs.compare.page",
+    "report.drawing:Drawn": "report.drawing:CaptionedFigure",
     "report.figures": "jobs.audit.figures",
     "report.findings": "jobs.audit.findings",
     "report.folder": "jobs.audit.folder",
     "report.headline": "jobs.audit.headline",
-    "report.intervention_figures": "jobs.intervene.figures",
+    "report.intervention_figures": "jobs.intervene.page",
     "report.intervention_folder": "jobs.intervene.folder",
+    "report.intervention_folder:Intervened": "jobs.intervene.folder:InterventionResults",
     "report.intervention_page": "jobs.intervene.page",
+    "report.pages:tagged_kinds": "jobs.audit.view:tagged_kinds",
+    "report.pages:view_of": "jobs.audit.view:view_of",
     "report.published": "study.published",
     "report.result_folder": "results.result_folder",
     "report.study_page": "study.page",
     "report.table": "jobs.audit.table",
     "report.verdicts": "jobs.intervene.verdicts",
+    "report.verdicts:reliance": "jobs.ablate.verdict:reliance",
+    "report.verdicts:signed": "report.formatting:signed",
+    "report.verdicts:with_interval": "report.formatting:with_interval",
     "training.batches:Course": "training.batches:TrainingSchedule",
     "training.batches:Material": "training.batches:BatchSource",
     "training.callbacks:Watch": "training.callbacks:ProgressCallback",
     "workflows.audit": "jobs.audit.run",
     "workflows.comparing.claims": "jobs.compare.claims",
     "workflows.comparing.entries": "jobs.compare.entries",
+    "workflows.comparing.entries:Entry": "jobs.compare.entries:ComparedAudit",
     "workflows.comparing.matches": "jobs.compare.matches",
     "workflows.comparing.run": "jobs.compare.run",
     "workflows.comparing.tables": "jobs.compare.tables",
@@ -121,11 +142,16 @@ MOVED = {
     "workflows.intervening.attack": "jobs.attack.run",
     "workflows.intervening.importance": "jobs.importance.run",
     "workflows.intervening.replay": "jobs.attack.replay",
-    "workflows.intervening.request": "jobs.intervene.request",
+    "workflows.intervening.request": "jobs.intervene.inputs",
+    "workflows.intervening.request:Request": "jobs.intervene.inputs:InterventionInputs",
+    "workflows.intervening.request:classes": "jobs.steer.options:classes",
     "workflows.intervening.run": "jobs.intervene.run",
-    "workflows.intervening.run:Plan": "jobs.intervene.run:InterventionPlan",
+    "workflows.intervening.run:Conditions": "jobs.intervene.run:InterventionOptions",
+    "workflows.intervening.run:Plan": "jobs.former_plan:Plan",
     "workflows.intervening.steer": "jobs.steer.run",
-    "workflows.intervening.trial": "jobs.intervene.trial",
+    "workflows.intervening.trial": "jobs.intervene.context",
+    "workflows.intervening.trial:Outcome": "jobs.intervene.job:JobOutput",
+    "workflows.intervening.trial:Trial": "jobs.intervene.context:InterventionContext",
     "workflows.recording": "jobs.audit.recording",
     "workflows.score_heads": "jobs.audit.score_heads",
     "workflows.sharing": "jobs.sharing",
@@ -134,7 +160,19 @@ MOVED = {
     "workflows.torchrun": "jobs.torchrun",
     "workflows.versions": "results.versions",
 }
+# By a class's present name, its methods that became functions of an instance.
+MOVED_METHODS = {
+    "InterventionInputs": {
+        "following_audit": "jobs.former_plan:following_audit",
+        "steerings": "jobs.steer.options:steerings",
+    },
+    "InterventionResults": {
+        "attacks": "jobs.attack.tables:attack_means",
+        "main_attacks": "jobs.attack.tables:main_attacks",
+    },
+}
 _PACKAGES = ("analysis", "attention", "decoding", "interventions", "ops", "workflows")  # which are gone
+_Class = TypeVar("_Class", bound=type)
 
 
 def former_names(module: str) -> Callable[[str], Any]:
@@ -145,11 +183,26 @@ def former_names(module: str) -> Callable[[str], Any]:
     def find(name: str) -> Any:
         for path in paths:
             if target := MOVED.get(f"{path}:{name}"):
-                new_module, new_name = target.split(":")
-                return getattr(import_module(f"headwise.{new_module}"), new_name)
+                return _load(target)
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
     return find
+
+
+def with_former_methods(cls: _Class) -> _Class:
+    """A decorator for a class of `MOVED_METHODS`. A function's module is imported when it is first called."""
+
+    def forwarding(target: str) -> Callable[..., Any]:
+        return lambda *arguments, **options: _load(target)(*arguments, **options)
+
+    for name, target in MOVED_METHODS[cls.__name__].items():
+        setattr(cls, name, forwarding(target))
+    return cls
+
+
+def _load(target: str) -> Any:
+    module, name = target.split(":")
+    return getattr(import_module(f"headwise.{module}"), name)
 
 
 class _OldPaths(MetaPathFinder, Loader):

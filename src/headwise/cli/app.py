@@ -1,16 +1,21 @@
 """The `headwise` command. Each subcommand imports what it needs when it runs, so that --help answers at once."""
 
+from importlib import import_module
+
 import typer
 
 from headwise import __version__
 from headwise.allocator import keep_freed_memory
-from headwise.cli import compare, interventions, models, study, sweep
+from headwise.cli import models, study, sweep
 from headwise.errors import exit_on_error
+
+# Each is a folder under jobs/, whose command.py has a function of that name.
+JOBS = ("compare", "ablate", "attack", "steer", "importance")
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
-    *(models.audit, compare.compare),
-    *(interventions.ablate, interventions.attack, interventions.steer, interventions.importance),
+    models.audit,
+    *(getattr(import_module(f"headwise.jobs.{job}.command"), job) for job in JOBS),
     *(models.summarize, models.rouge, study.init, study.use, sweep.sweep, study.demo, study.ui),
 ):
     app.command()(command)

@@ -6,7 +6,10 @@ from typing import Annotated
 
 from typer import Option
 
-from headwise.cli.options import (
+from headwise.cli.rouge import rouge
+from headwise.console import say
+from headwise.corpus.options import ReadOptions
+from headwise.jobs.options import (
     BatchSize,
     Beams,
     Corpus,
@@ -21,9 +24,6 @@ from headwise.cli.options import (
     TaggerPair,
     reads_corpus,
 )
-from headwise.cli.rouge import rouge
-from headwise.console import say
-from headwise.corpus.options import ReadOptions
 
 __all__ = ["audit", "rouge", "summarize"]
 

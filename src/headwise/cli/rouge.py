@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from headwise.cli.options import Lists
 from headwise.corpus.options import ReadOptions
+from headwise.jobs.options import Lists
 
 TextColumn = Annotated[str | None, Option(help="The column of texts, by name or by number from 1.")]
 IdColumn = Annotated[str | None, Option(help="The column of ids, or `none` to pair the rows by order.")]

@@ -8,10 +8,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from headwise.cli.options import Corpus, DropBad, reads_corpus
 from headwise.console import say
 from headwise.corpus.options import AS_FOUND, ReadOptions
 from headwise.errors import HeadwiseError
+from headwise.jobs.options import Corpus, DropBad, reads_corpus
 
 Out = Annotated[Path, Option(help="The corpus folder to write.")]
 Replace = Annotated[bool, Option("--replace", help="Delete what the folder holds, even if it is not the demo corpus.")]

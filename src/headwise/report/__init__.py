@@ -1,1 +1,1 @@
-"""The HTML reports, their figures and their tables."""
+"""What the jobs' pages share: the shell, the viewer, and how tables, numbers and figures are shown."""

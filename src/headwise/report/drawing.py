@@ -9,6 +9,10 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
+from headwise.released import former_names
+
+__getattr__ = former_names(__name__)
+
 # Okabe and Ito's, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000")
 _STYLE: Any = {
@@ -22,13 +26,13 @@ _STYLE: Any = {
 
 
 @dataclass(frozen=True)
-class Drawn:
+class CaptionedFigure:
     name: str
     caption: str
     figure: Figure
 
 
-def save_figures(figures: Iterable[Drawn], folder: Path) -> dict[str, str]:
+def save_figures(figures: Iterable[CaptionedFigure], folder: Path) -> dict[str, str]:
     """Write each as SVG, and give its caption by name. Pass a generator: figures take their style as they are made."""
     folder.mkdir(exist_ok=True)
     captions = {}

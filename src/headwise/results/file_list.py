@@ -1,12 +1,12 @@
 """The hidden list of the files that Headwise wrote into a folder, with their digests."""
 
-import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from headwise.errors import HeadwiseError, check_format
+from headwise.files import digest_file
 
 LIST_FILE, LIST_FORMAT = ".headwise-files.json", 1
 _LITTER = (".DS_Store", "Thumbs.db", "desktop.ini", ".directory")
@@ -22,11 +22,6 @@ class FileList:
         if name not in self.files or not (file := folder / name).is_file():
             return False
         return not file.is_symlink() if self.files[name] is None else digest_file(file) == self.files[name]
-
-
-def digest_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def names_in(folder: Path) -> Iterator[str]:

@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from headwise.results.file_list import FileList, digest_file, names_in
+from headwise.files import digest_file
+from headwise.results.file_list import FileList, names_in
 
 CORPORA, SPLITS = "corpora", "splits"
 _MANIFEST = "corpus.json"

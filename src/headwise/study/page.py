@@ -8,10 +8,11 @@ import pandas as pd
 
 from headwise.jobs.audit.folder import Audit
 from headwise.jobs.audit.headline import ROLES, headline_metrics
+from headwise.jobs.audit.view import view_of
 from headwise.jobs.compare.page import Comparison, comparison_view
-from headwise.jobs.intervene.folder import Intervened
+from headwise.jobs.intervene.folder import InterventionResults
 from headwise.jobs.intervene.page import reliance_view
-from headwise.report.pages import render, view_of
+from headwise.report.pages import render
 from headwise.results.stored import read_curves
 from headwise.tables import write_csv
 
@@ -22,7 +23,7 @@ def write_study_report(
     profile: str,
     audits: Mapping[str, Audit],
     out: Path,
-    interventions: Mapping[str, Intervened] | None = None,
+    interventions: Mapping[str, InterventionResults] | None = None,
     comparison: Comparison | None = None,
 ) -> None:
     def link(report: Path) -> dict[str, str]:
@@ -34,7 +35,7 @@ def write_study_report(
     }
     relied = {name: reliance_view(found) | link(found.report) for name, found in (interventions or {}).items()}
     seeds = comparison and comparison_view(comparison)
-    render("study.html", out, profile=profile, runs=runs, reliance=relied, comparison=seeds, ROLES=ROLES)
+    render("study/templates/page.html", out, profile=profile, runs=runs, reliance=relied, comparison=seeds, ROLES=ROLES)
 
 
 def write_plot_tables(audits: Mapping[str, Audit], curves: Mapping[str, Path], folder: Path) -> None:

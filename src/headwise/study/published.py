@@ -9,17 +9,16 @@ from headwise.errors import HeadwiseError
 from headwise.files import write_json
 from headwise.jobs.audit.folder import Audit
 from headwise.jobs.compare.page import Comparison
-from headwise.jobs.intervene.folder import Intervened
+from headwise.jobs.intervene.folder import InterventionResults
+from headwise.jobs.intervene.job import intervention_jobs
 from headwise.metrics.head_table import HEAD_KEY
 from headwise.metrics.tags import ENTITY_COLUMNS
 from headwise.results.result_folder import ResultFolder
 from headwise.results.staging import staged_folder
-from headwise.statistics.effects import mean_effect, share_effect
 from headwise.tables import write_csv
 
 # Tables are named one by one, since others quote summaries.
 _COMPARED = ("runs", "kinds", "roles", "configurations", "differences", "matching")
-_INTERVENED = ("verdicts", "ablation_roles", "ablation_copy", "steering_effects")
 _HEAD_COLUMNS = [
     *HEAD_KEY,
     *("role", "copy_head", "pos_kl", "pos_kl_null", "nep", "nep_null", "nep_from_pos"),
@@ -31,6 +30,10 @@ DIGITS = 5
 
 class Published(ResultFolder):
     WHAT, FORMAT = "published tables", 1
+
+    @classmethod
+    def text_columns(cls) -> set[str]:
+        return Comparison.text_columns() | InterventionResults.text_columns()
 
 
 def publish_results(results: pd.DataFrame, file: Path) -> None:
@@ -48,13 +51,18 @@ def publish_results(results: pd.DataFrame, file: Path) -> None:
 
 
 def publish_tables(
-    audits: Mapping[str, Audit], interventions: Mapping[str, Intervened], comparison: Comparison, out: Path
+    audits: Mapping[str, Audit], interventions: Mapping[str, InterventionResults], comparison: Comparison, out: Path
 ) -> Published:
     tables = {name: comparison.tables[name] for name in _COMPARED if name in comparison.tables}
     tables["heads"] = _by_run((name, audit.live_heads[_HEAD_COLUMNS]) for name, audit in audits.items())
-    for table in _INTERVENED:
+    for table in (table for job in intervention_jobs() for table in job.PUBLISHED):
         tables[table] = _by_run((name, found.tables.get(table)) for name, found in interventions.items())
-    tables["attacks"] = _by_run((name, _attacks(found)) for name, found in interventions.items())
+    aggregates = {
+        name: {table: rows for job in found.jobs for table, rows in job.aggregates(found).items()}
+        for name, found in interventions.items()
+    }
+    for table in dict.fromkeys(table for found in aggregates.values() for table in found):
+        tables[table] = _by_run((name, found.get(table)) for name, found in aggregates.items())
     tables = {name: table for name, table in tables.items() if len(table)}
     runs = {
         name: {key: audit.run[key] for key in ("model", "taggers", "settings", "counts", "versions")}
@@ -72,22 +80,6 @@ def publish_tables(
 def _by_run(tables: Iterable[tuple[str, pd.DataFrame | None]]) -> pd.DataFrame:
     found = {name: table for name, table in tables if table is not None and len(table)}
     return pd.concat(found, names=["run"]).reset_index("run") if found else pd.DataFrame()
-
-
-def _attacks(found: Intervened) -> pd.DataFrame | None:
-    """Per head and adversary, over articles. Each interval stands alone."""
-    if (curve := found.tables.get("attack_curve")) is None:
-        return None
-    keys, rows = [*HEAD_KEY, "role", "group", "adversary", "epsilon"], []
-    for key, each in curve.groupby(keys, dropna=False, sort=False):
-        jsd, same = each[["jsd"]].to_numpy(float), each[["same_summary"]].to_numpy(float)
-        effects = mean_effect("jsd", jsd) | share_effect("same_summary", same)
-        rows.append(
-            dict(zip(keys, key, strict=True))
-            | {"articles": len(each), "jsd_unchanged": each["jsd"].where(each["same_summary"]).mean()}
-            | {name: values[0] for name, values in effects.items()}
-        )
-    return pd.DataFrame(rows)
 
 
 def _rounded(table: pd.DataFrame) -> pd.DataFrame:

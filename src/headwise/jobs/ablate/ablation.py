@@ -9,7 +9,7 @@ import torch
 
 from headwise.heads.edits import HeadEdit, Uniform, Zero
 from headwise.heads.head import Head
-from headwise.jobs.intervene.edits import OnePath
+from headwise.jobs.ablate.edits import OnePath
 from headwise.models.reuse import ForcedPass
 from headwise.models.summarizer import NextTokens
 

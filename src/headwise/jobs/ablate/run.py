@@ -9,7 +9,8 @@ import pandas as pd
 from headwise.heads.head import Head
 from headwise.jobs.ablate.ablation import MODES, Ablation, loss_rises, of_copy_head, of_each_head, random_sets
 from headwise.jobs.ablate.verdict import verdict_table
-from headwise.jobs.intervene.trial import Outcome, Trial
+from headwise.jobs.intervene.context import InterventionContext
+from headwise.jobs.intervene.job import JobOutput
 from headwise.jobs.sharing import chunked
 from headwise.metrics.rouge import ROUGE, score_articles
 from headwise.models.reuse import ForcedPass
@@ -20,8 +21,13 @@ Groups = dict[tuple[str, str], list[Ablation]]  # by role and mode: the role's h
 
 
 def ablate(
-    trial: Trial, chosen: Sequence[Head], every_head: bool, decoded_articles: int | None, *, roles: bool = False
-) -> Outcome:
+    trial: InterventionContext,
+    chosen: Sequence[Head],
+    every_head: bool,
+    decoded_articles: int | None,
+    *,
+    roles: bool = False,
+) -> JobOutput:
     """Summaries are decoded again for the chosen heads. The loss is measured for them, and as asked for more."""
     summarizer = trial.summarizer
     single = of_each_head(summarizer.heads() if every_head else chosen)
@@ -53,10 +59,10 @@ def ablate(
         tables["ablation_copy"].insert(4, "path", [each.path for each in paths])
     if groups:
         tables["ablation_roles"] = _role_table(groups, rises)
-    return Outcome(tables, {"ablation": [_example(trial, each, before, after[each]) for each in after]})
+    return JobOutput(tables, {"ablation": [_example(trial, each, before, after[each]) for each in after]})
 
 
-def _role_groups(trial: Trial) -> Groups:
+def _role_groups(trial: InterventionContext) -> Groups:
     """Only contexts are edited, or whichever set held the copy head would be the one that matters."""
     groups: Groups = {}
     alive = [head for head in trial.summarizer.heads() if head not in trial.summarizer.pruned]
@@ -67,7 +73,7 @@ def _role_groups(trial: Trial) -> Groups:
     return groups
 
 
-def _loss_rises(trial: Trial, ablations: Sequence[Ablation]) -> Rises:
+def _loss_rises(trial: InterventionContext, ablations: Sequence[Ablation]) -> Rises:
     distinct = list(dict.fromkeys(ablations))
     edits = [each.edits() for each in distinct]
 
@@ -79,7 +85,9 @@ def _loss_rises(trial: Trial, ablations: Sequence[Ablation]) -> Rises:
     return dict(zip(distinct, np.array(trial.work.gather("ablating", trial.each_article(), measure)).T, strict=True))
 
 
-def _summaries(trial: Trial, ablations: Sequence[Ablation]) -> tuple[Sequence[str], dict[Ablation, Sequence[str]]]:
+def _summaries(
+    trial: InterventionContext, ablations: Sequence[Ablation]
+) -> tuple[Sequence[str], dict[Ablation, Sequence[str]]]:
     """Unedited and under each ablation, all decoded in the same batches."""
 
     def decode(articles: Sequence[int]) -> list[Any]:
@@ -96,7 +104,9 @@ def _summaries(trial: Trial, ablations: Sequence[Ablation]) -> tuple[Sequence[st
     return before, dict(zip(ablations, after, strict=True))
 
 
-def _changes(trial: Trial, before: Sequence[str], after: dict[Ablation, Sequence[str]]) -> dict[Ablation, Any]:
+def _changes(
+    trial: InterventionContext, before: Sequence[str], after: dict[Ablation, Sequence[str]]
+) -> dict[Ablation, Any]:
     if not after:
         return {}
     changed = np.array([[new != old for new, old in zip(found, before, strict=True)] for found in after.values()])
@@ -126,7 +136,9 @@ def _role_table(groups: Groups, rises: Rises) -> pd.DataFrame:
     )
 
 
-def _example(trial: Trial, ablation: Ablation, before: Sequence[str], after: Sequence[str]) -> dict[str, Any]:
+def _example(
+    trial: InterventionContext, ablation: Ablation, before: Sequence[str], after: Sequence[str]
+) -> dict[str, Any]:
     """The first summary that changed, so that nobody picks the most striking."""
     first = next((n for n, (old, new) in enumerate(zip(before, after, strict=True)) if old != new), 0)
     edit = ablation.mode + (f", {ablation.path} only" if ablation.path else "")

@@ -15,7 +15,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from headwise.heads.head import Head
-from headwise.jobs.intervene.edits import Listen, Replay, StepWeights
+from headwise.jobs.attack.edits import Listen, Replay, StepWeights
 from headwise.models.reuse import ForcedPass
 from headwise.models.summarizer import NextTokens, Summarizer
 from headwise.statistics.entropy import jensen_shannon

@@ -6,16 +6,17 @@ import torch
 
 from headwise.errors import HeadwiseError
 from headwise.heads.head import Head
-from headwise.jobs.intervene.edits import Replay
-from headwise.jobs.intervene.folder import Intervened
+from headwise.jobs.attack.edits import Replay
+from headwise.jobs.attack.tables import saved_weights
+from headwise.jobs.intervene.folder import InterventionResults
 
 
 def saved_attack(folder: str | Path, article: str, head: str) -> dict[Head, Replay]:
     """The edits of that article's attack on that head, and on any heads that were attacked with it."""
-    found = Intervened(Path(folder))
+    found = InterventionResults(Path(folder))
     table = found.table("attack")
     rows = [(number, row) for number, row in enumerate(table) if row["id"] == article and head in row["group"].split()]
     if not rows:
         raise HeadwiseError(f"{folder} has no attack on {head} for the article {article!r}.")
-    saved = found.crafted
+    saved = saved_weights(found)
     return {Head.parse(row["name"]): Replay(torch.from_numpy(saved[str(number)])) for number, row in rows}

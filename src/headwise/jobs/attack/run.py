@@ -12,7 +12,8 @@ import torch
 
 from headwise.heads.head import Head
 from headwise.jobs.attack.adversary import Adversary, Attention, jensen_shannon, replayed
-from headwise.jobs.intervene.trial import Outcome, Trial
+from headwise.jobs.intervene.context import InterventionContext
+from headwise.jobs.intervene.job import JobOutput
 from headwise.jobs.sharing import Arrays
 from headwise.models.reuse import ForcedPass
 
@@ -20,7 +21,7 @@ Group = Sequence[Head]  # attacked together
 WORDS_SHOWN = 22  # of each map
 
 
-def attack(trial: Trial, groups: Sequence[Group]) -> Outcome:
+def attack(trial: InterventionContext, groups: Sequence[Group]) -> JobOutput:
     done = trial.work.map("attacking", trial.each_article(), lambda chunk: _attack(trial, groups, chunk[0]))
     rows: list[dict[str, Any]] = []
     crafted: dict[tuple[int, str], np.ndarray] = {}
@@ -31,7 +32,7 @@ def attack(trial: Trial, groups: Sequence[Group]) -> Outcome:
     main = curve[(curve["adversary"] == "optimised") & (curve["epsilon"] == trial.settings.epsilon)]
     examples = [_example(trial, group, main, crafted) for group in groups]
     keys = [(row.article, str(Head(row.kind, row.layer, row.head))) for row in main.itertuples()]
-    return Outcome(
+    return JobOutput(
         {
             "attack": main.drop(columns=["article", "adversary"]),
             "attack_curve": curve.drop(columns=["article", "summary_before", "summary_after"]),
@@ -48,7 +49,7 @@ class _Tried:
     searches: int = 1
 
 
-def _attack(trial: Trial, groups: Sequence[Group], article: int) -> Arrays:
+def _attack(trial: InterventionContext, groups: Sequence[Group], article: int) -> Arrays:
     settings, summary, name = trial.settings, trial.summary(article), trial.records[article].id
     search = trial.summarizer.decoding_settings(trial.decoding)
     forced, rows, arrays = ForcedPass(trial.summarizer, [trial.texts[article]], [summary]), [], dict[str, np.ndarray]()
@@ -81,7 +82,7 @@ def _attack(trial: Trial, groups: Sequence[Group], article: int) -> Arrays:
     return {"rows": np.array(json.dumps(rows).encode()), **arrays}
 
 
-def _try(trial: Trial, article: int, candidates: Iterable[Attention], adversary: Adversary) -> _Tried:
+def _try(trial: InterventionContext, article: int, candidates: Iterable[Attention], adversary: Adversary) -> _Tried:
     """The first candidate under which the real search finds the same summary, or else the furthest."""
     text, failed = trial.texts[article], list[_Tried]()
     for attention in candidates:
@@ -96,13 +97,15 @@ def _try(trial: Trial, article: int, candidates: Iterable[Attention], adversary:
 
 
 @torch.no_grad()
-def _splits_back(trial: Trial, article: int) -> bool:
+def _splits_back(trial: InterventionContext, article: int) -> bool:
     """A heat map's rows come from the summary's text, and line up only if that gives the steps that were attacked."""
     summary, texts = trial.summary(article), [trial.texts[article]]
     return torch.equal(*(trial.summarizer.log_probs(texts, [each]).targets for each in (summary, str(summary))))
 
 
-def _example(trial: Trial, group: Group, table: pd.DataFrame, crafted: dict[Any, np.ndarray]) -> list[dict[str, Any]]:
+def _example(
+    trial: InterventionContext, group: Group, table: pd.DataFrame, crafted: dict[Any, np.ndarray]
+) -> list[dict[str, Any]]:
     """Both heat maps of each head, on the article with the group's median divergence."""
     rows = table[table["group"] == " ".join(map(str, group))]
     ranked = rows.groupby("article")["jsd"].mean().sort_values(kind="stable")

@@ -11,11 +11,12 @@ import pyarrow as pa
 from headwise.errors import HeadwiseError
 from headwise.files import read_json_lines
 from headwise.heads.head import Head, Kind
+from headwise.jobs.audit.facts import ArticleFacts
 from headwise.metrics.head_table import HEAD_KEY
 from headwise.metrics.row_metrics import ROW_METRICS
 from headwise.metrics.score_table import SCORE_COLUMNS
 from headwise.metrics.tags import TAG_METRICS
-from headwise.results.run_facts import ArticleFacts, damaged
+from headwise.results.run_facts import damaged
 from headwise.results.stored import check_columns, check_count, check_unchanged, read_arrays, read_table
 
 Run = Mapping[str, Any]

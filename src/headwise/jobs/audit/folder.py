@@ -10,11 +10,11 @@ import pandas as pd
 from headwise.console import say
 from headwise.errors import HeadwiseError
 from headwise.files import read_versioned
+from headwise.jobs.audit.facts import AuditFacts
 from headwise.jobs.audit.files import read_articles, read_heads, read_positions, read_rows, read_scores
 from headwise.results.file_list import has_changed
 from headwise.results.ownership import check_replaceable
 from headwise.results.result_folder import notebook_frame
-from headwise.results.run_facts import AuditFacts
 from headwise.results.stored import read_object
 
 AUDITS, AUDIT_FORMAT = "audits", 1

@@ -9,9 +9,10 @@ from headwise.jobs.audit.figures import write_figures
 from headwise.jobs.audit.findings import head_rows
 from headwise.jobs.audit.folder import Audit
 from headwise.jobs.audit.table import latex_table
+from headwise.jobs.audit.view import tagged_kinds, view_of
 from headwise.metrics.head_table import HEAD_KEY
 from headwise.metrics.row_metrics import OFFSETS
-from headwise.report.pages import render, tagged_kinds, view_of
+from headwise.report.pages import render
 from headwise.tagging.tagset import ENTITY_CLASSES, POS_TAGS
 
 BINS = 20
@@ -47,7 +48,7 @@ def write_audit_report(audit: Audit) -> None:
         "spread": _spread(audit.scores),
         **audit.viewer,
     }
-    render("audit.html", audit.report, audit=view_of(audit), data=data)
+    render("jobs/audit/templates/page.html", audit.report, audit=view_of(audit), data=data)
 
 
 def _compact(head: dict[str, Any]) -> dict[str, Any]:

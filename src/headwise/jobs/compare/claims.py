@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from headwise.heads.head import Head
-from headwise.jobs.compare.entries import Entry, shared_ids
+from headwise.jobs.compare.entries import ComparedAudit, shared_ids
 from headwise.metrics.head_table import HEAD_KEY
 from headwise.metrics.rouge import ROUGE
 from headwise.statistics.effects import mean_effect
@@ -17,7 +17,7 @@ PAPERS_NEP_RATIO = 2  # its entity heads have at least twice the entities' share
 Row = dict[str, Any]
 
 
-def run_measures(entry: Entry, seeds: Sequence[Entry], resamples: int) -> Row:
+def run_measures(entry: ComparedAudit, seeds: Sequence[ComparedAudit], resamples: int) -> Row:
     """The entities' share of words, and ROUGE against the lead and the configuration's other `seeds`."""
     ids = sorted(entry.articles)
     row = _averaged("entity_share", _entity_shares(entry, ids), resamples)
@@ -35,7 +35,7 @@ def run_measures(entry: Entry, seeds: Sequence[Entry], resamples: int) -> Row:
     return row
 
 
-def kind_table(entries: Sequence[Entry]) -> pd.DataFrame:
+def kind_table(entries: Sequence[ComparedAudit]) -> pd.DataFrame:
     """One row per run and kind: how many heads have each role, and the heads with the highest POS-KL and NEP."""
     rows = [
         {"run": entry.name, "kind": kind, "articles": len(entry.articles)} | _kind_measures(entry, heads)
@@ -46,7 +46,7 @@ def kind_table(entries: Sequence[Entry]) -> pd.DataFrame:
     return table.astype({name: "Int64" for name in table if "heads" in name})
 
 
-def _kind_measures(entry: Entry, every: pd.DataFrame) -> Row:
+def _kind_measures(entry: ComparedAudit, every: pd.DataFrame) -> Row:
     heads, ids = every[every["role"] != "sink"], sorted(entry.articles)
     settings = entry.audit.run["settings"]["analysis"]
 
@@ -96,7 +96,7 @@ def highest_head(name: str, heads: Sequence[str], values: Columns, nulls: Column
     return {f"{name}_head": heads[best]} | {key: float(column[best]) for key, column in found.items()}
 
 
-def _entity_shares(entry: Entry, ids: Sequence[str]) -> np.ndarray:
+def _entity_shares(entry: ComparedAudit, ids: Sequence[str]) -> np.ndarray:
     labels = entry.audit.articles.set_index("id")["ner"]
     return np.array([np.mean(np.array(labels[article]) != "O") for article in ids])
 

@@ -12,12 +12,15 @@ import numpy as np
 from headwise.errors import HeadwiseError
 from headwise.files import digest
 from headwise.jobs.audit.folder import Audit
+from headwise.released import former_names
+
+__getattr__ = former_names(__name__)
 
 ENOUGH_SEEDS = 5
 
 
 @dataclass(frozen=True)
-class Entry:
+class ComparedAudit:
     name: str
     configuration: str
     audit: Audit
@@ -37,16 +40,16 @@ class Entry:
         return np.array([self.articles[article]["rouge"][name] for article in ids])
 
 
-def shared_ids(entries: Sequence[Entry]) -> list[str]:
+def shared_ids(entries: Sequence[ComparedAudit]) -> list[str]:
     return sorted(set.intersection(*(set(entry.articles) for entry in entries)))
 
 
-def by_configuration(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
+def by_configuration(entries: Sequence[ComparedAudit]) -> dict[str, list[ComparedAudit]]:
     names = dict.fromkeys(entry.configuration for entry in entries)
     return {name: [entry for entry in entries if entry.configuration == name] for name in names}
 
 
-def entries_of(folders: Sequence[Path], configurations: Sequence[str] = ()) -> list[Entry]:
+def entries_of(folders: Sequence[Path], configurations: Sequence[str] = ()) -> list[ComparedAudit]:
     """Unless their configurations are named, audits are seeds of one if their models were made and decoded alike."""
     paths = [folder.resolve() for folder in folders]
     if len(set(paths)) < len(paths):
@@ -59,7 +62,7 @@ def entries_of(folders: Sequence[Path], configurations: Sequence[str] = ()) -> l
     if not configurations:
         members = [[name for name, other in zip(names, recipes, strict=True) if other == recipe] for recipe in recipes]
         configurations = [group[0] + f" and {len(group) - 1} more" * (len(group) > 1) for group in members]
-    return [Entry(*parts) for parts in zip(names, configurations, audits, strict=True)]
+    return [ComparedAudit(*parts) for parts in zip(names, configurations, audits, strict=True)]
 
 
 def _recipe(audit: Audit) -> str:
@@ -69,12 +72,12 @@ def _recipe(audit: Audit) -> str:
     return digest(made, settings["decoding"], settings["max_words"], audit.run.get("view", "attention"))
 
 
-def _weights(entry: Entry) -> list[object]:
+def _weights(entry: ComparedAudit) -> list[object]:
     model = entry.audit.run["model"]
     return [model.get("revision"), *map(model.get("training", {}).get, ("seed", "data_seed"))]
 
 
-def check_comparable(entries: Sequence[Entry]) -> list[str]:
+def check_comparable(entries: Sequence[ComparedAudit]) -> list[str]:
     """Refuse audits of different articles. Return what a reader of the comparison must know."""
     for first, second in combinations(entries, 2):
         shared = shared_ids([first, second])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.figure import Figure
 
-from headwise.report.drawing import COLOURS, Drawn
+from headwise.report.drawing import COLOURS, CaptionedFigure
 from headwise.results.result_folder import ResultFolder
 
 METRIC_NAMES = {
@@ -19,17 +19,17 @@ METRIC_NAMES = {
 }
 
 
-def comparison_figures(found: ResultFolder) -> Iterator[Drawn]:
+def comparison_figures(found: ResultFolder) -> Iterator[CaptionedFigure]:
     roles = found.tables["roles"].query("kind == 'any'")
     if len(roles):
-        yield Drawn("roles", "", _roles(roles, found.run["runs"]))
+        yield CaptionedFigure("roles", "", _roles(roles, found.run["runs"]))
     scores = found.tables["configurations"].query("metric not in ('rouge2', 'rougeL', 'rougeLsum')")
     if len(scores):
-        yield Drawn("scores", "", _scores(scores))
+        yield CaptionedFigure("scores", "", _scores(scores))
     if "matches" in found.tables:
         matches, runs = found.tables["matches"], found.run["runs"]
         of_seeds = matches[matches["first"].map(runs) == matches["second"].map(runs)]
-        yield Drawn("matches", "", _matches(of_seeds if len(of_seeds) else matches))
+        yield CaptionedFigure("matches", "", _matches(of_seeds if len(of_seeds) else matches))
 
 
 def _roles(roles: pd.DataFrame, runs: dict[str, str]) -> Figure:

@@ -1,14 +1,36 @@
 """A comparison's folder, read back. docs/seeds.md describes its files."""
 
 import re
+from collections.abc import Mapping
 from itertools import combinations
 
 import pandas as pd
 
-from headwise.jobs.table_columns import check_table
-from headwise.results.result_folder import ResultFolder
-from headwise.results.run_facts import ComparisonFacts, damaged
-from headwise.results.stored import check_count
+from headwise.jobs.facts import Resampling, Versions
+from headwise.results.columns import Columns, with_intervals
+from headwise.results.result_folder import ResultFolder, Tables
+from headwise.results.run_facts import TableFacts, damaged
+
+_COLUMNS = {
+    "runs": Columns("run configuration", "seed articles positional_heads pos_heads entity_heads sink_heads"),
+    "kinds": Columns("run kind"),
+    "roles": Columns("configuration role kind heads_per_seed runs_with_role", "seeds_with_role seeds"),
+    "configurations": Columns("configuration metric per_seed", "seeds articles mean low high"),
+    "differences": Columns("first second metric", "articles difference low high p q"),
+    "matching": Columns(
+        "first second kind", f"pairs articles distance chance {with_intervals('gain')} p q", "same_configuration"
+    ),
+    "matches": Columns("first second kind role matched_role", "layer head matched_layer matched_head distance chance"),
+    "correlations": Columns("run metric kind role", "layer head articles rho p q"),
+}
+
+
+class ComparisonFacts(TableFacts):
+    runs: dict[str, str]
+    generated: bool
+    settings: Resampling
+    notes: list[str]
+    versions: Versions
 
 
 def metric_name(name: str) -> str:
@@ -20,23 +42,24 @@ class Comparison(ResultFolder):
     WHAT, FORMAT = "comparisons", 1
     FACTS = ComparisonFacts
 
-    def _check_whole(self, tables: dict[str, pd.DataFrame]) -> None:
-        def check_rows(name: str, expected: int, source: str) -> None:
-            check_count(self.folder / f"{name}.csv", len(tables[name]), expected, "rows", source)
+    @classmethod
+    def columns(cls) -> Mapping[str, Columns]:
+        return _COLUMNS
 
-        self._check_listed(tables, "runs", "roles", "configurations", "differences", "correlations")
-        for name, table in tables.items():
-            check_table(self.folder / f"{name}.csv", table)
-        check_rows("runs", len(self.run["runs"]), "run.json")
+    def _check_whole(self, tables: Tables) -> None:
+        self.check_listed(tables, "runs", "roles", "configurations", "differences", "correlations")
+        self.check_rows(tables, "runs", len(self.run["runs"]), "run.json")
         self._check_roles(tables["roles"])
         self._check_metrics(tables)
         metrics = [set(rows["metric"]) for _, rows in tables["configurations"].groupby("configuration")]
-        check_rows("differences", sum(len(a & b) for a, b in combinations(metrics, 2)), "configurations.csv")
+        self.check_rows(
+            tables, "differences", sum(len(a & b) for a, b in combinations(metrics, 2)), "configurations.csv"
+        )
         if tables.keys() & {"matching", "matches"}:
-            self._check_listed(tables, "matching", "matches")
+            self.check_listed(tables, "matching", "matches")
             pairs = len(tables["matches"].drop_duplicates(["first", "second", "kind"]))
-            check_rows("matching", max(pairs, len(tables["matching"])), "matches.csv")
-            check_rows("matches", int(tables["matching"]["pairs"].sum()), "matching.csv")
+            self.check_rows(tables, "matching", max(pairs, len(tables["matching"])), "matches.csv")
+            self.check_rows(tables, "matches", int(tables["matching"]["pairs"].sum()), "matching.csv")
 
     def _check_roles(self, roles: pd.DataFrame) -> None:
         """A role's heads of any kind are those of each kind together."""
@@ -45,12 +68,12 @@ class Comparison(ResultFolder):
             if heads[rows["kind"] == "any"].sum() != heads[rows["kind"] != "any"].sum():
                 raise damaged(self.folder / "roles.csv", f"it lacks rows of the role {role} in {name}")
 
-    def _check_metrics(self, tables: dict[str, pd.DataFrame]) -> None:
+    def _check_metrics(self, tables: Tables) -> None:
         """metrics.json has a figure for each role and each metric of each configuration."""
         roles, scores = tables["roles"], tables["configurations"]
         found = {metric_name(f"{name}/seeds_with_{role}") for name, role in roles[["configuration", "role"]].to_numpy()}
         found |= {metric_name(f"{name}/{key}") for name, key in scores[["configuration", "metric"]].to_numpy()}
-        for name in self._metric_names():
+        for name in self.metric_names():
             measure = re.fullmatch(r".*/(seeds_with_|rouge|best_)[^/]*(?<!_low)(?<!_high)", name)
             if measure and name not in found:
                 table = "roles" if measure[1] == "seeds_with_" else "configurations"

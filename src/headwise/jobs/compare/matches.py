@@ -8,7 +8,7 @@ import pandas as pd
 
 from headwise.files import digest
 from headwise.heads.head import Kind
-from headwise.jobs.compare.entries import Entry, by_configuration, shared_ids
+from headwise.jobs.compare.entries import ComparedAudit, by_configuration, shared_ids
 from headwise.jobs.compare.matching import head_distances, match_heads
 from headwise.statistics.over_articles import corrected
 from headwise.text.sentences import lead
@@ -16,7 +16,7 @@ from headwise.text.sentences import lead
 MIN_ARTICLES = 4
 
 
-def match_tables(entries: Sequence[Entry], resamples: int) -> tuple[dict[str, pd.DataFrame], list[str]]:
+def match_tables(entries: Sequence[ComparedAudit], resamples: int) -> tuple[dict[str, pd.DataFrame], list[str]]:
     """`matching` and `matches`, and notes on what could not be matched."""
     old = [entry.name for entry in entries if not (entry.audit.folder / "rows.npz").is_file()]
     groups = by_configuration([entry for entry in entries if entry.name not in old]).values()
@@ -57,18 +57,20 @@ def match_tables(entries: Sequence[Entry], resamples: int) -> tuple[dict[str, pd
     return {"matching": matching.assign(q=corrected(matching["p"].to_numpy())), "matches": pd.concat(matches)}, notes
 
 
-def _common_kinds(first: Entry, second: Entry) -> list[tuple[Kind, Kind]]:
+def _common_kinds(first: ComparedAudit, second: ComparedAudit) -> list[tuple[Kind, Kind]]:
     theirs = {kind["name"]: Kind(**kind) for kind in second.audit.run["kinds"]}
     return [(Kind(**kind), theirs[kind["name"]]) for kind in first.audit.run["kinds"] if kind["name"] in theirs]
 
 
-def _live_heads(entry: Entry, kind: Kind) -> pd.DataFrame:
+def _live_heads(entry: ComparedAudit, kind: Kind) -> pd.DataFrame:
     """Indexed by their place within the kind."""
     heads = entry.audit.live_heads.loc[lambda table: table["kind"] == kind.name, ["kind", "layer", "head", "role"]]
     return heads.set_axis(heads["layer"] * kind.heads + heads["head"])
 
 
-def _distances(kind: Kind, first: Entry, second: Entry, *kept: dict[str, np.ndarray]) -> Iterator[np.ndarray]:
+def _distances(
+    kind: Kind, first: ComparedAudit, second: ComparedAudit, *kept: dict[str, np.ndarray]
+) -> Iterator[np.ndarray]:
     for name in sorted(shared_ids([first, second]), key=digest):
         articles = [entry.articles[name] for entry in (first, second)]
         keys = [f"{article['row']}.{kind.name}" for article in articles]

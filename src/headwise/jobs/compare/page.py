@@ -54,7 +54,7 @@ def comparison_view(found: Comparison) -> dict[str, Any]:
 
 def write_comparison_report(found: Comparison) -> None:
     save_figures(comparison_figures(found), found.folder / "figures")
-    render("comparison.html", found.report, comparison=comparison_view(found))
+    render("jobs/compare/templates/page.html", found.report, comparison=comparison_view(found))
 
 
 def comparison_metrics(found: Comparison) -> dict[str, float]:

@@ -6,21 +6,20 @@ from pathlib import Path
 from headwise import __version__
 from headwise.files import write_json
 from headwise.jobs.compare.claims import kind_table
-from headwise.jobs.compare.entries import Entry, check_comparable
+from headwise.jobs.compare.entries import ComparedAudit, check_comparable
 from headwise.jobs.compare.matches import match_tables
 from headwise.jobs.compare.page import Comparison, comparison_metrics, write_comparison_report
 from headwise.jobs.compare.tables import configuration_tables, correlation_table, role_table, run_table
-from headwise.results.staging import claimed, staged_folder
-from headwise.tables import write_csv
+from headwise.results.staging import claimed
 
 
-def run_comparison(entries: Sequence[Entry], out: Path) -> Comparison:
+def run_comparison(entries: Sequence[ComparedAudit], out: Path) -> Comparison:
     """The first audit's `resamples` and `false_discovery_rate` count."""
     with claimed(out, Comparison.WHAT, inputs=[entry.audit.folder for entry in entries]):
         return _compare(entries, out)
 
 
-def _compare(entries: Sequence[Entry], out: Path) -> Comparison:
+def _compare(entries: Sequence[ComparedAudit], out: Path) -> Comparison:
     for entry in entries:
         entry.audit.check_tables()
     notes, analysis = check_comparable(entries), entries[0].audit.run["settings"]["analysis"]
@@ -34,19 +33,12 @@ def _compare(entries: Sequence[Entry], out: Path) -> Comparison:
         "correlations": correlation_table(entries),
     }
     run = {
-        "format": Comparison.FORMAT,
-        "holds": Comparison.WHAT,
         "runs": {entry.name: entry.configuration for entry in entries},
         "generated": any(entry.audit.run["corpus"].get("generated") for entry in entries),
         "settings": {name: analysis[name] for name in ("resamples", "false_discovery_rate")},
         "notes": notes + unmatched,
-        "tables": list(tables),
-        "versions": {"headwise": __version__},
     }
-    with staged_folder(out, Comparison.WHAT) as folder:
-        write_json(folder / "run.json", run)
-        for name, table in tables.items():
-            write_csv(table, folder / f"{name}.csv")
+    with Comparison.writing(out, run, tables, {"headwise": __version__}) as folder:
         write_json(folder / "metrics.json", comparison_metrics(Comparison(folder)))
         write_comparison_report(Comparison(folder))
     return Comparison(out)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from headwise.jobs.audit.headline import LARGEST, headline_metrics
 from headwise.jobs.compare.claims import run_measures
-from headwise.jobs.compare.entries import Entry, by_configuration, shared_ids
+from headwise.jobs.compare.entries import ComparedAudit, by_configuration, shared_ids
 from headwise.metrics.head_table import HEAD_KEY
 from headwise.metrics.rouge import ROUGE
 from headwise.statistics.across_seeds import Estimate, over_seeds_and_articles, spearman
@@ -18,7 +18,7 @@ from headwise.statistics.over_articles import corrected
 ANY_KIND = "any"
 
 
-def run_table(entries: Sequence[Entry], resamples: int = 1000) -> pd.DataFrame:
+def run_table(entries: Sequence[ComparedAudit], resamples: int = 1000) -> pd.DataFrame:
     seeds = by_configuration(entries)
     return pd.DataFrame(
         {
@@ -32,7 +32,7 @@ def run_table(entries: Sequence[Entry], resamples: int = 1000) -> pd.DataFrame:
     ).astype({"seed": "Int64"})
 
 
-def role_table(entries: Sequence[Entry]) -> pd.DataFrame:
+def role_table(entries: Sequence[ComparedAudit]) -> pd.DataFrame:
     """One row per configuration, role and kind, and one for any kind."""
     rows = []
     for configuration, group in by_configuration(entries).items():
@@ -63,7 +63,7 @@ def role_table(entries: Sequence[Entry]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns)
 
 
-def configuration_tables(entries: Sequence[Entry], resamples: int) -> dict[str, pd.DataFrame]:
+def configuration_tables(entries: Sequence[ComparedAudit], resamples: int) -> dict[str, pd.DataFrame]:
     groups = by_configuration(entries)
 
     @cache
@@ -100,7 +100,7 @@ def configuration_tables(entries: Sequence[Entry], resamples: int) -> dict[str, 
     }
 
 
-def _per_article(entry: Entry, ids: Sequence[str]) -> dict[str, np.ndarray]:
+def _per_article(entry: ComparedAudit, ids: Sequence[str]) -> dict[str, np.ndarray]:
     tables = {name: entry.rouge(name, ids)[:, None] for name in ROUGE if entry.audit.run["rouge"]}
     no_sink = entry.audit.live_heads.query("role != 'sink'").index
     for name in LARGEST:
@@ -110,7 +110,7 @@ def _per_article(entry: Entry, ids: Sequence[str]) -> dict[str, np.ndarray]:
     return tables
 
 
-def correlation_table(entries: Sequence[Entry]) -> pd.DataFrame:
+def correlation_table(entries: Sequence[ComparedAudit]) -> pd.DataFrame:
     """Corrected over one run's heads, per metric."""
     parts = [pd.DataFrame(columns=["run", "metric", *HEAD_KEY, "role", "articles", "rho", "p", "q"])]
     for entry in (entry for entry in entries if entry.audit.run["rouge"] and len(entry.audit.live_heads)):

@@ -8,12 +8,13 @@ import pandas as pd
 
 from headwise.jobs.importance.measures import gradient_times_input, leave_one_out
 from headwise.jobs.intervene.choice import is_cross
-from headwise.jobs.intervene.trial import Outcome, Trial
+from headwise.jobs.intervene.context import InterventionContext
+from headwise.jobs.intervene.job import JobOutput
 from headwise.metrics.tags import overall_attention
 from headwise.statistics.effects import mean_effect, rank_correlation
 
 
-def importance(trial: Trial) -> Outcome:
+def importance(trial: InterventionContext) -> JobOutput:
     found = trial.work.gather("measuring importance", trial.each_article(), lambda chunk: [_taus(trial, chunk[0])])
     table = pd.DataFrame(map(trial.describe, trial.cross_heads()))
     for measure in ("gradient", "leave_one_out"):
@@ -25,10 +26,10 @@ def importance(trial: Trial) -> Outcome:
         for record, row in zip(trial.records, found, strict=True)
         if "both" in row
     ]
-    return Outcome({"importance": table, "importance_check": pd.DataFrame(checked, columns=["id", "words", "tau"])})
+    return JobOutput({"importance": table, "importance_check": pd.DataFrame(checked, columns=["id", "words", "tau"])})
 
 
-def _taus(trial: Trial, article: int) -> dict[str, Any]:
+def _taus(trial: InterventionContext, article: int) -> dict[str, Any]:
     summarizer, text, summary = trial.summarizer, trial.texts[article], trial.summary(article)
     reading = next(summarizer.attend([text], [summary]))
     kinds = [kind.name for kind in summarizer.kinds if is_cross(kind)]

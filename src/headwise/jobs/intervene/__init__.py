@@ -1,1 +1,1 @@
-"""What ablate, attack, steer and importance share: their articles, their heads and their folder."""
+"""What the interventions share: their articles, their heads, their folder and their page. See job.py to add one."""

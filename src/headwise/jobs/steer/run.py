@@ -1,35 +1,24 @@
 """Steer heads onto a class of words, and control heads in the same way."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from headwise.heads.head import Head
-from headwise.jobs.intervene.choice import control_heads
-from headwise.jobs.intervene.trial import Outcome, Trial
+from headwise.jobs.intervene.context import InterventionContext
+from headwise.jobs.intervene.job import JobOutput
+from headwise.jobs.steer.choice import Steering, control_heads
 from headwise.jobs.steer.steering import Tagged, count_swaps, steer_onto
+from headwise.jobs.steer.tables import MEASURES
 from headwise.statistics.effects import mean_effect, share_effect
 from headwise.statistics.over_articles import mean
 from headwise.tagging.taggers import Taggers
 from headwise.tagging.tagset import ENTITY_CLASSES, Tags
 from headwise.text.words import split_words
 
-MEASURES = ("delta_to", "delta_from", "swaps")
 
-
-@dataclass(frozen=True)
-class Steering:
-    """`source` is the entity class that should give way to `to`. Without one, any other class counts."""
-
-    head: Head
-    to: str
-    source: str | None = None
-
-
-def steer(trial: Trial, asked: Sequence[Steering], taggers: Taggers, tags: Sequence[Tags]) -> Outcome:
+def steer(trial: InterventionContext, asked: Sequence[Steering], taggers: Taggers, tags: Sequence[Tags]) -> JobOutput:
     articles = [Tagged(text.words, found.first(len(text))) for text, found in zip(trial.texts, tags, strict=True)]
     controls = {each: _controls(trial, each, asked) for each in asked}
     edits = list(dict.fromkeys((one.head, one.to) for each in asked for one in (each, *controls[each])))
@@ -65,10 +54,10 @@ def steer(trial: Trial, asked: Sequence[Steering], taggers: Taggers, tags: Seque
     }
     if others:
         tables["steering_controls"] = pd.concat(others.values())
-    return Outcome(tables, {"steering": [_example(each, rows) for each, rows in own.items()]})
+    return JobOutput(tables, {"steering": [_example(each, rows) for each, rows in own.items()]})
 
 
-def _controls(trial: Trial, steering: Steering, asked: Sequence[Steering]) -> list[Steering]:
+def _controls(trial: InterventionContext, steering: Steering, asked: Sequence[Steering]) -> list[Steering]:
     """Heads of the same kind. The copy head is no control, since it writes what it attends to."""
     summarizer, kind = trial.summarizer, steering.head.kind
     taken = {summarizer.copy_head, *summarizer.pruned, *(each.head for each in asked)}

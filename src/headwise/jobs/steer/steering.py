@@ -10,7 +10,7 @@ import torch
 
 from headwise.errors import HeadwiseError
 from headwise.heads.alignment import Alignment
-from headwise.jobs.intervene.edits import Steer
+from headwise.jobs.steer.edits import Steer
 from headwise.tagging.tagset import ENTITY_CLASSES, POS_TAGS, Tags
 
 LONGEST_SWAP = 5  # words; a longer replacement is a rewrite, in which anything may come and go

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from headwise.cli.options import Out
+from headwise.jobs.options import Out
 
 
 def compare(

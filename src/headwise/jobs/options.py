@@ -1,4 +1,4 @@
-"""The arguments and options that several commands share."""
+"""The arguments and options that commands share. `--help` imports this and every command.py: keep them light."""
 
 import inspect
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The head edits that the interventions make."""
+"""The head edits that an attack makes: one reads a head's weights, and one puts others in their place."""
 
 import torch
 from jaxtyping import Float
@@ -9,16 +9,6 @@ from headwise.errors import HeadwiseError
 from headwise.heads.edits import HeadEdit, HeadWeights, Site
 
 StepWeights = Float[Tensor, "step key"]
-
-
-class OnePath(HeadEdit):
-    """An edit that reaches only a copy head's context vector, or only its copying."""
-
-    def __init__(self, edit: HeadEdit, copying: bool) -> None:
-        self.edit, self.reaches_context, self.reaches_copying = edit, not copying, copying
-
-    def __call__(self, weights: HeadWeights, site: Site) -> HeadWeights:
-        return self.edit(weights, site)
 
 
 class Listen(HeadEdit):
@@ -51,17 +41,3 @@ class Replay(HeadEdit):
             )
         rows = functional.pad(self.weights.to(weights), (0, weights.shape[-1] - keys))[site.steps.clamp_max(steps - 1)]
         return torch.where((site.steps < steps)[:, None], rows, weights)
-
-
-class Steer(HeadEdit):
-    """Move the share `strength` of each row onto one article's chosen keys, in the order that the head prefers them."""
-
-    def __init__(self, chosen: Float[Tensor, " key"], strength: float) -> None:
-        if not 0 <= strength <= 1:
-            raise HeadwiseError(f"strength is a share of the attention, from 0 to 1; found {strength}.")
-        self.chosen, self.strength = chosen, strength
-
-    def __call__(self, weights: HeadWeights, site: Site) -> HeadWeights:
-        chosen = functional.pad(self.chosen, (0, weights.shape[-1] - len(self.chosen))).to(weights.device)
-        target = (weights.float() + 1e-30) * chosen * site.allowed  # evenly, where the head gives them all nothing
-        return weights.lerp((target / target.sum(-1, keepdim=True)).to(weights.dtype), self.strength)

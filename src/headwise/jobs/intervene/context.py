@@ -1,24 +1,26 @@
-"""What every intervention starts from, and what it gives back."""
+"""What every intervention works with: the model, the articles, the settings and the heads' roles."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from headwise.config import Decoding, Intervention
 from headwise.corpus.records import Record
 from headwise.files import digest
 from headwise.heads.head import Head
+from headwise.jobs.audit.folder import Audit
 from headwise.jobs.intervene.choice import Roles, is_cross
 from headwise.jobs.sharing import SharedWork, chunked
 from headwise.models.summarizer import Summarizer
+from headwise.tagging.taggers import Taggers
+from headwise.tagging.tagset import Tags
 from headwise.text.words import Text
 
 
 @dataclass(frozen=True)
-class Trial:
+class InterventionContext:
     summarizer: Summarizer
     records: Sequence[Record]
     texts: Sequence[Text]
@@ -26,6 +28,9 @@ class Trial:
     settings: Intervention
     roles: Roles  # of the specialised heads, if an audit named them
     work: SharedWork
+    audit: Audit | None = None
+    taggers: Taggers | None = None
+    tags: Sequence[Tags] = ()  # of the articles, if a job needs them
     _summaries: dict[int, str] = field(default_factory=dict)
 
     def summary(self, article: int) -> str:
@@ -34,8 +39,8 @@ class Trial:
             self._summaries[article] = self.summarizer.summarize_exactly(self.texts[article], self.decoding)
         return self._summaries[article]
 
-    def first(self, count: int | None) -> "Trial":
-        return replace(self, records=self.records[:count], texts=self.texts[:count])
+    def first(self, count: int | None) -> "InterventionContext":
+        return replace(self, records=self.records[:count], texts=self.texts[:count], tags=self.tags[:count])
 
     def each_article(self) -> list[Sequence[int]]:
         return chunked(range(len(self.texts)), 1)
@@ -52,10 +57,3 @@ class Trial:
 
     def cross_heads(self) -> list[Head]:
         return [head for kind in self.summarizer.kinds if is_cross(kind) for head in kind.all_heads()]
-
-
-@dataclass
-class Outcome:
-    tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # by file name, without .csv
-    examples: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # for the report
-    crafted: dict[str, np.ndarray] = field(default_factory=dict)  # by the row of attack.csv

@@ -1,4 +1,4 @@
-"""Specialisation against reliance, divergence against ε, and learned beside adversarial attention."""
+"""Divergence against ε, and learned beside adversarial attention."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,62 +9,28 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from headwise.jobs.intervene.folder import Intervened
-from headwise.jobs.intervene.verdicts import reliance
-from headwise.report.drawing import COLOURS, Drawn
+from headwise.jobs.attack.tables import attack_means
+from headwise.jobs.intervene.folder import InterventionResults
+from headwise.report.drawing import COLOURS, CaptionedFigure
 from headwise.results.result_folder import Row
 
-_SPECIALISATION = {
-    "pos_kl_excess": "POS-KL above chance",
-    "nep_excess": "NEP above chance",
-    "neighbor_ratio": "neighbour ratio",
-}
 _BASELINES = {"uniform": "s", "permuted": "^"}
-NAMED = 4
 LONGEST_LABEL = 14
 
 
-def intervention_figures(found: Intervened) -> Iterator[Drawn]:
-    if heads := found.table("verdicts"):
-        threshold = found.run["settings"]["interventions"]["min_delta_nll"]
-        caption = "The rise in loss under the worse of a head's two ablations. Dashed: the least that counts."
-        yield Drawn("reliance", caption, _reliance(heads, threshold))
-    if attacks := found.attacks():
+def attack_figures(found: InterventionResults) -> Iterator[CaptionedFigure]:
+    if attacks := attack_means(found):
         caption = (
             "How far attention can move while the top probabilities stay within ε (left), and how often the "
             "search then finds the same summary (right). A baseline stands at the median change that it causes."
         )
-        yield Drawn("divergence", caption, _divergence(attacks))
+        yield CaptionedFigure("divergence", caption, _divergence(attacks))
     for example in found.examples.get("attack", ()):
         caption = (
             f"{example['head']} on article {example['id']}, whose divergence is the median. Rows are the "
             "summary's words, and columns the article's most attended words in either map."
         )
-        yield Drawn(f"attack-{example['head']}", caption, _heat_maps(example))
-
-
-def _reliance(heads: Sequence[Row], threshold: float) -> Figure:
-    measures = {key: label for key, label in _SPECIALISATION.items() if key in heads[0]} or {"layer": "layer"}
-    figure = Figure((10, 3.6), layout="constrained")
-    panels = figure.subplots(1, len(measures), sharey=True, squeeze=False)[0]
-    colours = dict(zip(dict.fromkeys(head["kind"] for head in heads), COLOURS, strict=False))
-    for axes, (key, label) in zip(panels, measures.items(), strict=True):
-        for head in heads:
-            colour = colours[head["kind"]]
-            axes.plot(head[key], reliance(head), "o", color=colour, mfc=colour if head["role"] else "none", ms=5)
-        for head in sorted(heads, key=reliance, reverse=True)[:NAMED]:
-            axes.annotate(head["name"], (head[key], reliance(head)), (4, 3), textcoords="offset points", size=7)
-        axes.axhline(threshold, color="grey", linestyle="--", linewidth=1)
-        axes.set_yscale("symlog", linthresh=0.01)
-        axes.yaxis.set_major_formatter("{x:g}")
-        axes.set_xlabel(label)
-        axes.margins(x=0.15, y=0.1)
-        axes.locator_params("x", integer=key == "layer")
-    panels[0].set_ylabel("rise in loss (nats per token)")
-    keys = [Line2D([], [], marker="o", ls="", color=colour, mfc="none", label=kind) for kind, colour in colours.items()]
-    keys += [Line2D([], [], marker="o", ls="", color="black", label="has a role")] * any(head["role"] for head in heads)
-    figure.legend(handles=keys, loc="outside upper center", ncols=len(keys), frameon=False)
-    return figure
+        yield CaptionedFigure(f"attack-{example['head']}", caption, _heat_maps(example))
 
 
 def _divergence(attacks: Sequence[Row]) -> Figure:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from headwise.console import say
 from headwise.corpus.options import ReadOptions
@@ -12,25 +12,26 @@ from headwise.corpus.selection import load_corpus
 from headwise.errors import HeadwiseError
 from headwise.heads.head import Head
 from headwise.jobs.audit.folder import Audit
-from headwise.jobs.intervene.choice import entity_class, is_cross, roles_by_head
-from headwise.jobs.intervene.folder import Intervened
-from headwise.jobs.intervene.run import Conditions, InterventionPlan, run_interventions
-from headwise.jobs.steer.run import Steering
-from headwise.jobs.steer.steering import word_class
+from headwise.jobs.intervene.choice import is_cross
+from headwise.jobs.intervene.folder import InterventionResults
+from headwise.jobs.intervene.job import InterventionJob
+from headwise.jobs.intervene.run import InterventionOptions, InterventionPlan, run_interventions
 from headwise.models.loading import load_model, read_config
 from headwise.models.summarizer import Summarizer
-from headwise.tagging.tagset import ENTITY_CLASSES
+from headwise.released import with_former_methods
 
+Job = TypeVar("Job", bound=InterventionJob)
 _TRAINING = ("seed", "data_seed", "validation_loss")
 
 
+@with_former_methods
 @dataclass(frozen=True)
-class Request:
+class InterventionInputs:
     summarizer: Summarizer
     records: list[Record]
     corpus: dict[str, Any]
     out: Path
-    conditions: Conditions
+    conditions: InterventionOptions
 
     @classmethod
     def open(
@@ -38,13 +39,13 @@ class Request:
         model: str,
         corpus: str,
         out: Path,
-        conditions: Conditions,
+        conditions: InterventionOptions,
         *,
         split: str | None,
         limit: int | None,
         max_words: int | None,
         reading: ReadOptions | None,
-    ) -> "Request":
+    ) -> "InterventionInputs":
         read_config(model)
         if audit := conditions.audit:
             audit.check_roles()
@@ -56,16 +57,15 @@ class Request:
             facts = facts | {"notes": [*facts["notes"], doubt]}
         return cls(summarizer, records, facts, out, replace(conditions, max_words=max_words or summarizer.max_words))
 
-    def run(self, plan: InterventionPlan) -> Intervened:
+    def run(self, plan: InterventionPlan) -> InterventionResults:
         return run_interventions(self.summarizer, self.records, plan, self.out, self.conditions, self.corpus)
 
-    def following_audit(self) -> InterventionPlan:
-        audit = self.conditions.audit
-        return (
-            InterventionPlan.following(audit, self.summarizer, self.conditions.settings)
-            if audit
-            else InterventionPlan()
-        )
+    def planned(self, job: type[Job]) -> Job | None:
+        """What a study would do after this audit, if there is an audit."""
+        if not (audit := self.conditions.audit):
+            return None
+        plan = InterventionPlan.following(audit, self.summarizer, self.conditions.settings)
+        return next((each for each in plan.jobs if isinstance(each, job)), None)
 
     def heads(self, named: Sequence[Head], from_audit: Sequence[Head]) -> list[Head]:
         """Those named, or else the audit's strongest, or else the first head of the last cross-attention layer."""
@@ -79,18 +79,6 @@ class Request:
             raise HeadwiseError(f"{self.summarizer.name} has no cross-attention.")
         say(f"Taking {(head := Head(kind.name, kind.layers - 1, 0))}. Choose with --head, or by role with --audit.")
         return [head]
-
-    def steerings(self, named: Sequence[Head], to: str | None, source: str | None) -> list[Steering]:
-        planned = {each.head: each.to for each in self.following_audit().steer}
-        roles = roles_by_head(self.conditions.audit.live_heads) if self.conditions.audit else {}
-        steerings = []
-        for head in self.heads(named, list(planned)):
-            target = to or planned.get(head, self.conditions.settings.steer_to)
-            own = entity_class(roles.get(head, ()))
-            if source == target:
-                raise HeadwiseError(f"{head} would be steered from {source} to {target}. Change --from or --to.")
-            steerings.append(Steering(head, target, source or (own if own != target else None)))
-        return steerings
 
 
 def _check_same_model(audit: Audit, summarizer: Summarizer) -> str | None:
@@ -108,12 +96,6 @@ def _check_same_model(audit: Audit, summarizer: Summarizer) -> str | None:
     if known or audited["name"] == summarizer.name:
         return None
     return f"The roles come from an audit of {audited['name']}, and hold only if that is the same model."
-
-
-def classes(to: str | None, source: str | None) -> tuple[str | None, str | None]:
-    if source is not None and source.upper() not in ENTITY_CLASSES:
-        raise HeadwiseError(f"--from takes an entity class: {', '.join(ENTITY_CLASSES)}. Found {source!r}.")
-    return None if to is None else word_class(to), source and source.upper()
 
 
 def unseen(records: Sequence[Record], audit: Audit) -> list[Record]:

@@ -1,0 +1,45 @@
+"""Specialisation against reliance."""
+
+from collections.abc import Iterator, Sequence
+
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from headwise.jobs.ablate.tables import SPECIALISATION
+from headwise.jobs.ablate.verdict import reliance
+from headwise.jobs.intervene.folder import InterventionResults
+from headwise.report.drawing import COLOURS, CaptionedFigure
+from headwise.results.result_folder import Row
+
+NAMED = 4
+
+
+def ablation_figures(found: InterventionResults) -> Iterator[CaptionedFigure]:
+    if heads := found.table("verdicts"):
+        threshold = found.run["settings"]["interventions"]["min_delta_nll"]
+        caption = "The rise in loss under the worse of a head's two ablations. Dashed: the least that counts."
+        yield CaptionedFigure("reliance", caption, _reliance(heads, threshold))
+
+
+def _reliance(heads: Sequence[Row], threshold: float) -> Figure:
+    measures = {key: label for key, label in SPECIALISATION.items() if key in heads[0]} or {"layer": "layer"}
+    figure = Figure((10, 3.6), layout="constrained")
+    panels = figure.subplots(1, len(measures), sharey=True, squeeze=False)[0]
+    colours = dict(zip(dict.fromkeys(head["kind"] for head in heads), COLOURS, strict=False))
+    for axes, (key, label) in zip(panels, measures.items(), strict=True):
+        for head in heads:
+            colour = colours[head["kind"]]
+            axes.plot(head[key], reliance(head), "o", color=colour, mfc=colour if head["role"] else "none", ms=5)
+        for head in sorted(heads, key=reliance, reverse=True)[:NAMED]:
+            axes.annotate(head["name"], (head[key], reliance(head)), (4, 3), textcoords="offset points", size=7)
+        axes.axhline(threshold, color="grey", linestyle="--", linewidth=1)
+        axes.set_yscale("symlog", linthresh=0.01)
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.set_xlabel(label)
+        axes.margins(x=0.15, y=0.1)
+        axes.locator_params("x", integer=key == "layer")
+    panels[0].set_ylabel("rise in loss (nats per token)")
+    keys = [Line2D([], [], marker="o", ls="", color=colour, mfc="none", label=kind) for kind, colour in colours.items()]
+    keys += [Line2D([], [], marker="o", ls="", color="black", label="has a role")] * any(head["role"] for head in heads)
+    figure.legend(handles=keys, loc="outside upper center", ncols=len(keys), frameon=False)
+    return figure

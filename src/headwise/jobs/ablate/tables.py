@@ -1,0 +1,64 @@
+"""The ablations' tables: their columns, how they must fit together, and their numbers for MLflow."""
+
+from headwise.jobs.ablate.verdict import NO, UNDECIDED, YES, reliance
+from headwise.jobs.intervene.folder import InterventionResults
+from headwise.metrics.rouge import ROUGE
+from headwise.results.columns import Columns, with_intervals
+from headwise.results.result_folder import Tables
+
+# The audit's measures that verdicts.csv repeats, with their names in the figure.
+SPECIALISATION = {
+    "pos_kl_excess": "POS-KL above chance",
+    "nep_excess": "NEP above chance",
+    "neighbor_ratio": "neighbour ratio",
+}
+_MODES, _COPY_ABLATIONS = 2, 3
+_LOSS = f"layer head articles {with_intervals('delta_nll')}"
+_DECODED = (f"decoded_articles {with_intervals('changed')}", with_intervals(*(f"delta_{name}" for name in ROUGE)))
+COLUMNS = {
+    "ablation": Columns("kind role mode", _LOSS, all_or_none=_DECODED),
+    "ablation_copy": Columns("kind role mode path", _LOSS, all_or_none=_DECODED),
+    "ablation_articles": Columns("id kind mode summary", "layer head delta_nll"),
+    "ablation_roles": Columns(
+        "role mode",
+        "heads random_sets articles random_delta_nll random_min random_max "
+        + with_intervals("delta_nll", "difference"),
+    ),
+    "verdicts": Columns(
+        "kind role relies relies_on_attention",
+        f"layer head articles {with_intervals('delta_nll_zero', 'delta_nll_uniform')}",
+        "pruned",
+    ),
+}
+
+
+def check_tables(found: InterventionResults, tables: Tables) -> None:
+    found.check_listed(tables, "ablation", "verdicts", "ablation_articles")
+    per_head = {"verdicts": 1, "ablation": _MODES, "ablation_articles": _MODES * found.run["articles"]}
+    heads = max(-(-len(tables[name]) // rows) for name, rows in per_head.items())
+    for name, rows in per_head.items():
+        found.check_rows(tables, name, heads * rows, "the other tables")
+    if "ablation_copy" in tables:
+        found.check_rows(tables, "ablation_copy", _COPY_ABLATIONS, "its format")
+    if "ablation_roles" in tables and (names := found.metric_names()):
+        rows = sum(name.startswith("role.") and "/delta_nll_" in name for name in names)
+        found.check_rows(tables, "ablation_roles", rows, "metrics.json")
+
+
+def table_metrics(found: InterventionResults) -> dict[str, float]:
+    metrics: dict[str, float] = {}
+    if heads := found.table("verdicts"):
+        for answer, name in ((YES, "relied_on"), (NO, "not_relied_on"), (UNDECIDED, "undecided")):
+            metrics[f"{name}_heads"] = sum(row["relies"] == answer for row in heads)
+            metrics[f"{name}_specialised_heads"] = sum(row["relies"] == answer for row in heads if row["role"])
+        metrics["max_delta_nll"] = max(map(reliance, heads))
+    for row in found.table("ablation"):
+        metrics |= {
+            f"{row['name']}/{key}_{row['mode']}": row[key]
+            for key in ("delta_nll", "delta_rouge1", "changed")
+            if key in row
+        }
+    for row in found.table("ablation_roles"):
+        name = f"role.{row['role'].replace(':', '.')}"
+        metrics |= {f"{name}/{key}_{row['mode']}": row[key] for key in ("delta_nll", "random_delta_nll")}
+    return metrics
