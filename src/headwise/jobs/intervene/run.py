@@ -9,6 +9,7 @@ import numpy as np
 
 from headwise.config import Decoding, Intervention
 from headwise.corpus.records import Record
+from headwise.errors import HeadwiseError
 from headwise.files import digest, write_json
 from headwise.heads.head import Head
 from headwise.jobs.audit.folder import Audit
@@ -44,6 +45,8 @@ class InterventionPlan:
         return InterventionPlan([job for job in planned if job])
 
     def check(self, summarizer: Summarizer) -> None:
+        if len({job.NAME for job in self.jobs}) < len(self.jobs):
+            raise HeadwiseError("A plan may hold each job once, since a second would replace the first one's tables.")
         for job in self.jobs:
             job.check(summarizer)
 
