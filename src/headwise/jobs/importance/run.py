@@ -10,7 +10,7 @@ from headwise.jobs.importance.measures import gradient_times_input, leave_one_ou
 from headwise.jobs.intervene.choice import is_cross
 from headwise.jobs.intervene.context import InterventionContext
 from headwise.jobs.intervene.job import JobOutput
-from headwise.metrics.tags import overall_attention
+from headwise.metrics.families.tags import overall_attention
 from headwise.statistics.effects import mean_effect, rank_correlation
 
 
