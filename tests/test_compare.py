@@ -5,6 +5,7 @@ import re
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import tiny
 from scipy import stats
@@ -222,6 +223,9 @@ def test_one_seed_each_and_pruned_heads_hold_no_role(audits, tmp_path):
 def test_audits_of_other_articles_are_refused(audits, tmp_path, old, new, message):
     file = shutil.copytree(audits / "plain", tmp_path / "other") / "articles.jsonl"
     file.write_text(file.read_text().replace(old, new, 1))
+    if message == "different articles":  # or the audit would be refused as damaged
+        scores = pd.read_parquet(file.with_name("scores.parquet"))
+        scores.replace({"id": {"test-1": "x"}}).to_parquet(file.with_name("scores.parquet"))
     with pytest.raises(HeadwiseError, match=message):
         run_comparison(entries_of([audits / "plain", tmp_path / "other"]), tmp_path / "out")
     with pytest.raises(HeadwiseError, match="named twice"):
