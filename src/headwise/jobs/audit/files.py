@@ -11,9 +11,10 @@ import pyarrow as pa
 from headwise.errors import HeadwiseError
 from headwise.files import read_json_lines
 from headwise.heads.head import Head, Kind
+from headwise.jobs.audit.facts import ArticleFacts
 from headwise.metrics.head_table import HEAD_KEY
 from headwise.metrics.registry import REQUIRED, with_nulls
-from headwise.results.run_facts import ArticleFacts, damaged
+from headwise.results.run_facts import damaged
 from headwise.results.stored import check_columns, check_count, check_unchanged, read_arrays, read_table
 
 Run = Mapping[str, Any]
