@@ -218,7 +218,7 @@ def test_one_seed_each_and_pruned_heads_hold_no_role(audits, tmp_path):
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [('"id": "test-1"', '"id": "x"', "not each head of each article"), ('"text": "', '"text": "x', "different texts")],
+    [('"id": "test-1"', '"id": "x"', "different articles"), ('"text": "', '"text": "x', "different texts")],
 )
 def test_audits_of_other_articles_are_refused(audits, tmp_path, old, new, message):
     file = shutil.copytree(audits / "plain", tmp_path / "other") / "articles.jsonl"
