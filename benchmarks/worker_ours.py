@@ -8,7 +8,6 @@ from worker import Task, read, serve, timed_summaries
 
 from headwise.allocator import keep_freed_memory
 from headwise.config import Analysis, Decoding
-from headwise.heads.alignment import to_words
 from headwise.jobs.summarize.run import summarize_all
 from headwise.metrics.layout import Layout
 from headwise.metrics.score_table import ScoreTable
@@ -62,8 +61,9 @@ def attention(task: Task) -> Task:
             for n, text in enumerate(texts)
         }
         table = ScoreTable(model.kinds, layouts, Analysis().partners)
-        for name, reading in zip(layouts, model.attend(texts, summaries), strict=True):
-            table.add_reading(name, reading)
+        for name, text, summary in zip(layouts, texts, summaries, strict=True):
+            with table.scoring(name) as listener:
+                model.record(text, summary, listener)
         return summaries
 
     result = timed_summaries(audit)
@@ -72,9 +72,7 @@ def attention(task: Task) -> Task:
     timings = pstats.Stats(profile).get_stats_profile().func_profiles
     parts = {
         "decoding": summarize_all.__name__,
-        "recording": Summarizer.attend.__name__,
-        "of which pieces to words": to_words.__name__,
-        "metrics and nulls": ScoreTable.add_reading.__name__,
+        "recording and scoring": Summarizer.record.__name__,
     }
     whole = timings[audit.__name__].cumtime
     return result | {"profile": {part: timings[name].cumtime / whole for part, name in parts.items()}}

@@ -159,6 +159,7 @@ MOVED = {
     "workflows.intervening.trial:Outcome": "jobs.intervene.job:JobOutput",
     "workflows.intervening.trial:Trial": "jobs.intervene.context:InterventionContext",
     "workflows.recording": "jobs.audit.recording",
+    "workflows.recording:Item": "jobs.audit.recording:AuditedArticle",
     "workflows.score_heads": "jobs.audit.score_heads",
     "workflows.sharing": "jobs.sharing",
     "workflows.sharing:Team": "jobs.sharing:ProcessGroup",

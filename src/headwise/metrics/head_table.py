@@ -7,6 +7,7 @@ import pandas as pd
 
 from headwise.config import Analysis
 from headwise.heads.head import Head
+from headwise.metrics.families.offsets import NEIGHBOR
 from headwise.metrics.families.tags import ENTITY_COLUMNS, POS_COLUMNS, normalised
 from headwise.metrics.layout import ENTITIES, POS, Layout
 from headwise.metrics.registry import COLUMNS
@@ -22,7 +23,7 @@ from headwise.statistics.over_articles import (
 from headwise.tagging.tagset import ENTITY_CLASSES, POS_TAGS
 
 HEAD_KEY = ["kind", "layer", "head"]
-_FIRST = [*HEAD_KEY, "role", "copy_head", "articles", "pos_kl", "nep", "ne_kl", "neighbor_ratio", "special_mass"]
+_FIRST = [*HEAD_KEY, "role", "copy_head", "articles", "pos_kl", "nep", "ne_kl", NEIGHBOR.name, "special_mass"]
 
 
 def word_shares(layouts: Iterable[Layout]) -> dict[str, float | None]:
@@ -61,7 +62,7 @@ def head_table(
             table[f"{name}_q"] = q_values(excess)
     table["nep_beyond_pos_q"] = q_values(column("nep") - column("nep_from_pos"))
     # The null moves attention onto other tags, which leaves the rows as they are. These two are their own null.
-    table["neighbor_ratio_null"], table["special_mass_null"] = table["neighbor_ratio"], table["special_mass"]
+    table["neighbor_ratio_null"], table["special_mass_null"] = table[NEIGHBOR.name], table["special_mass"]
 
     baselines = np.stack([layout.classes().mean(0) for layout in layouts])[by_id]
     for suffix, names, columns, part in (

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from headwise.config import Analysis
+from headwise.metrics.families.offsets import NEIGHBOR
 
 
 def roles_of(head: Mapping[str, Any], settings: Analysis) -> list[str]:
     """`head` is a row of heads.csv. A comparison with a missing value is false, so it gives no role."""
     if head["special_mass"] > settings.sink_mass:
         return ["sink"]
-    roles = ["positional"] if head["neighbor_ratio"] >= settings.positional_ratio else []
+    roles = ["positional"] if head[NEIGHBOR.name] >= settings.positional_ratio else []
     if head["articles"] < settings.min_articles:
         return roles
     rate = settings.false_discovery_rate
@@ -24,6 +25,4 @@ def roles_of(head: Mapping[str, Any], settings: Analysis) -> list[str]:
 
 def role_metric(role: str) -> str:
     """The score that says how well an article shows a role."""
-    return {"positional": "neighbor_ratio", "pos": "pos_kl", "entity": "nep", "sink": "special_mass"}[
-        role.split(":")[0]
-    ]
+    return {"positional": NEIGHBOR.name, "pos": "pos_kl", "entity": "nep", "sink": "special_mass"}[role.split(":")[0]]

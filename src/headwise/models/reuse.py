@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from headwise.heads.edits import HeadEdit
 from headwise.heads.head import Head
-from headwise.models.summarizer import NextTokens, Summarizer
+from headwise.models.summarizer import Forced, NextTokens, Summarizer
 from headwise.text.words import Text
 
 Edits = Mapping[Head, HeadEdit]
@@ -36,7 +36,7 @@ class _Call:
 class ForcedPass:
     """A teacher-forced pass over these articles and summaries. Call it with edits; `unedited` is the pass without."""
 
-    def __init__(self, summarizer: Summarizer, articles: Sequence[Text], summaries: Sequence[str]) -> None:
+    def __init__(self, summarizer: Summarizer, articles: Sequence[Text], summaries: Sequence[Forced]) -> None:
         self.summarizer, self.articles = summarizer, articles
         self._run = partial(summarizer.log_probs, articles, summaries)
         self._parts = summarizer.parts()

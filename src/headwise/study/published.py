@@ -11,6 +11,7 @@ from headwise.jobs.audit.folder import Audit
 from headwise.jobs.compare.page import Comparison
 from headwise.jobs.intervene.folder import InterventionResults
 from headwise.jobs.intervene.job import intervention_jobs
+from headwise.metrics.families.offsets import NEIGHBOR
 from headwise.metrics.families.tags import ENTITY_COLUMNS
 from headwise.metrics.head_table import HEAD_KEY
 from headwise.results.result_folder import ResultFolder
@@ -23,7 +24,7 @@ _HEAD_COLUMNS = [
     *HEAD_KEY,
     *("role", "copy_head", "pos_kl", "pos_kl_null", "nep", "nep_null", "nep_from_pos"),
     *(f"{name}_excess" for name in ENTITY_COLUMNS),
-    *("neighbor_ratio", "special_mass"),
+    *(NEIGHBOR.name, "special_mass"),
 ]
 DIGITS = 5
 

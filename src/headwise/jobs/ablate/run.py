@@ -79,7 +79,7 @@ def _loss_rises(trial: InterventionContext, ablations: Sequence[Ablation]) -> Ri
 
     def measure(articles: Sequence[int]) -> list[list[float]]:
         (article,) = articles
-        summary = trial.records[article].summary or trial.summary(article)
+        summary = trial.records[article].summary or trial.written(article).forced
         return [loss_rises(ForcedPass(trial.summarizer, [trial.texts[article]], [summary]), edits)]
 
     return dict(zip(distinct, np.array(trial.work.gather("ablating", trial.each_article(), measure)).T, strict=True))

@@ -2,6 +2,7 @@
 
 from headwise.jobs.ablate.verdict import NO, UNDECIDED, YES, reliance
 from headwise.jobs.intervene.folder import InterventionResults
+from headwise.metrics.families.offsets import NEIGHBOR
 from headwise.metrics.rouge import ROUGE
 from headwise.results.columns import Columns, with_intervals
 from headwise.results.result_folder import Tables
@@ -10,7 +11,7 @@ from headwise.results.result_folder import Tables
 SPECIALISATION = {
     "pos_kl_excess": "POS-KL above chance",
     "nep_excess": "NEP above chance",
-    "neighbor_ratio": "neighbour ratio",
+    NEIGHBOR.name: NEIGHBOR.label.lower(),
 }
 _MODES, _COPY_ABLATIONS = 2, 3
 _LOSS = f"layer head articles {with_intervals('delta_nll')}"

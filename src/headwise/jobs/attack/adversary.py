@@ -17,7 +17,7 @@ from torch import Tensor
 from headwise.heads.head import Head
 from headwise.jobs.attack.edits import Listen, Replay, StepWeights
 from headwise.models.reuse import ForcedPass
-from headwise.models.summarizer import NextTokens, Summarizer
+from headwise.models.summarizer import Forced, NextTokens, Summarizer
 from headwise.statistics.entropy import jensen_shannon
 
 Attention = Mapping[Head, StepWeights]
@@ -41,7 +41,7 @@ class Adversary:
 
     def __init__(self, forced: ForcedPass, heads: Sequence[Head], top: int, seed: int) -> None:
         self.forced, self.random = forced, torch.Generator().manual_seed(seed)
-        self.rivals: list[str] = []
+        self.rivals: list[Forced] = []
         listeners = {head: Listen() for head in heads}
         with torch.no_grad():
             forced(listeners)

@@ -16,6 +16,7 @@ from headwise.jobs.intervene.context import InterventionContext
 from headwise.jobs.intervene.job import JobOutput
 from headwise.jobs.sharing import Arrays
 from headwise.models.reuse import ForcedPass
+from headwise.models.summary import Summary
 
 Group = Sequence[Head]  # attacked together
 WORDS_SHOWN = 22  # of each map
@@ -45,14 +46,18 @@ def attack(trial: InterventionContext, groups: Sequence[Group]) -> JobOutput:
 @dataclass(frozen=True)
 class _Tried:
     attention: Attention
-    summary: str  # that the real search found under it
+    summary: Summary  # that the real search found under it
     searches: int = 1
 
 
 def _attack(trial: InterventionContext, groups: Sequence[Group], article: int) -> Arrays:
-    settings, summary, name = trial.settings, trial.summary(article), trial.records[article].id
+    settings, summary, name = trial.settings, trial.written(article), trial.records[article].id
     search = trial.summarizer.decoding_settings(trial.decoding)
-    forced, rows, arrays = ForcedPass(trial.summarizer, [trial.texts[article]], [summary]), [], dict[str, np.ndarray]()
+    forced, rows, arrays = (
+        ForcedPass(trial.summarizer, [trial.texts[article]], [summary.forced]),
+        [],
+        dict[str, np.ndarray](),
+    )
     for group in groups:
         adversary = Adversary(forced, group, search.get("beams", search.get("num_beams", 1)), trial.seed(name, group))
         main = _try(
@@ -74,8 +79,8 @@ def _attack(trial: InterventionContext, groups: Sequence[Group], article: int) -
                 {"article": article, "id": name, **trial.describe(head), "group": " ".join(map(str, group))}
                 | {"adversary": kind, "epsilon": limit, "steps": len(change), "max_change": float(change.max())}
                 | {"jsd": float(jensen_shannon(found.attention[head], adversary.learned[head]).mean())}
-                | {"same_summary": found.summary == summary, "searches": found.searches}
-                | {"summary_before": summary, "summary_after": found.summary}
+                | {"same_summary": found.summary.text == summary.text, "searches": found.searches}
+                | {"summary_before": summary.text, "summary_after": found.summary.text}
                 for head in group
             ]
         arrays |= {str(head): weights.cpu().numpy() for head, weights in main.attention.items()}
@@ -87,20 +92,13 @@ def _try(trial: InterventionContext, article: int, candidates: Iterable[Attentio
     text, failed = trial.texts[article], list[_Tried]()
     for attention in candidates:
         with trial.summarizer.edited(replayed(attention)):
-            found = _Tried(attention, trial.summarizer.summarize_exactly(text, trial.decoding), len(failed) + 1)
-        if found.summary == trial.summary(article):
+            found = _Tried(attention, trial.summarizer.search([text], trial.decoding)[0], len(failed) + 1)
+        if found.summary.text == trial.summary(article):
             return found
         failed.append(found)
-        adversary.rivals.append(found.summary)
+        adversary.rivals.append(found.summary.forced)
     furthest = max(failed, key=lambda each: float(adversary.divergence(each.attention).mean()))
     return replace(furthest, searches=len(failed))
-
-
-@torch.no_grad()
-def _splits_back(trial: InterventionContext, article: int) -> bool:
-    """A heat map's rows come from the summary's text, and line up only if that gives the steps that were attacked."""
-    summary, texts = trial.summary(article), [trial.texts[article]]
-    return torch.equal(*(trial.summarizer.log_probs(texts, [each]).targets for each in (summary, str(summary))))
 
 
 def _example(
@@ -109,13 +107,12 @@ def _example(
     """Both heat maps of each head, on the article with the group's median divergence."""
     rows = table[table["group"] == " ".join(map(str, group))]
     ranked = rows.groupby("article")["jsd"].mean().sort_values(kind="stable")
-    middle_first = ranked.index[np.argsort(np.abs(np.arange(len(ranked)) - (len(ranked) - 1) // 2), kind="stable")]
-    article = int(next((each for each in middle_first if _splits_back(trial, each)), middle_first[0]))
+    article = int(ranked.index[(len(ranked) - 1) // 2])
     attention: Attention = {head: torch.from_numpy(crafted[article, str(head)]) for head in group}
     readings = []
     for edits in ({}, replayed(attention)):
         with trial.summarizer.edited(edits):
-            readings.append(next(trial.summarizer.attend([trial.texts[article]], [trial.summary(article)])))
+            readings.append(next(trial.summarizer.attend([trial.texts[article]], [trial.written(article).forced])))
     examples, written, read = [], readings[0].summary.words, readings[0].article.words
     for head, row in zip(group, rows[rows["article"] == article].itertuples(), strict=True):
         place = [each for each in trial.summarizer.heads() if each.kind == head.kind].index(head)

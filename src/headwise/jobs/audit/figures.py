@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from headwise.jobs.audit.folder import Audit
+from headwise.metrics.families.offsets import NEIGHBOR
 from headwise.metrics.families.tags import ENTITY_COLUMNS, POS_COLUMNS
 from headwise.report.drawing import COLOURS
 
@@ -40,7 +41,7 @@ def _positions(audit: Audit) -> Figure:
     panels = figure.subplots(1, len(kinds), squeeze=False)[0]
     for axes, kind in zip(panels, kinds, strict=True):
         grid = audit.heads[audit.heads["kind"] == kind["name"]].pivot(
-            index="layer", columns="head", values="neighbor_ratio"
+            index="layer", columns="head", values=NEIGHBOR.name
         )
         image = axes.imshow(grid, vmin=0, vmax=1, cmap="viridis", aspect="auto")
         axes.set_title(kind["name"], size=11 if len(kinds) <= 4 else 9)

@@ -7,7 +7,7 @@ from typing import Any
 from headwise.heads.head import Head
 from headwise.jobs.audit.caveats import caveats as caveats
 from headwise.jobs.audit.folder import Audit
-from headwise.metrics.families.offsets import OFFSETS
+from headwise.metrics.families.offsets import NEIGHBOR, OFFSETS
 
 Row = dict[str, Any]
 DESCRIBED = 3
@@ -62,7 +62,7 @@ def findings(audit: Audit) -> list[dict[str, Any]]:
             "others": [head["name"] for head in holders[DESCRIBED:]],
         }
 
-    found = [finding("positional", _POSITIONAL, "neighbor_ratio", lambda head: _position(head, joins[head["kind"]]))]
+    found = [finding("positional", _POSITIONAL, NEIGHBOR.name, lambda head: _position(head, joins[head["kind"]]))]
     if run["articles"] < settings["min_articles"]:
         claim = (
             f"No head is given a part-of-speech or entity role: with {run['articles']} articles, "
@@ -106,7 +106,7 @@ def _position(head: Row, join: str) -> str:
     places = _PLACES[join]
     column, offset = max(((name, d) for name, d in OFFSETS.items() if d in places), key=lambda pair: head[pair[0]])
     return (
-        f"looks at a neighbour for {head['neighbor_ratio']:.0%} of words, most often {places[offset]} "
+        f"looks at a neighbour for {head[NEIGHBOR.name]:.0%} of words, most often {places[offset]} "
         f"({head[column]:.0%}), on {head['articles']:,} articles."
     )
 

@@ -3,10 +3,11 @@
 from typing import Any
 
 from headwise.jobs.audit.folder import Audit
+from headwise.metrics.families.offsets import NEIGHBOR
 from headwise.metrics.rouge import ROUGE
 
 ROLES = ("positional", "pos", "entity", "sink")
-LARGEST = ("pos_kl_excess", "nep_excess", "neighbor_ratio")
+LARGEST = ("pos_kl_excess", "nep_excess", NEIGHBOR.name)
 
 
 def headline_metrics(audit: Audit) -> dict[str, float]:

@@ -28,7 +28,7 @@ PLAIN, NORM = "attention", "norm"  # the two views of a head
 
 
 @dataclass(frozen=True)
-class Item:
+class AuditedArticle:
     """An article as the model read it, with its tags and its summary."""
 
     record: Record
@@ -55,7 +55,7 @@ def views_of(probed: Probed) -> dict[str, ArticleAttention]:
 
 def record_scores(
     summarizer: Summarizer,
-    items: Mapping[str, Item],
+    items: Mapping[str, AuditedArticle],
     layouts: Mapping[str, Layout],
     analysis: Analysis,
     work: SharedWork,
@@ -86,7 +86,7 @@ def record_scores(
     return Recorded({view: table.frame() for view, table in tables.items()}, positions, words)
 
 
-def record_rows(summarizer: Summarizer, items: Mapping[str, Item], analysis: Analysis) -> dict[str, Arrays]:
+def record_rows(summarizer: Summarizer, items: Mapping[str, AuditedArticle], analysis: Analysis) -> dict[str, Arrays]:
     """By view, the arrays of rows.npz. The reference is forced, or without one the lead, so that models line up."""
     names = choose_sample(list(items), analysis.match_articles) if summarizer.kinds else []
     found: dict[str, dict[str, np.ndarray]] = {view: {} for view in (PLAIN, NORM)}

@@ -16,7 +16,7 @@ from headwise.heads.head import Head
 from headwise.jobs.audit.examples import choose_examples
 from headwise.jobs.audit.folder import AUDIT_FORMAT, AUDITS, Audit
 from headwise.jobs.audit.page import write_audit_report
-from headwise.jobs.audit.recording import PLAIN, Item, Recorded, record_rows, record_scores, views_of
+from headwise.jobs.audit.recording import PLAIN, AuditedArticle, Recorded, record_rows, record_scores, views_of
 from headwise.jobs.sharing import ProcessGroup, SharedWork
 from headwise.jobs.summarize.run import search_all
 from headwise.metrics.head_table import head_table, word_shares
@@ -101,7 +101,7 @@ def _audit(
     timed = decoding is not None and not resumed and team.size == 1
     speed = round(len(records) / (time.process_time() - started), 2) if timed else None
     items = {
-        record.id: Item(record, text, found.first(len(text)), summary.text, summary)
+        record.id: AuditedArticle(record, text, found.first(len(text)), summary.text, summary)
         for record, text, found, summary in zip(records, texts, tags, written, strict=True)
     }
     layouts = {
@@ -134,7 +134,11 @@ def _audit(
 
 
 def _texts_facts(
-    items: Mapping[str, Item], cut: Sequence[Text], layouts: Mapping[str, Layout], taggers: Taggers, words_read: int
+    items: Mapping[str, AuditedArticle],
+    cut: Sequence[Text],
+    layouts: Mapping[str, Layout],
+    taggers: Taggers,
+    words_read: int,
 ) -> dict[str, Any]:
     """The tags' shares of the articles and the summaries, and counts of what was cut or is empty."""
     summaries = [split_words(item.summary) for item in items.values()]
@@ -155,7 +159,7 @@ def _texts_facts(
 def _write(
     root: Path,
     summarizer: Summarizer,
-    items: Mapping[str, Item],
+    items: Mapping[str, AuditedArticle],
     layouts: Mapping[str, Layout],
     recorded: Recorded,
     run: Mapping[str, Any],
@@ -192,7 +196,9 @@ def _cuts(limit: str, before: Sequence[int], after: Sequence[int]) -> dict[str, 
     return {f"articles_cut_at_{limit}": int((lost > 0).sum()), f"words_past_{limit}": int(lost.sum())}
 
 
-def _article_rows(items: Mapping[str, Item], rouge: Mapping[str, np.ndarray | None]) -> Iterator[dict[str, Any]]:
+def _article_rows(
+    items: Mapping[str, AuditedArticle], rouge: Mapping[str, np.ndarray | None]
+) -> Iterator[dict[str, Any]]:
     for index, (name, item) in enumerate(items.items()):
         yield {
             "id": name,
@@ -210,7 +216,7 @@ def _article_rows(items: Mapping[str, Item], rouge: Mapping[str, np.ndarray | No
 
 
 def _viewer(
-    summarizer: Summarizer, items: Mapping[str, Item], scores: pd.DataFrame, heads: pd.DataFrame, view: str
+    summarizer: Summarizer, items: Mapping[str, AuditedArticle], scores: pd.DataFrame, heads: pd.DataFrame, view: str
 ) -> dict[str, Any]:
     """Only now is it known which articles to show, so the model reads those few again."""
     shown, examples = choose_examples(scores, heads)

@@ -6,6 +6,7 @@ from typing import Any
 
 from headwise.jobs.audit.findings import head_rows
 from headwise.jobs.audit.folder import Audit
+from headwise.metrics.families.offsets import NEIGHBOR
 
 COLUMNS = ("Head", "POS-KL", "null", "NEP", "null", "NE-KL", "#1 POS", "#1 NE", "Neighbour", "Special", "Role")
 _LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
@@ -51,7 +52,7 @@ def _row(head: dict[str, Any]) -> list[Cell]:
         *(spread("pos_kl"), cell("pos_kl_null"), spread("nep"), cell("nep_null"), spread("ne_kl")),
         cell("top_pos_share", "{top_pos}: {value:.2f}"),
         cell("top_ne_share", "{top_ne}: {value:.2f}"),
-        *(cell("neighbor_ratio"), cell("special_mass"), Cell(head["role"], head["role"] or None)),
+        *(cell(NEIGHBOR.name), cell("special_mass"), Cell(head["role"], head["role"] or None)),
     ]
 
 

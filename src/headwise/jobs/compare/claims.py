@@ -8,6 +8,7 @@ import pandas as pd
 
 from headwise.heads.head import Head
 from headwise.jobs.compare.entries import ComparedAudit, shared_ids
+from headwise.metrics.families.offsets import NEIGHBOR
 from headwise.metrics.head_table import HEAD_KEY
 from headwise.metrics.rouge import ROUGE
 from headwise.statistics.effects import mean_effect
@@ -57,7 +58,7 @@ def _kind_measures(entry: ComparedAudit, every: pd.DataFrame) -> Row:
         return heads["role"].str.contains(role).to_numpy(bool)
 
     row: Row = {"heads": len(every), "sink_heads": len(every) - len(heads)}
-    row |= count_heads("positional_heads", have("positional"), scores("neighbor_ratio") - settings["positional_ratio"])
+    row |= count_heads("positional_heads", have("positional"), scores(NEIGHBOR.name) - settings["positional_ratio"])
     pos_kl, nep = scores("pos_kl"), scores("nep")
     if np.isnan(pos_kl).all():  # its keys have no tags
         return row

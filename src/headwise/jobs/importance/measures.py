@@ -12,11 +12,11 @@ from torch import Tensor, nn
 
 from headwise.jobs.ablate.ablation import loss_per_token
 from headwise.models.probes import parts_of
-from headwise.models.summarizer import NextTokens, Summarizer
+from headwise.models.summarizer import Forced, NextTokens, Summarizer
 from headwise.text.words import Text
 
 
-def gradient_times_input(summarizer: Summarizer, article: Text, summary: str) -> Float[np.ndarray, " word"]:
+def gradient_times_input(summarizer: Summarizer, article: Text, summary: Forced) -> Float[np.ndarray, " word"]:
     """|embedding · the gradient of the summary's log-probability|, with a word's pieces summed before the sign goes."""
     parts, embedded = parts_of(summarizer, "Importance"), dict[nn.Module, Tensor]()
 
@@ -37,7 +37,7 @@ def gradient_times_input(summarizer: Summarizer, article: Text, summary: str) ->
 
 @torch.no_grad()
 def leave_one_out(
-    summarizer: Summarizer, article: Text, summary: str, words: Sequence[int]
+    summarizer: Summarizer, article: Text, summary: Forced, words: Sequence[int]
 ) -> Float[np.ndarray, " chosen"]:
     """How far the summary's loss moves when each of these words is deleted. Infinite if it can no longer be written."""
 

@@ -30,7 +30,7 @@ def importance(trial: InterventionContext) -> JobOutput:
 
 
 def _taus(trial: InterventionContext, article: int) -> dict[str, Any]:
-    summarizer, text, summary = trial.summarizer, trial.texts[article], trial.summary(article)
+    summarizer, text, summary = trial.summarizer, trial.texts[article], trial.written(article).forced
     reading = next(summarizer.attend([text], [summary]))
     kinds = [kind.name for kind in summarizer.kinds if is_cross(kind)]
     attention = np.concatenate([overall_attention(reading.attention[kind].weights) for kind in kinds])

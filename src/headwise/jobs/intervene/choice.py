@@ -6,9 +6,10 @@ from itertools import zip_longest
 import pandas as pd
 
 from headwise.heads.head import Head, Kind
+from headwise.metrics.families.offsets import NEIGHBOR
 
 Roles = Mapping[Head, Sequence[str]]
-_STRENGTH = {"entity": "nep_excess", "pos": "pos_kl_excess", "positional": "neighbor_ratio"}
+_STRENGTH = {"entity": "nep_excess", "pos": "pos_kl_excess", "positional": NEIGHBOR.name}
 
 
 def roles_by_head(heads: pd.DataFrame) -> dict[Head, list[str]]:

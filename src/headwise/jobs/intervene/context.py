@@ -14,6 +14,7 @@ from headwise.jobs.audit.folder import Audit
 from headwise.jobs.intervene.choice import Roles, is_cross
 from headwise.jobs.sharing import SharedWork, chunked
 from headwise.models.summarizer import Summarizer
+from headwise.models.summary import Summary
 from headwise.tagging.taggers import Taggers
 from headwise.tagging.tagset import Tags
 from headwise.text.words import Text
@@ -31,12 +32,15 @@ class InterventionContext:
     audit: Audit | None = None
     taggers: Taggers | None = None
     tags: Sequence[Tags] = ()  # of the articles, if a job needs them
-    _summaries: dict[int, str] = field(default_factory=dict)
+    _summaries: dict[int, Summary] = field(default_factory=dict)
 
     def summary(self, article: int) -> str:
+        return self.written(article).text
+
+    def written(self, article: int) -> Summary:
         """The unedited model's, decoded alone as the edited ones are."""
         if article not in self._summaries:
-            self._summaries[article] = self.summarizer.summarize_exactly(self.texts[article], self.decoding)
+            self._summaries[article] = self.summarizer.search([self.texts[article]], self.decoding)[0]
         return self._summaries[article]
 
     def first(self, count: int | None) -> "InterventionContext":

@@ -199,7 +199,9 @@ class HubSummarizer(Trainable):
             getattr(config, "decoder_start_token_id", None)
             for config in (self.model.generation_config, self.model.config)
         )
-        start = next((token for token in starts if token is not None), self.model.config.pad_token_id)
+        start = next(
+            (token for token in starts if token in range(self.model.config.vocab_size)), self.model.config.pad_token_id
+        )
         fed = padded([[start, *target[:-1]] for target in targets], self.model.config.pad_token_id)
         return self._inputs(sources, None) | {"decoder_input_ids": fed.to(self.model.device)}
 
