@@ -1,10 +1,10 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 INSTALLED := .venv/.installed
-# Two workers of one thread each: torch slows badly when its threads wait for a core.
+# Two workers of one thread each.
 PYTEST := OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: run test test-system test-downloads lint install
+.PHONY: run test test-system test-downloads test-transformers-4 lint install
 
 run: $(INSTALLED)
 	@test -e data || .venv/bin/headwise demo
@@ -21,6 +21,18 @@ test-system: $(INSTALLED)
 
 test-downloads: $(INSTALLED)
 	$(PYTEST) -m "hub or wheel"
+
+# What a plain `pip install` gets. The four packages that differ lie in a folder that comes first on the path.
+OLDER := .venv/transformers-4
+MODEL_TESTS := summarizers copy_transformer training tagging library_insides
+
+test-transformers-4: $(OLDER)/.installed
+	PYTHONPATH=$(CURDIR)/$(OLDER) $(PYTEST) -m "not system and not hub" -k "not paper_profile" $(MODEL_TESTS:%=tests/test_%.py)
+
+$(OLDER)/.installed: $(INSTALLED) constraints-transformers-4.txt
+	rm -rf $(OLDER)
+	.venv/bin/uv pip install --quiet --python .venv/bin/python --no-config --no-deps --target $(OLDER) --requirement constraints-transformers-4.txt
+	touch $@
 
 lint: $(INSTALLED)
 	.venv/bin/ruff check .

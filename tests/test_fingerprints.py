@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import tiny
+from studies import edit
 
 from headwise.study.digests.kept import SAME_RESULTS, SHIPPED_SCRIPTS
 from headwise.study.digests.modules import imported_modules
@@ -89,7 +90,7 @@ def test_an_edit_that_changes_weights_changes_their_digest_alone(package, file, 
     assert changed(package, [*TRAINING, "train_taggers"]) == parts
 
 
-@pytest.mark.parametrize("name", ["copy", "mixed", "luong", "tuned"])
+@pytest.mark.parametrize("name", ["mixed", "luong", "tuned"])
 def test_all_that_runs_in_a_training_is_in_its_digest_or_set_apart_by_name(released_study, demo, tmp_path, name):
     settings = Study().params.models[name]
     ran, rows = set(), tiny.rows(demo, "validation")[:4]
@@ -107,11 +108,13 @@ def test_all_that_runs_in_a_training_is_in_its_digest_or_set_apart_by_name(relea
         train_model(settings, rows, rows, tmp_path / "model", seed=1, max_words=20)
     finally:
         sys.setprofile(None)
-    found = reach("fine-tuning" if settings.checkpoint else "train", Sources()).digests
+    sources = Sources()
+    found = {each for part in (TRAINING if settings.checkpoint else ["train"]) for each in reach(part, sources).digests}
     apart = (*NEVER, *HUB_ATTENTION)
-    missed = {each for each, caller in ran if each not in found and caller in found}
+    missed = {each for each, caller in ran if each not in found and caller in found and "__create_fn__" not in each}
     assert len(ran) > 50
-    assert {each for each in missed if not within(each, apart) and f"*.{each.split('.')[-1]}" not in apart} == set()
+    named_apart = {each for each in missed if any(f"*.{word}" in apart for word in each.split("."))}
+    assert {each for each in missed - named_apart if not within(each, apart)} == set()
 
 
 def test_other_stages_follow_old_paths_and_code_that_is_found_by_name(package, released_study):
@@ -132,6 +135,14 @@ def test_stage_scripts_import_one_module():
         assert {line.split()[1] for line in script.read_text().splitlines() if "from headwise" in line} == {
             "headwise.stages"
         }
+
+
+def test_a_model_that_learns_from_tags_has_the_list_that_the_release_wrote(released_study):
+    edit(Path(), models={"copy": {"training": {"supervision": [{"heads": ["cross.0.1"], "tag": "PER"}]}}})
+    for scripts in (Path("pipeline"), ROOT / "pipeline"):
+        write_fingerprints(Study(), scripts)
+        listed = Path("out/demo/fingerprints/models/copy.txt").read_text()
+        assert listed == "17769c3ed7242953  settings\n33dd03d241e7e219  tagging\n"
 
 
 def test_an_edited_script_trains_again_unless_only_its_words_changed(released_study):

@@ -26,11 +26,13 @@ def classifier(tmp_path_factory):
     folder, labels = tmp_path_factory.mktemp("classifier"), ["O", *NAMES.values()]
     pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "x", "##x", *NAMES]
     (folder / "vocab.txt").write_text("\n".join(pieces))
-    sizes = {"hidden_size": 8, "num_hidden_layers": 0, "num_attention_heads": 1, "max_position_embeddings": 16}
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "max_position_embeddings": 16}
     model = BertForTokenClassification(BertConfig(vocab_size=len(pieces), id2label=dict(enumerate(labels)), **sizes))
     with torch.no_grad():
         chosen = [labels.index(NAMES.get(piece, "O")) for piece in pieces]
         model.bert.embeddings.word_embeddings.weight.copy_(10 * torch.eye(8)[chosen])
+        for output in (model.bert.encoder.layer[0].attention.output, model.bert.encoder.layer[0].output):
+            output.dense.weight.zero_()
         model.classifier.weight.copy_(torch.eye(8)[: len(labels)])
     model.save_pretrained(folder)
     BertTokenizerFast(str(folder / "vocab.txt"), do_lower_case=False).save_pretrained(folder)
