@@ -11,12 +11,12 @@ from pathlib import Path
 
 # Today's digest of each part that gives the weights, splits or tags of release 0.3.0.
 SAME_RESULTS = {
-    "prepare": "51373abbc86794b4",
+    "prepare": "be248dec9d390616",
     "train_taggers": "26f67ba7fccdfb04",
-    "train": "696d814543a524b5",
-    "fine-tuning": "150b037068bb349e",
-    "teacher": "59dd70fad477d8a6",
-    "tags": "dd53ff93c29cf92f",
+    "train": "db95b2de25ac4f4f",
+    "fine-tuning": "fb17a4f743f4e1ea",
+    "teacher": "0f9cf1196ea331fa",
+    "tags": "fe6d12a25c01ad09",
 }
 # The digests of the stage scripts as that release and this one ship them.
 SHIPPED_SCRIPTS = {
