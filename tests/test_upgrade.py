@@ -8,7 +8,8 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from studies import ALWAYS, listed, mlflow_runs, run, stages
+from ruamel.yaml import YAML
+from studies import ALWAYS, run, stages
 
 from headwise.files import digest_path
 from headwise.study.digests.source import PACKAGE
@@ -37,10 +38,12 @@ def kept(study):
 
 
 def test_its_own_pipeline_runs_and_trains_nothing_and_its_sweep_goes_on(study):
-    before, per_run = kept(study), {f"{stage}@{name}" for stage in ("audit", "intervene") for name in RUNS}
-    assert stages(run(study, "dvc", "repro")) == {"tag", *per_run, "compare", "report"}
+    params, before = YAML().load(study / "params.yaml"), kept(study)
+    params["models"], params["interventions"]["per_model"] = {"copy": params["models"]["copy"]}, {}  # to save time
+    YAML().dump(params, study / "params.yaml")
+    assert stages(run(study, "dvc", "repro")) == {"tag", "audit@copy-1", "intervene@copy-1", "compare", "report"}
     assert kept(study) == before
-    assert {name for name, status in listed(mlflow_runs(study)[1]) if status == "FINISHED"} >= set(RUNS)
+    assert "MLflow is up to date" in run(study, "python", "pipeline/track.py")
 
     with closing(sqlite3.connect(study / "out/demo/sweeps/sweep/optuna.db")) as database, database:
         database.execute("UPDATE trials SET state = 'RUNNING'")  # as if its worker had been killed

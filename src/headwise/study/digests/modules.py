@@ -11,18 +11,21 @@ from headwise.study.digests.source import SourceFile, Sources, within
 
 # Messages, the mirror in MLflow and the table of old names change no result.
 NO_EFFECT = ("console", "errors", "released", "study.tracking")
+_PAGES = "headwise.report.pages"  # which reads templates, styles and scripts
 
 
 def imported_modules(script: Path, sources: Sources) -> dict[str, str]:
-    """The script, each module that it reaches, and the folders of templates and the like beside those."""
+    """The script, each module that it reaches, and, if it writes pages, the templates beside those."""
     file = SourceFile(script)
     found, waiting = {script.name: file_digest(file)}, list(_imported(file, "", sources))
     while waiting:
         if (module := waiting.pop()) not in found and module != "headwise" and not within(module, NO_EFFECT):
             found[module] = file_digest(file := sources.file(module))
             waiting += [module.rpartition(".")[0], *_imported(file, module, sources)]
-            if file.path.name == "__init__.py":
-                found |= {f"{module}/{folder.name}": digest_path(folder) for folder in _assets(file.path.parent)}
+    if _PAGES in found:
+        packages = {name: path.parent for name, path in sources.paths.items() if path.name == "__init__.py"}
+        for name in packages.keys() & found:
+            found |= {f"{name}/{folder.name}": digest_path(folder) for folder in _assets(packages[name])}
     return found
 
 
