@@ -199,7 +199,7 @@ class HubSummarizer(Trainable):
             getattr(config, "decoder_start_token_id", None)
             for config in (self.model.generation_config, self.model.config)
         )
-        start = next(
+        start: Any = next(
             (token for token in starts if token in range(self.model.config.vocab_size)), self.model.config.pad_token_id
         )
         fed = padded([[start, *target[:-1]] for target in targets], self.model.config.pad_token_id)

@@ -3,7 +3,7 @@
 from headwise.console import say
 from headwise.corpus.splits import load_records, split_facts
 from headwise.jobs.audit.folder import Audit
-from headwise.jobs.intervene.run import Conditions, InterventionPlan, run_interventions, write_nothing
+from headwise.jobs.intervene.run import InterventionOptions, InterventionPlan, run_interventions, write_nothing
 from headwise.study.models import study_model
 from headwise.study.runs import Study
 from headwise.study.tags import read_tags, study_taggers
@@ -20,7 +20,7 @@ def intervene(study: Study, name: str) -> None:
         say(f"Only {len(records)} validation articles are tagged, so the budget of {settings.articles} is not used up.")
     summarizer, audit, taggers = study_model(run), Audit(study.audit_folder(name)), study_taggers(study)
     tags = read_tags(study, "validation", taggers)
-    conditions = Conditions(
+    conditions = InterventionOptions(
         max_words=corpus.max_words,
         decoding=run.decoding,
         settings=settings,

@@ -8,7 +8,7 @@ from headwise.files import write_json
 from headwise.jobs.audit.folder import Audit
 from headwise.jobs.audit.headline import headline_metrics, result_row
 from headwise.jobs.compare.page import Comparison
-from headwise.jobs.intervene.folder import Intervened
+from headwise.jobs.intervene.folder import InterventionResults
 from headwise.study.page import write_plot_tables, write_study_report
 from headwise.study.published import publish_results, publish_tables
 from headwise.study.runs import Study
@@ -17,7 +17,7 @@ from headwise.tables import write_csv
 
 def report(study: Study) -> None:
     audits = {run.name: Audit(study.audit_folder(run.name)) for run in study.runs}
-    intervened = {run.name: Intervened(study.intervention_folder(run.name)) for run in study.runs}
+    intervened = {run.name: InterventionResults(study.intervention_folder(run.name)) for run in study.runs}
     curves = {run.name: study.model_folder(run.name) / "curves.csv" for run in study.runs if run.seed is not None}
     comparison = Comparison(study.comparison)
     write_study_report(study.params.profile, audits, study.out / "report.html", intervened, comparison)
