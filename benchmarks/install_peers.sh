@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 peers=${1:-.venv-peers}
-pinned() { grep "^$1==" constraints.txt; }
+pinned() { grep --no-filename "^$1==" constraints-transformers-4.txt constraints.txt | sed -n 1p; }  # Inseq needs transformers 4
 
 python3 -m venv "$peers"
 "$peers/bin/pip" install --quiet "$(pinned torch)" uv
