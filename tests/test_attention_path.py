@@ -77,6 +77,7 @@ def test_a_forced_pass_reads_the_tokens_that_the_search_wrote(checkpoints, famil
     inputs, model = tokenizer(prefix + ARTICLES[0], return_tensors="pt"), load_model(checkpoints[family])
     written = plain.generate(**inputs, **task)
     (summary,) = model.summarize(ARTICLES[:1])
+    assert type(summary) is str
     assert model.log_probs(ARTICLES[:1], [summary]).targets.tolist() == written[:, 1:].tolist()
     own = plain(**inputs, decoder_input_ids=written[:, :-1], output_attentions=True).cross_attentions[1][0]
     assert torch.allclose(model.read(ARTICLES[0], summary).layers["cross"][1][:, : own.shape[1]], own, atol=1e-5)
@@ -111,6 +112,37 @@ def test_a_wrapped_model_is_left_as_it_was(checkpoints, family):
     assert state() == before and not attention.TAPS
     embedded = torch.zeros(1, 2, own.config.d_model)
     assert own(input_ids=torch.tensor([[5, 6]]), decoder_inputs_embeds=embedded).logits.shape[:2] == (1, 2)
+
+
+def test_blocks_of_edits_may_overlap_and_hold_for_every_summarizer_of_the_model(checkpoints):
+    def scored(summarizer):
+        return summarizer.log_probs(ARTICLES, SUMMARIES).target_log_probs()
+
+    model, edits = load_model(checkpoints["bart"]), {"cross.0.0": Zero()}
+    with model.edited(edits):
+        ablated = scored(model)
+        assert torch.equal(scored(HubSummarizer(model.model, model.splitter.tokenizer, "second")), ablated)
+        own = model.model(torch.tensor([[5, 6]]), decoder_input_ids=torch.tensor([[2]]), output_attentions=True)
+    assert own.cross_attentions[0][0].sum(-1).flatten().tolist() == pytest.approx([0, 1])
+    blocks = [model.edited({head: Zero()}) for head in ("encoder.0.0", "decoder.0.0")]
+    for step in (lambda block: block.__enter__(), lambda block: block.__exit__(None, None, None)):
+        list(map(step, blocks))
+    assert not attention.TAPS
+    with model.edited(edits):
+        assert torch.equal(scored(model), ablated)
+
+
+def test_a_subclass_that_overrides_the_released_methods_is_obeyed(checkpoints):
+    class Own(HubSummarizer):
+        def summarize(self, articles, decoding=None):
+            return [text.upper() for text in super().summarize(articles, decoding)]
+
+        def read(self, article, summary):
+            return super().read(article, "Storm")
+
+    model = Own.load(str(checkpoints["bart"]))
+    assert model.search(ARTICLES[:1])[0].text.isupper()
+    assert next(model.attend(ARTICLES[:1], SUMMARIES[:1])).summary.text == "Storm"
 
 
 def test_a_model_whose_attention_is_misread_is_refused_by_name(checkpoints, monkeypatch):

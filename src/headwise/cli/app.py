@@ -6,17 +6,17 @@ import typer
 
 from headwise import __version__
 from headwise.allocator import keep_freed_memory
-from headwise.cli import models, study, sweep
+from headwise.cli import audit, rouge, study, sweep
 from headwise.errors import exit_on_error
 
 # Each is a folder under jobs/, whose command.py has a function of that name.
-JOBS = ("compare", "ablate", "attack", "steer", "importance")
+JOBS = ("compare", "ablate", "attack", "steer", "importance", "summarize")
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
-    models.audit,
+    audit.audit,
     *(getattr(import_module(f"headwise.jobs.{job}.command"), job) for job in JOBS),
-    *(models.summarize, models.rouge, study.init, study.use, sweep.sweep, study.demo, study.ui),
+    *(rouge.rouge, study.init, study.use, sweep.sweep, study.demo, study.ui),
 ):
     app.command()(command)
 app.command("import")(study.import_corpus)

@@ -84,6 +84,7 @@ class ScoreTable:
             self._store(article, kind, [sums[kind.name, number] for number in range(kind.layers)])
 
     def add_reading(self, article: str, reading: ArticleAttention) -> None:
+        """For what `attend` gives."""
         texts = {"article": reading.article, "summary": reading.summary, "query": reading.query}
         words = {side: text.words for side, text in texts.items() if text is not None}
         for kind in self.kinds:

@@ -1,7 +1,7 @@
 """The one interface. Everything downstream of a model sees a Summarizer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +19,7 @@ from headwise.heads.head import Head, Kind
 from headwise.heads.layer import Listener
 from headwise.heads.recorded import ArticleAttention, ForcedTexts, PieceAttention, PieceRecorder, WordRecorder
 from headwise.models.lengths import check_characters, check_tokens
-from headwise.models.summary import Summary, SummaryText
+from headwise.models.summary import Summary
 from headwise.text.words import Text, split_words
 
 IGNORED = -100  # the label of padding, as Trainer expects it
@@ -72,6 +72,16 @@ class Summarizer(ABC):
     facts: dict[str, Any]  # for run.json: what the model is, and how it was trained
     pruned: frozenset[Head] = frozenset()  # heads whose learned gates are closed
 
+    _own_record: Callable[[Article, Forced, Listener], ForcedTexts] | None = None
+
+    def __init_subclass__(cls) -> None:
+        """Earlier releases called `summarize` and `read`, so a subclass that overrides only those is still obeyed."""
+        own = vars(cls)
+        if "summarize" in own and "search" not in own:
+            cls.search = Summarizer.search  # type: ignore[method-assign]
+        if "read" in own and "record" not in own and cls.record is not Summarizer.record:
+            cls._own_record, cls.record = cls.record, Summarizer.record  # type: ignore[assignment, method-assign]
+
     def heads(self) -> list[Head]:
         return [head for kind in self.kinds for head in kind.all_heads()]
 
@@ -123,7 +133,7 @@ class Summarizer(ABC):
     def read(self, article: Article, summary: Forced) -> PieceAttention:
         """Every layer's whole matrices, between the model's own pieces."""
         recorder = PieceRecorder()
-        return recorder.attention(self.kinds, self.record(article, summary, recorder))
+        return recorder.attention(self.kinds, (self._own_record or self.record)(article, summary, recorder))
 
     def _asked(self, decoding: Decoding | None) -> dict[str, Any]:
         """The settings that replace the architecture's or the checkpoint's defaults."""
@@ -142,7 +152,7 @@ class Summarizer(ABC):
         return list(map(Summary.of, self.summarize(articles, decoding)))
 
     def summarize_exactly(self, article: Article, decoding: Decoding | None = None) -> str:
-        return SummaryText.of(self.search([article], decoding)[0])
+        return self.summarize([article], decoding)[0]
 
     def attend(self, articles: Sequence[Article], summaries: Sequence[Forced]) -> Iterator[ArticleAttention]:
         """Word-level attention from a teacher-forced pass, one article at a time so that memory stays flat."""

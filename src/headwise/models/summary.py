@@ -11,21 +11,9 @@ class Summary:
 
     @classmethod
     def of(cls, given: "str | Summary") -> "Summary":
-        return given if isinstance(given, Summary) else given.summary if isinstance(given, SummaryText) else cls(given)
+        return given if isinstance(given, Summary) else cls(given)
 
     @property
     def forced(self) -> "str | Summary":
         """Without ids it is only its text, which is all that a model written for an earlier release takes."""
         return self.text if self.ids is None else self
-
-
-class SummaryText(str):
-    """What `summarize` gives its callers, who expect a string and may hand it back to `attend` or `log_probs`."""
-
-    summary: Summary
-
-    @classmethod
-    def of(cls, summary: Summary) -> "SummaryText":
-        text = cls(summary.text)
-        text.summary = summary
-        return text

@@ -8,7 +8,7 @@ from headwise.config import Decoding
 from headwise.console import progress
 from headwise.jobs.sharing import SharedWork, chunked
 from headwise.models.summarizer import Summarizer
-from headwise.models.summary import Summary, SummaryText
+from headwise.models.summary import Summary
 from headwise.text.words import Text
 
 
@@ -45,4 +45,4 @@ def summarize_all(
     batch_size: int,
     work: SharedWork | None = None,
 ) -> list[str]:
-    return list(map(SummaryText.of, search_all(summarizer, articles, decoding, batch_size, work)))
+    return [summary.text for summary in search_all(summarizer, articles, decoding, batch_size, work)]

@@ -31,7 +31,7 @@ class PassState:
 
 @dataclass
 class Tap:
-    """What is wanted of one attention module."""
+    """What is wanted of one attention module: edits to its heads, and a listener for its rows."""
 
     kind: str
     state: PassState
@@ -144,8 +144,9 @@ def attend(
     position_bias: Tensor | None = None,
     softcap: float | None = None,
     is_causal: bool | None = None,
+    output_attentions: bool | None = None,
     **_: Any,
-) -> tuple[Float[Tensor, "batch query head width"], None]:
+) -> tuple[Float[Tensor, "batch query head width"], Weights | None]:
     """Takes what transformers gives any attention function."""
     tap, queries, keys = TAPS.get(module) or Tap("", PassState()), query.shape[2], key.shape[2]
     tap.note_step(queries, keys)
@@ -161,16 +162,19 @@ def attend(
     if heads := list(edits := tap.live_edits()):
         site, learned = tap.site(given.allowed()), given.weights(heads).unbind(1)
         edited = torch.stack([edits[head](rows, site) for head, rows in zip(heads, learned, strict=True)], 1)
-    context = _show(tap.listener, given, heads, edited) if tap.listener else None
+    context = _record(tap.listener, given, heads, edited) if tap.listener else None
     if context is None:
         context = given.fused(dropout)
         if edited is not None:
             mixed = functional.dropout(edited, dropout).to(value.dtype) @ given.for_heads(value, heads)
             context = context.index_copy(1, torch.tensor(heads, device=context.device), mixed)
-    return context.transpose(1, 2).contiguous(), None
+    whole = given.weights(slice(None)) if output_attentions else None  # for the model's owner, never for Headwise
+    if whole is not None and edited is not None:
+        whole = whole.index_copy(1, torch.tensor(heads, device=whole.device), edited.to(whole.dtype))
+    return context.transpose(1, 2).contiguous(), whole
 
 
-def _show(listener: RowListener, given: _Inputs, heads: list[int], edited: Weights | None) -> PerHead | None:
+def _record(listener: RowListener, given: _Inputs, heads: list[int], edited: Weights | None) -> PerHead | None:
     """Work out the rows that the listener asks for. If it asks for most, they also make the output."""
     values, queries = given.for_heads(given.value, slice(None)), given.query.shape[2]
     context, missing = values.new_empty(*given.query.shape[:3], values.shape[-1]), torch.ones(queries, dtype=torch.bool)

@@ -59,12 +59,12 @@ class PieceSplitter:
             shift += len(line) + 1
         return self._framed(pieces)
 
-    def written(self, ids: list[int], text: str) -> Pieces:
+    def written(self, ids: list[int], text: str, limit: int | None = None) -> Pieces:
         """The pieces that a search wrote, with their places in the text that they decode to.
 
         A summary that was cut off gets an end token as its last target, so that its last piece is read too.
         """
-        ids = ids if ids[-1:] == self._closing[-1:] else [*ids, *self._closing[-1:]]
+        ids = ids if ids[-1:] == self._closing[-1:] else [*ids, *self._closing[-1:]][:limit]
         if (split_again := self.summary(text)).ids == ids:
             return split_again
         ends = [len(commonprefix([part, text])) for part in self.decode([ids[:count] for count in range(len(ids) + 1)])]

@@ -1,6 +1,7 @@
 """A Hugging Face T5, BART, Pegasus or Marian checkpoint as a Summarizer."""
 
 import re
+from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -13,6 +14,7 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from headwise.config import Decoding
 from headwise.errors import HeadwiseError
+from headwise.files import digest
 from headwise.heads.alignment import Alignment
 from headwise.heads.edits import HeadEdit
 from headwise.heads.head import Head, Kind, transformer_kinds
@@ -24,13 +26,13 @@ from headwise.models.hub.families import FAMILIES
 from headwise.models.hub.generation_config import make_savable
 from headwise.models.hub.pieces import Pieces, PieceSplitter
 from headwise.models.hub.search import generate
-from headwise.models.hub.wrapping import Wrapper, replaced
+from headwise.models.hub.wrapping import replaced, wrap
 from headwise.models.lengths import check_tokens, opening
 from headwise.models.padding import model_inputs, padded
 from headwise.models.saving import folder_to_save_in
 from headwise.models.search_budget import fitting_batches
 from headwise.models.summarizer import IGNORED, Article, AttentionParts, Forced, NextTokens, Parts, Trainable
-from headwise.models.summary import Summary, SummaryText
+from headwise.models.summary import Summary
 from headwise.text.words import Text, split_words
 
 
@@ -54,7 +56,7 @@ class HubSummarizer(Trainable):
             getattr(config, f"{side}_attention_heads", config.num_attention_heads) for side in ("encoder", "decoder")
         ]
         self.kinds = transformer_kinds(len(self._modules["encoder"]), heads[0], len(self._modules["cross"]), heads[1])
-        self._wrapper = Wrapper(model, self._modules)
+        self._written: dict[str, array[int]] = {}  # the tokens behind the plain texts that `summarize` has given out
         # Two lengths, so that the check has padding to mask.
         trial = self._forced_inputs(
             *(
@@ -63,7 +65,7 @@ class HubSummarizer(Trainable):
             )
         )
         with evaluating(model):
-            self._wrapper.check(self.kinds, lambda: model(**trial, use_cache=False).logits, name)
+            self._wrapper = wrap(model, self._modules, self.kinds, lambda: model(**trial, use_cache=False).logits, name)
 
     @classmethod
     def load(cls, name: str) -> "HubSummarizer":
@@ -112,7 +114,13 @@ class HubSummarizer(Trainable):
         return generate_settings(config, self.own_decoding, asked, self.name, self.limit, self.model.config.vocab_size)
 
     def summarize(self, articles: Sequence[Article], decoding: Decoding | None = None) -> list[str]:
-        return list(map(SummaryText.of, self.search(articles, decoding)))
+        """Callers hand these texts back to `attend` and `log_probs`, so tokens that a text would not give are kept."""
+        found = HubSummarizer.search(self, articles, decoding)
+        for article, summary in zip(articles, found, strict=True):
+            self._written.pop(key := self._key(article, summary.text), None)
+            if summary.ids and list(summary.ids) != self.splitter.summary(summary.text).ids:
+                self._written[key] = array("i", summary.ids)
+        return [summary.text for summary in found]
 
     @torch.inference_mode()
     def search(self, articles: Sequence[Article], decoding: Decoding | None = None) -> list[Summary]:
@@ -126,7 +134,10 @@ class HubSummarizer(Trainable):
         return [Summary(text, tuple(ids), self.splitter.digest) for text, ids in zip(texts, found, strict=True)]
 
     def log_probs(self, articles: Sequence[Article], summaries: Sequence[Forced]) -> NextTokens:
-        targets = [self._own_ids(summary) or self._target(summary.text) for summary in map(Summary.of, summaries)]
+        targets = [
+            self._own_ids(article, summary) or self._target(Summary.of(summary).text)
+            for article, summary in zip(articles, summaries, strict=True)
+        ]
         sources = self._sources(articles)
         with self._running():
             logits = self.model(**self._forced_inputs(sources, targets), use_cache=False).logits
@@ -134,9 +145,9 @@ class HubSummarizer(Trainable):
 
     @torch.inference_mode()
     def record(self, article: Article, summary: Forced, listener: Listener) -> ForcedTexts:
-        article, summary = self.readable(article), Summary.of(summary)
-        if ids := self._own_ids(summary):
-            written, target = split_words(summary.text), self.splitter.written(ids, summary.text)
+        article, ids, summary = self.readable(article), self._own_ids(article, summary), Summary.of(summary)
+        if ids:
+            written, target = split_words(summary.text), self.splitter.written(ids, summary.text, self.limit)
         else:
             written = self.readable_summary(summary.text)
             target = self.splitter.summary(written.text)
@@ -190,15 +201,19 @@ class HubSummarizer(Trainable):
     def _edits_of(self, kind: str, layer: int) -> dict[int, HeadEdit]:
         return self._wrapper.taps[kind][layer].edits
 
-    def _own_ids(self, summary: Summary) -> list[int] | None:
+    def _key(self, article: Article, summary: str) -> str:
+        return digest(self.readable(article).text, summary)
+
+    def _own_ids(self, article: Article, summary: Forced) -> list[int] | None:
+        """The tokens of a summary that a search with this vocabulary wrote."""
+        if isinstance(summary, str):
+            return list(self._written.get(self._key(article, summary), ())) if self._written else None
         return list(summary.ids) if summary.ids and summary.vocabulary == self.splitter.digest else None
 
     def _forced_inputs(self, sources: Sequence[list[int]], targets: Sequence[list[int]]) -> dict[str, Tensor]:
         """The decoder starts with the token that the search starts with."""
-        starts = (
-            getattr(config, "decoder_start_token_id", None)
-            for config in (self.model.generation_config, self.model.config)
-        )
+        configs = (self.model.generation_config, self.model.config)
+        starts = (getattr(each, f"{name}_token_id", None) for each in configs for name in ("decoder_start", "bos"))
         start: Any = next(
             (token for token in starts if token in range(self.model.config.vocab_size)), self.model.config.pad_token_id
         )

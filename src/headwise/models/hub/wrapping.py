@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
@@ -18,45 +19,49 @@ class Wrapper:
     """The taps of one model. Outside `installed`, the model is exactly as its owner left it."""
 
     def __init__(self, model: Any, modules: Mapping[str, Sequence[nn.Module]]) -> None:
-        self.model, self.state, self._depth = model, PassState(), 0
+        self.model, self.state = model, PassState()
+        self._blocks, self._undo = 0, ExitStack()
         self.taps = {kind: [Tap(kind, self.state) for _ in found] for kind, found in modules.items()}
         self._by_module = {
             module: tap for kind, found in modules.items() for module, tap in zip(found, self.taps[kind], strict=True)
         }
-        self._uncalled: dict[nn.Module, Tap] = {}  # the modules that do not call the function
+        self._needing_fallback: dict[nn.Module, Tap] = {}  # the modules that do not call the function
         configs = (module.config for module in model.modules() if hasattr(module, "config"))
         self._configs = list({id(config): config for config in configs}.values())
 
     @contextmanager
     def installed(self) -> Iterator[None]:
-        with ExitStack() as undo:
-            self.state.first_step = 0
-            undo.callback(setattr, self.state, "bias", None)
-            if not self._depth:
-                undo.enter_context(_implementation(self._configs, NAME))
-                undo.enter_context(_registered(self._by_module))
-                undo.enter_context(caught(self._uncalled))
-            undo.enter_context(replaced(self, "_depth", self._depth + 1))
+        """Blocks may overlap in any order: the last to end puts the model back."""
+        self._blocks, self.state.first_step = self._blocks + 1, 0
+        try:
+            if self._blocks == 1:
+                self._undo.enter_context(_implementation(self._configs, NAME))
+                self._undo.enter_context(_registered(self._by_module))
+                self._undo.enter_context(caught(self._needing_fallback))
             yield
+        finally:
+            self._blocks, self.state.bias = self._blocks - 1, None
+            if not self._blocks:
+                self._undo.close()
 
     @torch.inference_mode()
     def check(self, kinds: Sequence[Kind], logits: Callable[[], Tensor], name: str) -> None:
         """Find the modules that need the fallback. Refuse a model whose recorded attention is not what it uses."""
         own = logits()
-        if unheard := self._unheard(kinds, logits)[0]:
-            self._uncalled = unheard
+        if bypassing := self._replay(kinds, logits)[0]:
+            self._needing_fallback = bypassing
         try:
-            unheard, found = self._unheard(kinds, logits)
+            bypassing, found = self._replay(kinds, logits)
         except RuntimeError as error:
             raise _unfaithful(self.model, name, str(error)) from error
         tolerance = max(1e-3, 10 * torch.finfo(own.dtype).eps) * max(1.0, float(own.nan_to_num(0, 0, 0).abs().max()))
-        if unheard or not self._by_module:
+        if bypassing or not self._by_module:
             raise _unfaithful(self.model, name, "Some of its attention could not be found.")
         if not torch.allclose(found, own, rtol=0, atol=tolerance, equal_nan=True):
             raise _unfaithful(self.model, name, f"Its logits differ by up to {float((found - own).abs().max()):.2g}.")
 
-    def _unheard(self, kinds: Sequence[Kind], logits: Callable[[], Tensor]) -> tuple[dict[nn.Module, Tap], Tensor]:
-        """One pass in which every head's output is made from its recorded weights."""
+    def _replay(self, kinds: Sequence[Kind], logits: Callable[[], Tensor]) -> tuple[dict[nn.Module, Tap], Tensor]:
+        """The modules that bypass their taps, and the logits of a pass that is made from the recorded weights."""
         edits, heads = {module: _Unchanged() for module in self._by_module}, {kind.name: kind.heads for kind in kinds}
         with ExitStack() as undo:
             for module, tap in self._by_module.items():
@@ -64,6 +69,23 @@ class Wrapper:
             with self.installed():
                 found = logits()
         return {module: tap for module, tap in self._by_module.items() if not edits[module].calls}, found
+
+
+_WRAPPERS: WeakValueDictionary[int, Wrapper] = WeakValueDictionary()  # by the model's id
+
+
+def wrap(
+    model: Any,
+    modules: Mapping[str, Sequence[nn.Module]],
+    kinds: Sequence[Kind],
+    logits: Callable[[], Tensor],
+    name: str,
+) -> Wrapper:
+    """A checked wrapper. Summarizers of one model share it, and so see each other's edits."""
+    if (wrapper := _WRAPPERS.get(id(model))) is None:
+        (wrapper := Wrapper(model, modules)).check(kinds, logits, name)
+        _WRAPPERS[id(model)] = wrapper
+    return wrapper
 
 
 class _Unchanged(HeadEdit):
@@ -102,11 +124,9 @@ def _implementation(configs: Sequence[Any], name: str) -> Iterator[None]:
 
 @contextmanager
 def _registered(taps: Mapping[nn.Module, Tap]) -> Iterator[None]:
-    before = {module: TAPS[module] for module in taps if module in TAPS}
     TAPS.update(taps)
     try:
         yield
     finally:
         for module in taps:
             del TAPS[module]
-        TAPS.update(before)

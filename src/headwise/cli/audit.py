@@ -1,13 +1,10 @@
-"""The commands that need no study: audit and summarize."""
+"""The `audit` command. It is here and not in its job's folder because it calls `api.audit`, which adds validation."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from headwise.cli.rouge import rouge
-from headwise.console import say
 from headwise.corpus.options import ReadOptions
 from headwise.jobs.options import (
     BatchSize,
@@ -24,8 +21,6 @@ from headwise.jobs.options import (
     TaggerPair,
     reads_corpus,
 )
-
-__all__ = ["audit", "rouge", "summarize"]
 
 
 @reads_corpus
@@ -78,35 +73,3 @@ def audit(
         summaries_id_column=summaries_id_column,
     )
     print(*(finding["claim"] for finding in findings(result)), *caveats(result), f"Report: {result.report}", sep="\n")
-
-
-@reads_corpus
-def summarize(
-    model: Model,
-    corpus: Corpus,
-    limit: Limit = None,
-    split: Split = None,
-    beams: Beams = None,
-    batch_size: BatchSize = 16,
-    max_words: MaxWords = None,
-    min_length: MinLength = None,
-    max_length: MaxLength = None,
-    reading: ReadOptions | None = None,
-) -> None:
-    """Write summaries to standard output, as JSON Lines."""
-    from headwise.config import Decoding, validated
-    from headwise.corpus.selection import load_corpus
-    from headwise.jobs.summarize.run import summarize_all
-    from headwise.models.loading import load_model
-    from headwise.text.words import list_words
-
-    decoding = validated(Decoding, {"beams": beams, "min_length": min_length, "max_length": max_length}, "The command")
-    records, _ = load_corpus(corpus, split, limit, reading)
-    summarizer = load_model(model)
-    max_words = max_words or summarizer.max_words
-    texts = [summarizer.readable(item.text(max_words)) for item in records]
-    if cut := sum(len(text) < len(list_words(item.article)) for text, item in zip(texts, records, strict=True)):
-        say(f"{cut} of {len(records)} articles are cut, at {max_words} words or at the model's limit.")
-    summaries = summarize_all(summarizer, texts, decoding, batch_size)
-    for record, summary in zip(records, summaries, strict=True):
-        print(json.dumps({"id": record.id, "summary": summary}))
