@@ -20,6 +20,7 @@ from headwise.jobs.attack.replay import saved_attack
 from headwise.jobs.intervene.run import InterventionOptions, InterventionPlan, run_interventions
 from headwise.models.hub.summarizer import HubSummarizer
 from headwise.models.loading import load_model
+from headwise.models.summary import Summary
 
 HEAD = Head("cross", 0, 1)
 
@@ -105,4 +106,4 @@ def test_the_forced_steps_are_the_searchs_own(checkpoints):
     expected = model.model.generate(**inputs, **model.own_decoding)[0, 1:].tolist()
     summary = model.summarize_exactly(ARTICLE)
     assert model.log_probs([ARTICLE], [summary]).targets[0].tolist() == expected
-    assert model.log_probs([ARTICLE], [summary[:]]).targets[0].tolist() != expected
+    assert model.log_probs([ARTICLE], [Summary(summary)]).targets[0].tolist() != expected

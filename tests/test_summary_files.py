@@ -3,6 +3,7 @@
 import json
 import random
 
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -86,8 +87,9 @@ def test_columns_that_could_both_be_the_predictions_are_refused(tmp_path, others
         json.dumps({IDS[n]: {"pred": PREDICTIONS[n]} for n in ORDER}),
         "".join(f"{IDS[n]}\t{PREDICTIONS[n]}\n" for n in ORDER),
         "".join(f"{IDS[n]},{PREDICTIONS[n]}\n" for n in ORDER),
+        "".join(f"{PREDICTIONS[n]}\t{IDS[n]}\n" for n in ORDER),
     ],
-    ids=["article_id", "beside row numbers", "the article", "a map", "rows by id", "tabs", "commas"],
+    ids=["article_id", "beside row numbers", "the article", "a map", "rows by id", "tabs", "commas", "the id last"],
 )
 def test_rows_in_another_order_are_paired_by_what_both_sides_have(tmp_path, content):
     corpus = save(tmp_path, "r.jsonl", rows(id=IDS, article=ARTICLES, summary=REFERENCES))
@@ -148,6 +150,9 @@ def rouge(*arguments):
         ("r.jsonl", {"reference": ["A b c.", "D e f g h i."]}),
         ("r.jsonl", {"references": [["D e.", "F g."], ["A b c."]]}),
         ("r.csv", {"refs": json.dumps(["D e f.", "A b c."])}),
+        ("r.csv", {"refs": "['D e f.'\n 'A b c.']"}),
+        ("r.csv", {"gold_summary_1": "D e f.", "gold_summary_2": "A b c."}),
+        ("r.json", {"doc7": ["D e f.", "A b c."]}),
         ("r.csv", {"summary1": "D e f.", "summary2": "", "summary3": "A b c."}),
         ("r.jsonl", {"input": "Text.", "outputs": ["D e f.", "A b c."]}),
     ],
@@ -175,3 +180,46 @@ def test_rows_in_their_order_are_not_called_astray():
     ours = [" ".join(text[:8] + draw.sample(words, 12)) for text in texts]
     assert rows_astray(ours, theirs) == []
     assert rows_astray(ours[:150] + ours[151:] + ours[150:151], theirs)[0] == (150, 151)
+
+
+@pytest.mark.parametrize(
+    ("predictions", "references", "others"),
+    [
+        ("summary", "reference", {"model": "BART large, fine-tuned on CNN", "generated_at": "Mon Jan 5 10:00:00 2026"}),
+        ("prediction", "summary", {"human_comment": "Mostly right.", "reference_article": ARTICLES[0]}),
+        ("response", "reference", {"system_prompt": "You are helpful.", "user_input": ARTICLES[0]}),
+        ("decoded_preds", "decoded_labels", {}),
+        ("actual_output", "expected_output", {}),
+        ("pred_title", "gold_title", {"text": ARTICLES[0]}),
+    ],
+)
+def test_a_word_in_another_columns_name_does_not_mislead(tmp_path, predictions, references, others):
+    file = save(tmp_path, "a.jsonl", [others | {predictions: "good food", references: "Great dog food"}])
+    assert read_pairs(file, file) == (["good food"], ["Great dog food"])
+
+
+@pytest.mark.parametrize("others", [{"title": "Rain."}, {}])
+def test_the_article_is_never_the_reference(tmp_path, others):
+    file = save(tmp_path, "a.jsonl", [{"text": ARTICLES[0] * 9, "prediction": "Rain fell."} | others])
+    with pytest.raises(HeadwiseError, match="--reference-column"):
+        read_pairs(file, file)
+
+
+def test_a_count_of_rows_is_not_the_other_sides_id(tmp_path):
+    file = save(tmp_path, "p.csv", rows(index=[0, 1, 2], summary=PREDICTIONS))
+    assert audited(rows(id=[1, 2, 3], article=ARTICLES), file, limit=2) == PREDICTIONS[:2]
+    assert audited(rows(id=[2, 0, 1], article=ARTICLES), file) == PREDICTIONS
+
+
+def test_what_pandas_and_evaluate_write(tmp_path):
+    frame = pd.DataFrame({"prediction": PREDICTIONS, "reference": REFERENCES})
+    ours, theirs = frame[["prediction"]].iloc[ORDER].to_csv(), frame[["reference"]].to_csv()
+    both = [json.dumps({"predictions": PREDICTIONS, "references": REFERENCES}), frame.to_json(orient="split")]
+    for texts in (
+        (ours, theirs),
+        [pd.Series(each).to_csv() for each in (PREDICTIONS, REFERENCES)],
+        *zip(both, both, strict=True),
+    ):
+        suffix = "json" if texts[0].startswith("{") else "csv"
+        files = [put(tmp_path, {f"{name}.{suffix}": text}) for name, text in zip("pr", texts, strict=True)]
+        assert read_pairs(*files) == (PREDICTIONS, REFERENCES)

@@ -13,10 +13,12 @@ from headwise.lines import MAX_RECORD, too_long
 
 LONGEST_NAME = 100
 # What R, SQL, PostgreSQL, pandas and Python write where there is no value.
-MISSING = frozenset(("NA", "N/A", "n/a", "<NA>", "#N/A", "NULL", "null", "\\N", "NaN", "nan", "None"))
+MISSING = frozenset(("NA", "N/A", "n/a", "<NA>", "#N/A", "NULL", "null", "\\N", "NaN", "nan", "None", "none", "Null"))
 COUNTS_AS_EMPTY = "NA, NULL, \\N, None and NaN count as empty."
 _WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]{1,2}|[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]{1,5}|\S+")
 _ENDS_SENTENCE = regex.compile(r"\w ?[.!?。！？।؟][\"'”’)]*\s*$")
+_QUOTED = "|".join(rf"{mark}(?:[^{mark}\\]|\\.)*+{mark}" for mark in "'\"")
+_NUMPY_LIST = regex.compile(rf"\[(?:{_QUOTED})(?:\s+(?:{_QUOTED}))+\]")
 _LONGEST_LITERAL = 1 << 20
 
 
@@ -41,7 +43,7 @@ def is_label(text: str) -> bool:
 
 
 def as_list(cell: str) -> list[Any] | None:
-    """A list that a table's cell spells as JSON or Python does."""
+    """A list that a table's cell spells as JSON, Python or NumPy does."""
     if not (cell.startswith(('["', "['", "[[", "[{")) and cell.endswith("]")):
         return None
     with suppress(ValueError, RecursionError):
@@ -49,6 +51,8 @@ def as_list(cell: str) -> list[Any] | None:
     with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         if len(cell) < _LONGEST_LITERAL and repr(value := ast.literal_eval(cell)) == cell:
             return value
+        if len(cell) < _LONGEST_LITERAL and _NUMPY_LIST.fullmatch(cell):
+            return [ast.literal_eval(item) for item in regex.findall(_QUOTED, cell)]
     return None
 
 

@@ -40,6 +40,9 @@ def chat_columns(row: Mapping[str, Any], place: str, reading: ReadingLog) -> dic
     if unknown := [role for role, _ in said if role not in _SPEAKERS]:
         raise HeadwiseError(f"{place}: the chat has a turn of {unknown[0]!r:.60}. Only user and assistant are read.")
     spoken = [(_SPEAKERS[role], text) for role, text in said if _SPEAKERS[role] != "system"]
+    sizes = {who: sum(len(text) for role, text in said if _SPEAKERS[role] == who) for who in ("system", USER)}
+    if sizes["system"] > max(300, 4 * sizes[USER]):
+        raise HeadwiseError(f"{place}: the system message seems to hold the article. Move it to the user's turn.")
     if len(spoken) < len(said):
         reading.note("The chats' system messages were not read.")
     turns = [(who, "\n\n".join(text for _, text in run)) for who, run in groupby(spoken, lambda turn: turn[0])]

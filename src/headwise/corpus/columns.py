@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 from statistics import median
 from typing import Any
 
@@ -27,6 +28,7 @@ _INTRODUCES_ANSWER = re.compile(
     r"(?:(?:summary|response|output|answer|assistant|completion)\W{0,3}(?::|\|>|\n)|tl;?dr\W?|\[/inst\]|###|\|>)\s*$"
 )
 _ANSWER_FOLLOWS = re.compile(r"(?:### (?:Response|Summary):|<\|assistant\|>|<\|im_start\|>assistant|\[/INST\])\s*\w")
+_REMARKS = re.compile(r".*(?:note|comment|remark|reason|rationale|explanation)s?")
 _END_TOKENS = re.compile(r"(?:\s|<[^<>]{1,30}>|#)*")
 
 
@@ -74,6 +76,16 @@ def choose_columns(head: Sequence[Row], reading: ReadingLog) -> Names:
     }
     summaries = _summary_names(columns, ANSWER_COLUMNS if {*PROMPT_COLUMNS} & {*columns} else (), first)
     summary = columns.get(given.get("summary") or next((name for name in summaries if name in columns), NONE))
+    if (
+        summary
+        and "summary" not in given
+        and not summary.is_prose
+        and len(summary.filled) > max(9, 3 * len(set(summary.filled)))
+    ):
+        raise HeadwiseError(
+            f"{place}: the column {summary.name!r} holds classes such as {summary.filled[0]!r:.60}, not summaries. "
+            "Name the summaries with --summary-column, or pass `none`."
+        )
     if "article" in given:
         return {"article": ARTICLE_COLUMNS, "summary": summaries}
     free = {
@@ -124,19 +136,27 @@ def _fuller(name: str, usual: Column, rivals: Mapping[str, Column], summary: Col
     unstopped = 2 * sum(map(ends_sentence, usual.filled)) < len(usual.filled)
     fit = {}
     for key, rival in rivals.items():
-        if not rival.is_prose or rival.is_constant or (usual.is_prose and key in INSTRUCTION_COLUMNS):
+        if not rival.is_prose or rival.is_constant or _REMARKS.fullmatch(key):
             continue
-        if key in ARTICLE_COLUMNS:
-            if rival.words >= usual.words * (1.5 if unstopped else 3) or not usual.is_prose:
-                fit[key] = rival
-        elif unstopped and rival.words >= max(3 * usual.words, summary.words if summary else 0):
+        if key in INSTRUCTION_COLUMNS and usual.is_prose:  # the input may be a stock phrase, and the prompt the text
+            needed = 0 if usual.is_constant else max(4 * usual.words, 40) if name in PROMPT_COLUMNS else inf
+        elif key in ARTICLE_COLUMNS:
+            needed = usual.words * (1.5 if unstopped else 3) * usual.is_prose
+        else:
+            needed = max(3 * usual.words, summary.words if summary else 0, 0 if unstopped or name == "source" else 40)
+        if rival.words >= needed:
             fit[key] = rival
     named = [key for key in ARTICLE_COLUMNS if key in fit and key not in INSTRUCTION_COLUMNS]
     best = max(named or fit, key=lambda key: fit[key].words, default=None)
-    if best and usual.words <= HEADLINE_WORDS and (best in ARTICLE_COLUMNS or len(fit) == 1):
+    no_article = unstopped or usual.is_constant or name == "source"
+    if best and usual.words <= HEADLINE_WORDS and (named or (no_article and len(fit) == 1)):
         return best
     only_a_publisher = name == "source" and not usual.is_prose and summary and summary.words > usual.words
-    if (best and usual.words <= TEASER_WORDS and fit[best].words >= 3 * usual.words) or only_a_publisher:
+    if (
+        best
+        and usual.words <= (TEASER_WORDS if named or unstopped else HEADLINE_WORDS)
+        and fit[best].words >= 3 * usual.words
+    ) or only_a_publisher:
         longer = f", and {fit[best].name!r} is much longer" if best else ", which is no article"
         raise HeadwiseError(
             f"{place}: the column {usual.name!r} holds {usual.texts[0]!r:.60}{longer}. "

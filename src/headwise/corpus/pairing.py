@@ -7,6 +7,7 @@ from headwise.console import say
 from headwise.corpus.options import NONE
 from headwise.corpus.summary_files import ARTICLE, SummaryFile
 from headwise.errors import HeadwiseError
+from headwise.text.words import unicode_tokens
 
 _CHECKED_ROWS = 2000
 
@@ -20,7 +21,12 @@ def pair(ours: SummaryFile, theirs: SummaryFile, whole: bool = True, limited: bo
     if not by_order and (keys := _shared_keys(ours, theirs, whole)):
         shown = " and ".join(dict.fromkeys(key if key == ARTICLE else repr(key) for key in keys))
         say(f"Rows are paired by {shown}.")
-        return _indices(ours.keys[keys[0]], theirs.keys[keys[1]])
+        found = _indices(ours.keys[keys[0]], theirs.keys[keys[1]])
+        if (keys[0] != keys[1] or _counts_rows(theirs.keys[keys[1]])) and (doubt := _doubt(ours, theirs, found)):
+            if keys[0] != keys[1] and not (ours.given_id or theirs.given_id):
+                raise HeadwiseError(f"Paired by {shown}, {doubt} Name the ids with {ours.option}-id-column, or `none`.")
+            say(f"Warning: {doubt}")
+        return found
     settle = f"name the ids with {ours.option}-id-column, or pair by order with {ours.option}-id-column none"
     ids = [_id_of(side) for side in (ours, theirs)]
     if not by_order and ids[0] and ids[1] and (ids[0] == ids[1] or ours.given_id or theirs.given_id):
@@ -56,6 +62,11 @@ def matching_keys(ours: SummaryFile, theirs: SummaryFile, whole: bool) -> list[t
         return []
     pairs = product(*([side.given_id] if side.given_id else side.keys for side in (ours, theirs)))
     found = [(mine, other) for mine, other in pairs if set(theirs.keys[other]) <= set(ours.keys[mine])]
+    if not (ours.given_id or theirs.given_id):  # a file's own count of its rows is not the other's id
+        counters = [
+            {key for key in ("idx", "index") if _counts_rows(side.keys.get(key, ["none"]))} for side in (ours, theirs)
+        ]
+        found = [keys for keys in found if keys[0] == keys[1] or not (keys[0] in counters[0] or keys[1] in counters[1])]
     return sorted(found, key=lambda keys: (keys != ("id", "id"), keys[0] != keys[1], ARTICLE in keys))
 
 
@@ -74,8 +85,6 @@ def _shared_keys(ours: SummaryFile, theirs: SummaryFile, whole: bool) -> tuple[s
             )
     if telling:
         return telling[0]
-    if matching and not (ours.given_id or theirs.given_id):  # numbered on both sides, which says no more than order
-        _check_order(ours, theirs, [None, None], "")
     return next(iter(matching), None)
 
 
@@ -91,35 +100,51 @@ def _refuse_ids(ours: SummaryFile, mine: str, theirs: SummaryFile, other: str, s
 
 def _check_order(ours: SummaryFile, theirs: SummaryFile, ids: Sequence[str | None], settle: str) -> None:
     """Ids that only one side has suggest that order means nothing, so then the texts must not contradict it."""
+    in_order = list(range(len(theirs.texts)))
     for side, key in zip((ours, theirs), ids, strict=True):
         values = side.keys[key] if key else []
-        if (
-            all(map(str.isdecimal, values))
-            and not _counts_rows(values)
-            and _counts_rows(sorted(values, key=lambda v: (len(v), v)))
-        ):
+        shuffled = not _counts_rows(values) and _counts_rows(sorted(values, key=lambda value: (len(value), value)))
+        if shuffled and not _confirm_their_order(*_texts(ours, theirs, in_order)):
             raise HeadwiseError(
                 f"{side.name} numbers its rows in {key!r}, out of order, and the other side has no such ids. "
                 f"Sort it, give both the same ids, {settle}."
             )
-    count = min(len(theirs.texts), _CHECKED_ROWS)
-    if not (astray := rows_astray(*([" ".join(texts) for texts in side.texts[:count]] for side in (ours, theirs)))):
-        return
+    if doubt := _doubt(ours, theirs, in_order):
+        if any(ids):
+            raise HeadwiseError(f"{doubt} Give both the same ids, {settle}.")
+        say(f"Warning: {doubt}")
+
+
+def _texts(ours: SummaryFile, theirs: SummaryFile, rows: Sequence[int]) -> tuple[list[str], list[str]]:
+    mine = [" ".join(map(str, ours.texts[row])) for row in rows[:_CHECKED_ROWS]]
+    return mine, [" ".join(texts) for texts in theirs.texts[:_CHECKED_ROWS]]
+
+
+def _doubt(ours: SummaryFile, theirs: SummaryFile, rows: Sequence[int]) -> str | None:
+    if not (astray := rows_astray(*_texts(ours, theirs, rows))):
+        return None
     row, other = astray[0]
-    doubt = (
+    return (
         f"{ours.name} and {theirs.name} seem to be in different orders: {len(astray)} summaries are much more like "
-        f"another row than their own, as row {row + 1} is like row {other + 1}."
+        f"another row than their own, as row {rows[row] + 1} is like row {other + 1}."
     )
-    if any(ids):
-        raise HeadwiseError(f"{doubt} Give both the same ids, {settle}.")
-    say(f"Warning: {doubt}")
+
+
+def _confirm_their_order(ours: Sequence[str], theirs: Sequence[str]) -> bool:
+    matches = _best_matches(ours, theirs)
+    return 2 * sum(row == other for row, other, _ in matches) > len(ours) and not any(far for *_, far in matches)
 
 
 def rows_astray(ours: Sequence[str], theirs: Sequence[str]) -> list[tuple[int, int]]:
-    """Rows that are each other's best match by tf-idf, and far better than their own. None, if so few may be chance."""
-    from sklearn.feature_extraction.text import TfidfVectorizer
+    """Rows that are much more like another row than their own. None, if so few may be chance."""
+    matches = _best_matches(ours, theirs)
+    astray = [(row, other) for row, other, far_better in matches if far_better]
+    return astray if len(astray) >= max(2, 0.1 * len(matches)) else []
 
-    from headwise.text.words import unicode_tokens
+
+def _best_matches(ours: Sequence[str], theirs: Sequence[str]) -> list[tuple[int, int, bool]]:
+    """Rows that are each other's best match by tf-idf, and whether that match is far better than their own rows'."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
 
     if len(ours) < 2 or not any(map(unicode_tokens, ours)):
         return []
@@ -127,5 +152,4 @@ def rows_astray(ours: Sequence[str], theirs: Sequence[str]) -> list[tuple[int, i
     alike = (vectors[: len(ours)] @ vectors[len(ours) :].T).toarray()
     own, best_of_theirs = alike.diagonal(), alike.argmax(0)
     mutual = [(row, int(other)) for row, other in enumerate(alike.argmax(1)) if best_of_theirs[other] == row]
-    astray = [(row, other) for row, other in mutual if alike[row, other] > max(0.1, 2 * own[row], 2 * own[other])]
-    return astray if len(astray) >= max(2, 0.1 * len(mutual)) else []
+    return [(row, other, alike[row, other] > max(0.1, 2 * own[row], 2 * own[other])) for row, other in mutual]

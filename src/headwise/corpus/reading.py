@@ -38,6 +38,9 @@ class ReadingLog:
         """Of the sentences on one topic, only the first is kept."""
         self._notes.setdefault(topic or sentence, sentence)
 
+    def withdraw(self, topic: str) -> None:
+        self._notes.pop(topic, None)
+
     def note_unread(self, names: Sequence[str]) -> None:
         if names:
             more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""

@@ -25,18 +25,22 @@ PROMPT_COLUMNS = ("input", "inputs", "context", *INSTRUCTION_COLUMNS)
 ANSWER_COLUMNS = ("output", "outputs", "completion", "response")  # summaries only where there is a prompt
 ARTICLE_COLUMNS = (
     *("article", "document", "dialogue", "text", "content", "source", "article_text", "body", "src"),
+    *("input_text", "source_text"),
     *PROMPT_COLUMNS,
 )
 SUMMARY_COLUMNS = (
     *("reference", "summary", "highlights", "abstract", "target", "abstract_text", "tgt"),
-    *("references", "summaries", "targets"),
+    *("references", "summaries", "targets", "target_text"),
 )
 OTHER_SUMMARIES = "other_summaries"
 Names = Mapping[str, Sequence[str]]  # for each field, the columns that may hold it
 COLUMNS: Names = {"article": ARTICLE_COLUMNS, "summary": SUMMARY_COLUMNS, "id": ID_COLUMNS}
 _LISTS_REFERENCES = re.compile(r"(?:.*[ _-])?(?:references?|refs?|summaries|outputs|targets)", re.IGNORECASE)
 _NUMBERED = re.compile(r"(summary|reference|ref|target|abstract|highlights)[ _-]?(\d{1,3})", re.IGNORECASE)
-_KEY = re.compile(r"(?:.*[ _-])?(?i:id|uid|guid|uuid|key|idx|index|url|file|filename|doc_?id|docno)|.*[a-z](?:Id|ID)")
+_KEY = re.compile(
+    r"(?:.*[ _-])?(?i:id|uid|guid|uuid|key|idx|index|url|file|filename|doc_?id|docno)|.*[a-z](?:Id|ID)|(?i:f?name|path)"
+)
+_UNNAMED_INDEX = ("column 1", "Unnamed: 0", "__index_level_0__", "")  # as pandas' index comes to be named
 
 
 @dataclass(frozen=True)
@@ -150,7 +154,8 @@ def references_in(row: Mapping[str, Any], column: str, place: str, reading: Read
         parts = parts if kind == "references" else ["\n".join(parts)]
     if reading.options.summary_column is None:
         stem = re.sub(r"[ _-]?\d+$", "", str(column).strip().lower())
-        further = [key for key in numbered_references(row) if key != column and key.strip().lower().startswith(stem)]
+        series = re.compile(rf"{re.escape(stem)}[ _-]?\d{{1,3}}", re.IGNORECASE)
+        further = [key for key in row if key != column and stem != "column" and series.fullmatch(str(key).strip())]
         if further:
             say(f"The columns {', '.join([column, *further])} are read as several references.", once=True)
         parts += ["\n".join(checked_parts(row[key], key, place)) for key in further]
@@ -162,6 +167,8 @@ def references_in(row: Mapping[str, Any], column: str, place: str, reading: Read
 def key_fields(row: Mapping[str, Any]) -> dict[str, str]:
     """The cells whose names, as `article_id` and `url`, say that they may tell one row from another."""
     cells = {str(key).strip(): value for key, value in row.items() if _KEY.fullmatch(str(key).strip())}
+    for key in (key for key in _UNNAMED_INDEX if str(row.get(key)).isdecimal()):
+        cells.setdefault("index", row[key])
     whole = {key: int(value) for key, value in cells.items() if isinstance(value, float) and value.is_integer()}
     return {key.lower(): str(value).strip() for key, value in (cells | whole).items() if isinstance(value, str | int)}
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from headwise.console import say
+from headwise.corpus.cells import word_count
 from headwise.corpus.markup import has_escapes, plain_summary, without_s
 from headwise.corpus.options import AS_FOUND, NONE, ReadOptions
 from headwise.corpus.pairing import matching_keys, pair
@@ -56,6 +58,7 @@ def summaries_for(
         summaries = SummaryFile(str(origin), "--summaries", None, texts, keys, "id" if keys else NONE)
     else:
         _say_column(summaries, "Summaries")
+        _drop_last_blanks(summaries, len(records))
     articles = SummaryFile("the corpus", "", texts=[[record.article[:_OPENING]] for record in records])
     articles.keys = unique_keys([{**record.keys, ARTICLE: article_digest(record.article)} for record in records])
     ids = [record.id for record in records]
@@ -87,12 +90,19 @@ def read_pairs(
     theirs = read_summary_file(references, "reference", reference_options, taken=taken)
     _say_column(ours, "Predictions")
     _say_column(theirs, "References")
-    while theirs.texts and not theirs.keys and not theirs.texts[-1][0].strip():  # blank lines that only end a file
-        theirs.texts.pop()
-    while len(ours.texts) > len(theirs.texts) and not ours.keys and not ours.texts[-1][0].strip():
-        ours.texts.pop()
+    _drop_last_blanks(theirs, 0)
+    _drop_last_blanks(ours, len(theirs.texts))
     if not theirs.texts:
         raise HeadwiseError(f"{predictions} has {len(ours.texts)} summaries and {references} has 0.")
+    ours_words, their_words = (
+        median(word_count(texts[0]) for texts in side.texts or [[""]]) for side in (ours, theirs)
+    )
+    if (
+        (theirs.column or "").lower() == "text"
+        and not reference_options.summary_column
+        and their_words > max(100, 3 * ours_words)
+    ):
+        raise HeadwiseError(f"{references}: 'text' looks like the articles. Choose a column with --reference-column.")
     if taken is not None:  # a row is its own partner
         ours.given_id = NONE
     predicted = [without_s(ours.texts[row][0]) for row in pair(ours, theirs)]
@@ -103,6 +113,12 @@ def read_pairs(
         say("Warning: only one of the files has Penn escapes such as -LRB-, which ROUGE counts as words.")
     _warn_if_equal(predicted, expected, "--prediction-column")
     return predicted, [texts[0] if len(texts) == 1 else texts for texts in expected]
+
+
+def _drop_last_blanks(found: SummaryFile, needed: int) -> None:
+    """Blank lines that only end a file are no summaries."""
+    while len(found.texts) > needed and not found.keys and not found.texts[-1][0].strip():
+        found.texts.pop()
 
 
 def _say_column(found: SummaryFile, what: str) -> None:

@@ -30,8 +30,13 @@ from headwise.corpus.summary_columns import HEADERS, Role, choose_column, kind_o
 from headwise.errors import HeadwiseError
 
 ARTICLE = "the article's text"  # as a key
-_ID = r"(?:[^\W\d]+ )?[\w/:#@+=.-]{0,200}\w"
-_LINE_WITH_ID = [re.compile(rf" *({_ID}) *(?:\t(.*))?"), re.compile(r"([\w-]*\d[\w-]*)[,;|](?!\d{3}\b|[ \t])(.*)")]
+_ID = r"(?P<id>(?:[^\W\d]+ )?\S{0,300}[\w/=])"
+_LINE_WITH_ID = [
+    re.compile(rf" *{_ID} *(?:\t(?P<text>.*))?"),
+    re.compile(r"(?P<id>[\w-]*\d[\w-]*)[,;|](?!\d{3}\b|[ \t])(?P<text>.*)"),
+    re.compile(r"(?P<id>[0-9a-f-]{16,}) (?P<text>.*)"),
+    re.compile(r"(?P<text>[^\t]*)\t(?P<id>[\w/-]{1,300})"),
+]
 
 
 @dataclass
@@ -50,7 +55,7 @@ def read_summary_file(
     """`options.summary_column` names the texts. In a plain file, an empty line is an empty summary."""
     reading, found = ReadingLog(options), SummaryFile(str(path), option or f"--{role}")
     try:
-        _collect(found, _rows(path, reading), role, reading, taken)
+        _collect(found, _rows(path, role, reading), role, reading, taken)
     except HeadwiseError as error:  # the readers name a corpus's options
         raise HeadwiseError(
             re.sub(r"--(?:summary|article)(?=-column)|-(?=-id-column)", found.option, str(error))
@@ -60,13 +65,13 @@ def read_summary_file(
     return found
 
 
-def _rows(path: Path, reading: ReadingLog) -> Iterable[Row]:
+def _rows(path: Path, role: Role, reading: ReadingLog) -> Iterable[Row]:
     given = reading.options.column("summary")
     headers = (*HEADERS, given.strip().lower()) if given else HEADERS
     if sheets := open_columns(path, reading, headers):
         if len(sheets) > 1:
             raise HeadwiseError(f"{path} has a sheet for each split. Choose the one with these summaries: --sheet.")
-        return _flattened(sheets.popitem()[1](), path, reading)
+        return _flattened(sheets.popitem()[1](), path, role, reading)
     lines = list(reading.lines(path))
     if reading.options.separator != NONE and (rows := _lines_with_ids(lines, path)):
         return rows
@@ -75,15 +80,17 @@ def _rows(path: Path, reading: ReadingLog) -> Iterable[Row]:
         raise HeadwiseError(f"{path} does not look like a table, so it has no columns to choose. Pass --delimiter.")
     if suffix_of(path) in TABLES and len(first.split()) == 1 and is_prose(second):
         raise HeadwiseError(f"{path}, line 1: {first!r} looks like a header. If it is, pass it as --summary-column.")
+    if all("\t" in line.strip() for _, line in lines if line.strip()) and first and not reading.options.delimiter:
+        reading.note(f"Each line of {path.name} has a tab, and is read as one summary. For columns: --delimiter tab.")
     return [(f"{path}, line {number}", {"": line}) for number, line in lines]
 
 
 def _lines_with_ids(lines: list[tuple[int, str]], path: Path) -> list[Row] | None:
     """As in `17<TAB>Rain fell.`"""
     filled = [(number, line) for number, line in lines if line.strip()]
-    for pattern in _LINE_WITH_ID:
+    for pattern in _LINE_WITH_ID[: None if len(filled) > 1 else 1]:
         matches = [pattern.fullmatch(line) for _, line in filled]
-        if 2 * sum(bool(match and match[2] is not None) for match in matches) <= len(filled):
+        if 2 * sum(bool(match and match["text"] is not None) for match in matches) <= len(filled):
             continue
         if None in matches:
             number = filled[matches.index(None)][0]
@@ -91,7 +98,7 @@ def _lines_with_ids(lines: list[tuple[int, str]], path: Path) -> list[Row] | Non
                 f"{path}, line {number}: no id, though most lines start with one. "
                 "Mend it, or pass --delimiter none to read each line whole."
             )
-        cells = [[match[1], *(match[2] or "").split("\t")] for match in matches if match]
+        cells = [[match["id"], *(match["text"] or "").split("\t")] for match in matches if match]
         width = min(map(len, cells))  # tabs within a text vary in number
         return [
             (f"{path}, line {number}", {f"column {n}": cell for n, cell in enumerate(row, 1)})
@@ -101,16 +108,30 @@ def _lines_with_ids(lines: list[tuple[int, str]], path: Path) -> list[Row] | Non
     return None
 
 
-def _flattened(rows: Iterable[Row], path: Path, reading: ReadingLog) -> Iterator[Row]:
-    """A chat's turns become columns, and a lone object of texts by id becomes rows."""
+def _flattened(rows: Iterable[Row], path: Path, role: Role, reading: ReadingLog) -> Iterator[Row]:
+    """A chat's turns become columns. A lone object of texts by id, or of columns as lists, becomes rows."""
     head, rows = reading.look_ahead(rows)
     is_json = suffix_of(path) in JSON or (not has_columns(path) and looks_like_json(path, reading))
     if is_json and len(head) == 1 and _maps_ids_to_texts(head[0][1], reading.options):
         place, texts = next(rows)
-        by_id = ((f"{place} (key {key!r:.60})", {"id": key, "summary": text}) for key, text in texts.items())
+        by_id = ((f"{place} (key {key!r:.60})", {"id": key, role: text}) for key, text in texts.items())
         rows = chain(by_id, rows)
+        reading.withdraw("columns")
+    elif is_json and len(head) == 1 and _holds_columns(head[0][1]):
+        place, lists = next(rows)
+        cells = enumerate(zip(*lists.values(), strict=True), 1)
+        rows = chain(((f"{place} (item {n})", dict(zip(lists, row, strict=True))) for n, row in cells), rows)
+        reading.withdraw("columns")
     for place, row in rows:
         yield place, {**row, **chat_columns(row, place, reading)} if turns_of(row) else row
+
+
+def _holds_columns(row: Mapping[str, Any]) -> bool:
+    """As in `{"predictions": [...], "references": [...]}`."""
+    lengths = {len(value) if isinstance(value, list) else 0 for value in row.values()}
+    return (
+        len(lengths) == 1 and 0 not in lengths and bool(find_column(row, ("predictions", "preds", "hypotheses", "ids")))
+    )
 
 
 def _maps_ids_to_texts(row: Mapping[str, Any], options: ReadOptions) -> bool:
@@ -180,5 +201,5 @@ def _set_keys(found: SummaryFile, rows: list[tuple[str, dict[str, str]]], ids: s
 
 
 def unique_keys(rows: Sequence[Mapping[str, str]]) -> dict[str, list[str]]:
-    columns = {name: [keys.get(name, "") for keys in rows] for name in rows[0]}
+    columns = {name: [re.sub(r"^(\d+)\.0$", r"\1", keys.get(name, "")) for keys in rows] for name in rows[0]}
     return {name: values for name, values in columns.items() if all(values) and len(set(values)) == len(values)}

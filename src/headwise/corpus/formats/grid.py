@@ -125,8 +125,9 @@ def _header(head: Sequence[Line], where: str, options: ReadOptions, texts: Seque
 
 
 def _names_columns(head: Sequence[Line]) -> bool:
-    """Whether the first row holds only labels, none of them a number."""
-    return all(is_label(cell) and not cell.strip().isdecimal() for cell in head[0][1])
+    """Whether the first row holds only labels, none a number unless pandas' unnamed index comes first."""
+    cells = head[0][1]
+    return all(is_label(cell) and not (cell.strip().isdecimal() and cells[0]) for cell in cells)
 
 
 def _names(header: Sequence[str], place: str, options: ReadOptions, texts: Sequence[str]) -> list[str]:

@@ -72,6 +72,11 @@ def _rows_in(place: str, whole: Mapping[str, Any]) -> Iterator[Row]:
     wrapped = [whole[key] for key in WRAPPERS if isinstance(whole.get(key), dict) and _holds_objects(whole[key])]
     if len(wrapped) == 1 and not _has_text(whole):
         yield from _rows_in(place, wrapped[0])
+    elif {"columns", "data"} <= whole.keys() <= {"columns", "data", "index"} and _is_split_table(whole):
+        yield from (
+            (f"{place} (row {n})", dict(zip(map(str, whole["columns"]), cells, strict=True)))
+            for n, cells in enumerate(whole["data"], 1)
+        )
     elif not _holds_objects(whole):
         yield place, whole
     elif _by_columns(whole):
@@ -79,6 +84,13 @@ def _rows_in(place: str, whole: Mapping[str, Any]) -> Iterator[Row]:
             yield f"{place} (row {key!r:.60})", {name: column.get(key) for name, column in whole.items()}
     else:
         yield from (_keyed(place, key, row) for key, row in whole.items())
+
+
+def _is_split_table(whole: Mapping[str, Any]) -> bool:
+    """As pandas writes with `orient="split"`."""
+    names, rows = whole["columns"], whole["data"]
+    lists = isinstance(names, list) and isinstance(rows, list)
+    return lists and all(isinstance(cells, list) and len(cells) == len(names) for cells in rows)
 
 
 def _holds_objects(whole: Mapping[str, Any]) -> bool:
