@@ -27,7 +27,7 @@ OLDER := .venv/transformers-4
 MODEL_TESTS := summarizers copy_transformer training tagging library_insides
 
 test-transformers-4: $(OLDER)/.installed
-	PYTHONPATH=$(CURDIR)/$(OLDER) $(PYTEST) -m "not system and not hub" -k "not paper_profile" $(MODEL_TESTS:%=tests/test_%.py)
+	PYTHONPATH=$(CURDIR)/$(OLDER) $(PYTEST) -p no:huggingface_hub -m "not system and not hub" -k "not paper_profile" $(MODEL_TESTS:%=tests/test_%.py)
 
 $(OLDER)/.installed: $(INSTALLED) constraints-transformers-4.txt
 	rm -rf $(OLDER)

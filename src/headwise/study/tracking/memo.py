@@ -19,6 +19,7 @@ def remembered_results(profile: str) -> dict[str, str]:
 
 def remember_results(profile: str) -> dict[str, str]:
     """Ask the store. One with a run that has not ended holds nothing current."""
+    store.open_experiment(profile)  # which may create the database, or follow a move
     state = _state(profile)  # before asking, so that a write meanwhile outdates the answer
     with store.store_errors(None):
         results = {} if store.has_running_runs(profile) else store.current_results(profile)
