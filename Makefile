@@ -31,7 +31,7 @@ test-transformers-4: $(OLDER)/.installed
 
 $(OLDER)/.installed: $(INSTALLED) constraints-transformers-4.txt
 	rm -rf $(OLDER)
-	.venv/bin/uv pip install --quiet --python .venv/bin/python --no-config --no-deps --target $(OLDER) --requirement constraints-transformers-4.txt
+	.venv/bin/uv pip install --quiet --python .venv/bin/python --no-config --no-deps --compile-bytecode --target $(OLDER) --requirement constraints-transformers-4.txt
 	touch $@
 
 lint: $(INSTALLED)
