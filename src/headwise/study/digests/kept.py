@@ -14,8 +14,8 @@ SAME_RESULTS = {
     "prepare": "be248dec9d390616",
     "train_taggers": "26f67ba7fccdfb04",
     "train": "db95b2de25ac4f4f",
-    "fine-tuning": "fb17a4f743f4e1ea",
-    "teacher": "0f9cf1196ea331fa",
+    "fine-tuning": "3cc8f9666feb74e7",
+    "teacher": "be2d5dbb0f61bae3",
     "tags": "fe6d12a25c01ad09",
 }
 # The digests of the stage scripts as that release and this one ship them.
