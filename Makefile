@@ -27,11 +27,11 @@ OLDER := .venv/transformers-4
 MODEL_TESTS := summarizers attention_path copy_transformer training tagging library_insides
 
 test-transformers-4: $(OLDER)/.installed
-	PYTHONPATH=$(CURDIR)/$(OLDER) $(PYTEST) -m "not system and not hub" -k "not paper_profile" $(MODEL_TESTS:%=tests/test_%.py)
+	PYTHONPATH=$(CURDIR)/$(OLDER) $(PYTEST) -p no:huggingface_hub -m "not system and not hub" -k "not paper_profile" $(MODEL_TESTS:%=tests/test_%.py)
 
 $(OLDER)/.installed: $(INSTALLED) constraints-transformers-4.txt
 	rm -rf $(OLDER)
-	.venv/bin/uv pip install --quiet --python .venv/bin/python --no-config --no-deps --target $(OLDER) --requirement constraints-transformers-4.txt
+	.venv/bin/uv pip install --quiet --python .venv/bin/python --no-config --no-deps --compile-bytecode --target $(OLDER) --requirement constraints-transformers-4.txt
 	touch $@
 
 lint: $(INSTALLED)
