@@ -223,3 +223,9 @@ def test_what_pandas_and_evaluate_write(tmp_path):
         suffix = "json" if texts[0].startswith("{") else "csv"
         files = [put(tmp_path, {f"{name}.{suffix}": text}) for name, text in zip("pr", texts, strict=True)]
         assert read_pairs(*files) == (PREDICTIONS, REFERENCES)
+
+
+def test_an_output_that_repeats_its_prompt_is_refused(tmp_path):
+    whole = [f"{article} Summary: {summary}" for article, summary in zip(ARTICLES, PREDICTIONS, strict=True)]
+    with pytest.raises(HeadwiseError, match="starts with its article.*--summaries-column"):
+        audited(ARTICLES, save(tmp_path, "p.jsonl", rows(prompt=ARTICLES, generated_text=whole)))

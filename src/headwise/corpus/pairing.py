@@ -22,8 +22,9 @@ def pair(ours: SummaryFile, theirs: SummaryFile, whole: bool = True, limited: bo
         shown = " and ".join(dict.fromkeys(key if key == ARTICLE else repr(key) for key in keys))
         say(f"Rows are paired by {shown}.")
         found = _indices(ours.keys[keys[0]], theirs.keys[keys[1]])
-        if (keys[0] != keys[1] or _counts_rows(theirs.keys[keys[1]])) and (doubt := _doubt(ours, theirs, found)):
-            if keys[0] != keys[1] and not (ours.given_id or theirs.given_id):
+        counted = [_counts_rows(side.keys[key]) for side, key in zip((ours, theirs), keys, strict=True)]
+        if (keys[0] != keys[1] or any(counted)) and (doubt := _doubt(ours, theirs, found)):
+            if not (all(counted) or ours.given_id or theirs.given_id):
                 raise HeadwiseError(f"Paired by {shown}, {doubt} Name the ids with {ours.option}-id-column, or `none`.")
             say(f"Warning: {doubt}")
         return found

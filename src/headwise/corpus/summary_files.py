@@ -146,7 +146,8 @@ def _collect(found: SummaryFile, rows: Iterable[Row], role: Role, reading: Readi
         return
     (place, first), options, columns = head[0], reading.options, list(sample_columns(head).values())
     if all(name.startswith("column ") for name in first) and len(first) > 1 and options.id_column is None:
-        options = replace(options, id_column=None if columns[0].is_prose else "1")
+        ends = (str(number) for number in (1, len(columns)) if not columns[number - 1].is_prose)
+        options = replace(options, id_column=next(ends, None))
     ids = column_for(first, "id", options, place)
     if options.summary_column is not None:
         found.column = column_for(first, "summary", options, place)
@@ -157,8 +158,23 @@ def _collect(found: SummaryFile, rows: Iterable[Row], role: Role, reading: Readi
     if reading.options.id_column is not None:
         found.given_id = NONE if ids is None else ids.strip().lower()
     articles = [column.name for column in columns if kind_of(column) in ("article", "text") and column.is_prose]
+    if (
+        role == "prediction"
+        and options.summary_column is None
+        and _opens_with_its_prompt(columns, str(found.column), articles)
+    ):
+        raise HeadwiseError(
+            f"{place}: each text in {found.column!r} starts with its article, as a language model's whole output does. "
+            "Keep only what follows, or confirm the column with --summary-column."
+        )
     keys = [_add_row(found, row, place, role, options, reading, articles) for place, row in rows]
     _set_keys(found, keys, ids and ids.strip().lower())
+
+
+def _opens_with_its_prompt(columns: Sequence[Column], chosen: str, articles: Sequence[str]) -> bool:
+    texts = {column.name: column.texts for column in columns}
+    pairs = (zip(texts[chosen], texts[name], strict=True) for name in articles if chosen in texts and name != chosen)
+    return any(all(prompt and prompt != text and text.startswith(prompt) for text, prompt in rows) for rows in pairs)
 
 
 def _add_row(

@@ -7,6 +7,7 @@ import torch
 from pydantic import BaseModel
 
 from headwise.config import Decoding, validated
+from headwise.console import without_weight_bars
 from headwise.errors import HeadwiseError, check_format
 from headwise.models.checkpoint_files import read_model_config, read_object
 from headwise.models.hub.families import FAMILIES
@@ -65,11 +66,13 @@ def load_model(name: str | Path) -> Trainable:
         if config["model_type"] in OWN_TYPES:
             from headwise.models.word.summarizer import CopySummarizer
 
-            summarizer = CopySummarizer.load(Path(name))
+            with without_weight_bars():
+                summarizer = CopySummarizer.load(Path(name))
         else:
             from headwise.models.hub.summarizer import HubSummarizer
 
-            summarizer = HubSummarizer.load(str(name))
+            with without_weight_bars():
+                summarizer = HubSummarizer.load(str(name))
     except HeadwiseError:
         raise
     except Exception as error:  # safetensors, tokenizers and the hub each have errors of their own
