@@ -11,11 +11,11 @@ from pathlib import Path
 
 # Today's digest of each part that gives the weights, splits or tags of release 0.3.0.
 SAME_RESULTS = {
-    "prepare": "be248dec9d390616",
+    "prepare": "9a7527ec959891ae",
     "train_taggers": "26f67ba7fccdfb04",
-    "train": "db95b2de25ac4f4f",
-    "fine-tuning": "3cc8f9666feb74e7",
-    "teacher": "be2d5dbb0f61bae3",
+    "train": "a46a1a2a725eda56",
+    "fine-tuning": "a9fa5651cb3673a4",
+    "teacher": "741acb12a24f5f94",
     "tags": "fe6d12a25c01ad09",
 }
 # The digests of the stage scripts as that release and this one ship them.
