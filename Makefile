@@ -14,13 +14,13 @@ run: $(INSTALLED)
 	@echo "The report: $$(.venv/bin/python -c 'from headwise.study.runs import Study; print(Study().out)')/report.html"
 
 test: $(INSTALLED)
-	$(PYTEST) -m "not system and not hub and not wheel"
+	$(PYTEST) -m "not system and not hub and not published and not wheel"
 
 test-system: $(INSTALLED)
 	$(PYTEST) -m system
 
 test-downloads: $(INSTALLED)
-	$(PYTEST) -m "hub or wheel"
+	$(PYTEST) -m "hub or published or wheel"
 
 # What a plain `pip install` gets. The four packages that differ lie in a folder that comes first on the path.
 OLDER := .venv/transformers-4

@@ -2,7 +2,8 @@
 
     python benchmarks/gpu.py [--compile]
 
-It needs torch, transformers 4.57 or 5, accelerate, entmax, pydantic, jaxtyping, regex, rich, pytest and hypothesis.
+It needs torch, transformers 4.57 or 5, accelerate, entmax, pydantic, jaxtyping, regex, rich, segtok, ruamel.yaml,
+filelock, pytest and hypothesis.
 It needs no MLflow, DVC, Optuna, Flair, Great Expectations or datasets. The benchmark's text is generated.
 """
 

@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 import headwise
 from headwise.cli.app import app
+from headwise.jobs.audit.folder import Audit
 
 
 def call(*arguments):
@@ -38,7 +39,10 @@ def test_summaries_go_from_summarize_to_rouge_and_audit(demo, checkpoints, flair
     command += ["--ner-tagger", flair_taggers["ner_tagger"]]
     assert "Parts of speech: lexicon" in call(*command, "--out", tmp_path / "decoded", "--beams", 1)
     assert "were given" in call(*command, "--out", tmp_path / "given", "--summaries", tmp_path / "out.jsonl")
-    assert (tmp_path / "given/heads.csv").read_text() == (tmp_path / "decoded/heads.csv").read_text()
+    given, decoded = (Audit(tmp_path / name) for name in ("given", "decoded"))
+    assert given.articles.equals(decoded.articles)
+    # A random model writes tokens that its text does not split back into, and only the encoder never sees them.
+    assert given.scores.query("kind == 'encoder'").equals(decoded.scores.query("kind == 'encoder'"))
     assert json.loads((tmp_path / "given/run.json").read_text())["rouge"] == scores
 
 

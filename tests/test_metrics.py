@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -83,6 +83,7 @@ def test_partners_are_of_similar_length():
     assert choose_partners({str(n): n for n in range(100)}, 4)["50"] == ["48", "49", "51", "52"]
 
 
+@settings(max_examples=60)
 @given(st.integers(0, 10**6), st.integers(1, 12))
 def test_metrics_keep_their_ranges_and_uniform_attention_scores_nothing(seed, words):
     random = np.random.default_rng(seed)

@@ -1,4 +1,4 @@
-"""Published figures and real checkpoints, on the data in HEADWISE_TEST_DATA."""
+"""Real checkpoints, taggers and layouts, on the data in HEADWISE_TEST_DATA."""
 
 import json
 import re
@@ -11,25 +11,10 @@ import headwise
 from headwise.corpus.readers import read_articles
 from headwise.corpus.records import SPLITS
 from headwise.corpus.store import import_corpus
-from headwise.corpus.summaries import read_pairs
-from headwise.metrics.rouge import score_articles, summarize_scores
 from headwise.tagging.accuracy import score_tagger
 from headwise.tagging.conll import read_conll
 from headwise.tagging.loading import find_tagger
-from headwise.text.sentences import lead
 from headwise.text.words import split_words
-
-
-def test_rouge_matches_the_perl_script_on_see_et_als_outputs(real_data):
-    pairs = read_pairs(real_data / "rouge/pointer-gen-cov.jsonl.gz", real_data / "rouge/reference.jsonl.gz")
-    found = summarize_scores(score_articles(*pairs))
-    assert [found[name] for name in ("rouge1", "rouge2", "rougeLsum")] == pytest.approx([39.24, 17.22, 36.15], abs=0.1)
-
-
-def test_the_lead_baseline_on_cnn(real_data):
-    records = read_articles(real_data / "cnn")
-    found = score_articles([lead(record.article) for record in records], [record.summary for record in records])
-    assert found.mean(0)[[0, 1, 3]] == pytest.approx([29.4, 11.1, 26.1], abs=0.2)
 
 
 def test_the_lexicon_tagger_on_the_english_web_treebank(real_data):

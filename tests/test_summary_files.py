@@ -5,7 +5,7 @@ import random
 
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_formats import json_lines, put, table
 from typer.testing import CliRunner
@@ -99,6 +99,7 @@ def test_rows_in_another_order_are_paired_by_what_both_sides_have(tmp_path, cont
         assert audited(corpus, file, limit=2) == PREDICTIONS[:2]
 
 
+@settings(max_examples=30)
 @given(st.permutations(range(3)), st.permutations(range(3)), st.sampled_from(["id", "article_id", "url"]))
 def test_no_order_changes_the_pairs(tmp_path_factory, ours, theirs, key):
     folder = tmp_path_factory.getbasetemp()

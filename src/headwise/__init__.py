@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from headwise.released import answer_old_paths
 from headwise.threads import share_the_cores
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["HeadwiseError", "audit", "load", "score_heads"]
 
 # The libraries read these when they are imported. A user's own values win.
