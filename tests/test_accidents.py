@@ -19,7 +19,7 @@ MOMENTS = [
     ("train", STEP, 3, ""),
     ("train", "transformers:Trainer._save_rng_state", 2, "Resuming at step 2"),  # half of the third checkpoint
     ("train", RENAME, 1, "Resuming at step 4"),
-    ("audit", "headwise.models.probes:probe", 18, "Resuming at step 6"),
+    ("audit", "headwise.models.probes:listen", 18, "Resuming at step 6"),
     ("audit", "headwise.jobs.audit.page:write_audit_report", 1, "Resuming scoring heads at 16 of 20"),
     ("intervene", RENAME, 1, ""),
     ("compare", "headwise.files:write_json", 1, ""),

@@ -261,7 +261,7 @@ def test_a_stage_depends_on_the_modules_that_it_imports_and_no_others(study, tmp
     copy = shutil.copytree(study, tmp_path / "copy", ignore=shutil.ignore_patterns("mlruns", "mlflow.db"))
     package = shutil.copytree(PACKAGE, tmp_path / "edited/headwise")
     monkeypatch.setenv("PYTHONPATH", str(package.parent))
-    for module, addition in (("metrics/families/offsets.py", "EDITED = 1"), ("training/train.py", "# a comment")):
+    for module, addition in (("jobs/audit/recording.py", "EDITED = 1"), ("training/train.py", "# a comment")):
         (package / module).write_text(f"{(package / module).read_text()}\n{addition}\n")
     run(copy, "dvc", "repro", "fingerprint")
     stale = set(json.loads(run(copy, "dvc", "status", "--json"))) - {"fingerprint", "track"}
