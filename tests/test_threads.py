@@ -7,16 +7,30 @@ import sys
 
 import pytest
 
+from headwise.threads import others_are_running
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="torch has GNU's OpenMP on Linux alone")
 
 
 @pytest.mark.parametrize(
     ("given", "spins"),
-    [({"OMP_NUM_THREADS": "2"}, "1000"), ({"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}, "0")],
+    [({"OMP_NUM_THREADS": "2"}, "5000"), ({"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}, "0")],
 )
-def test_waiting_threads_soon_sleep_and_a_users_settings_win(given, spins):
+def test_beside_other_work_waiting_threads_soon_sleep_and_a_users_settings_win(given, spins):
     plain = {name: value for name, value in os.environ.items() if "OMP_" not in name}
     command = [sys.executable, "-c", "import headwise.stages, torch"]
-    said = subprocess.run(command, env=plain | given | {"OMP_DISPLAY_ENV": "VERBOSE"}, capture_output=True, text=True)
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            said = subprocess.run(
+                command, env=plain | given | {"OMP_DISPLAY_ENV": "VERBOSE"}, capture_output=True, text=True
+            )
+        finally:
+            busy.kill()
     shown = dict(re.findall(r"(\w+) = '(.*)'", said.stderr))
     assert (shown["GOMP_SPINCOUNT"], shown["OMP_NUM_THREADS"]) == (spins, given["OMP_NUM_THREADS"])
+
+
+@pytest.mark.parametrize(("running", "busy"), [(1, False), (2, True)])
+def test_a_process_does_not_count_itself_as_other_work(tmp_path, running, busy):
+    (tmp_path / "loadavg").write_text(f"0.90 0.70 0.50 {running}/310 4711\n")
+    assert others_are_running(tmp_path / "loadavg") is busy
