@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="torch has GNU's
 
 @pytest.mark.parametrize(
     ("given", "spins"),
-    [({"OMP_NUM_THREADS": "2"}, "5000"), ({"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}, "0")],
+    [({"OMP_NUM_THREADS": "2"}, "1000"), ({"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}, "0")],
 )
 def test_beside_other_work_waiting_threads_soon_sleep_and_a_users_settings_win(given, spins):
     plain = {name: value for name, value in os.environ.items() if "OMP_" not in name}

@@ -4,7 +4,7 @@ import os
 import time
 from pathlib import Path
 
-SPINS_WHEN_BUSY = 5000
+SPINS_WHEN_BUSY = 1000
 _LOAD = Path("/proc/loadavg")
 
 

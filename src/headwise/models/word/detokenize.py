@@ -3,12 +3,14 @@
 The text splits back into the same tokens, so a teacher-forced pass over it retraces the search.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from headwise.text.sentences import sentence_ranges
 from headwise.text.words import Text, list_words
 
+# Enough to discount capitals. The sentence splitter would take longer than the search for the summary.
+_BEFORE_SENTENCE = re.compile(r"""^\s*|\n\s*|(?<!\b[A-HJ-Z])[.!?…]["'”’)\]»]*\s+""")
 _JOINS_PREVIOUS = frozenset([*".,;:!?%)]”’-/", "n't", "n’t"])
 _JOINS_NEXT = frozenset("([$£€“‘-/#")
 
@@ -28,10 +30,10 @@ def detokenize(tokens: Sequence[str], article: Text) -> str:
 
 def _usual_forms(article: Text) -> dict[str, str]:
     """How the article writes each word. A capital that opens a sentence counts only if there is nothing else."""
-    openers = {start for start, _ in sentence_ranges(article)}
+    openers = {found.end() for found in _BEFORE_SENTENCE.finditer(article.text)}
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for index, word in enumerate(article.words):
-        counts[word.lower()][word] += index not in openers
+    for word, (start, _) in zip(article.words, article.offsets, strict=True):
+        counts[word.lower()][word] += start not in openers
     return {token: forms.most_common(1)[0][0] for token, forms in counts.items()}
 
 
