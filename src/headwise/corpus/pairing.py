@@ -84,9 +84,7 @@ def _shared_keys(ours: SummaryFile, theirs: SummaryFile, whole: bool) -> tuple[s
                 f"{ours.name} pairs with {theirs.name} in one way by {telling[0][0]!r} and in another by {keys[0]!r}. "
                 f"Choose with {ours.option}-id-column."
             )
-    if telling:
-        return telling[0]
-    return next(iter(matching), None)
+    return next(iter(telling or matching), None)
 
 
 def _refuse_ids(ours: SummaryFile, mine: str, theirs: SummaryFile, other: str, settle: str) -> None:

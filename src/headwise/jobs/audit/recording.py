@@ -49,6 +49,10 @@ class Recorded:
     summary_words: int  # that the model read
 
 
+def _views(analysis: Analysis) -> tuple[str, ...]:
+    return (PLAIN, NORM) if analysis.norm_weighted else (PLAIN,)
+
+
 def views_of(probed: Probed) -> dict[str, ArticleAttention]:
     return {PLAIN: probed.reading} | ({NORM: probed.norm_weighted} if probed.norm_weighted else {})
 
@@ -60,8 +64,7 @@ def record_scores(
     analysis: Analysis,
     work: SharedWork,
 ) -> Recorded:
-    views = (PLAIN, NORM) if analysis.norm_weighted else (PLAIN,)
-    tables = {view: ScoreTable(summarizer.kinds, layouts, analysis.partners) for view in views}
+    tables = {view: ScoreTable(summarizer.kinds, layouts, analysis.partners) for view in _views(analysis)}
     rows = tables[PLAIN].rows
 
     def score(names: Sequence[str]) -> Arrays:
@@ -93,10 +96,9 @@ def record_rows(summarizer: Summarizer, items: Mapping[str, AuditedArticle], ana
     for name in names:
         item, row = items[name], list(items).index(name)
         forced = lead(item.text.text) if item.record.summary is None else item.record.summary
-        views = (PLAIN, NORM) if analysis.norm_weighted else (PLAIN,)
-        recorders = [WordRecorder(partial(sampled_words, name)) for _ in views]
+        recorders = [WordRecorder(partial(sampled_words, name)) for _ in _views(analysis)]
         texts, *_ = listen(summarizer, item.text, forced, *recorders)
-        for view, recorder in zip(views, recorders, strict=True):
+        for view, recorder in zip(_views(analysis), recorders, strict=True):
             for kind, rows in recorder.attention(summarizer.kinds, texts).attention.items():
                 found[view][f"{row}.{kind}.weights"] = rows.weights.astype(np.float16)
                 found[view][f"{row}.{kind}.words"] = rows.row_words
