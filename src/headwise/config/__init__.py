@@ -2,6 +2,7 @@
 
 from headwise.config.base import Count, Fraction, Name, Positive, Seed, Settings, Share, Weight, validated
 from headwise.config.interventions import Intervention, Interventions
+from headwise.config.loading import Loading
 from headwise.config.models import Architecture, CopyWarmup, Decoding, Lesson, PretrainedModel, TrainedModel, Training
 from headwise.config.params import (
     PARAMS_FORMAT,
@@ -25,6 +26,7 @@ __all__ = [
     "Intervention",
     "Interventions",
     "Lesson",
+    "Loading",
     "Name",
     "PARAMS_FORMAT",
     "Params",

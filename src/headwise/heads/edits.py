@@ -17,6 +17,8 @@ class Site:
 
     allowed: Bool[Tensor, "batch query key"]
     steps: Int[Tensor, " query"] | None
+    # The summary's tokens that each hypothesis has so far, without a start token. Step t has read the first t.
+    written: Int[Tensor, "batch token"] | None = None
 
 
 class HeadEdit(ABC):
@@ -25,6 +27,9 @@ class HeadEdit(ABC):
     # A copy head has two jobs, and these say which of them the edit changes. Other heads have a context only.
     reaches_context = True
     reaches_copying = True
+    # In a decoder-only model, such an edit is given the summary's attention on the article as if it were
+    # cross-attention: those rows and columns alone, scaled to sum to 1. The head's article mass stays as it was.
+    on_article = False
 
     @abstractmethod
     def __call__(self, weights: HeadWeights, site: Site) -> HeadWeights: ...

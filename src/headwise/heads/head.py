@@ -30,6 +30,11 @@ class Kind:
     def region(self) -> Region:
         return Region(self.queries, self.keys)
 
+    @property
+    def decoder_only(self) -> bool:
+        """Its rows are the summary's, and its keys the prompt, the article and the summary so far."""
+        return (self.name, self.keys) == ("decoder", "article")
+
     def all_heads(self) -> list["Head"]:
         return [Head(self.name, layer, head) for layer in range(self.layers) for head in range(self.heads)]
 

@@ -48,11 +48,20 @@ class WordRows:
 
 
 @dataclass(frozen=True)
+class Tokens:
+    """The model's own vocabulary entries, spelled as its tokenizer spells them, such as `▁the`."""
+
+    keys: Sequence[str]  # one for each key
+    emitted: Sequence[str] | None = None  # one for each query, if it is a step that writes the summary from the article
+
+
+@dataclass(frozen=True)
 class Links:
     """Which words a kind's queries stand for, and for each text that it reads, which words its keys stand for."""
 
     queries: Alignment
     keys: Mapping[Side, Alignment]
+    tokens: Tokens | None = None  # None where each piece is a word
 
 
 @dataclass(frozen=True)

@@ -110,6 +110,14 @@ class Summarizer(ABC):
     def pieces_per_word(self, article: Text) -> Float[np.ndarray, " word"]:
         return self.source_links(article).pieces_per_word()
 
+    def article_start(self, article: Text) -> int:
+        """The place in the model's input of the key that `source_links` calls 0."""
+        return 0
+
+    def attention_on_repeats(self, length: int, seed: int) -> Float[Tensor, "head query key"] | None:
+        """A decoder-only model's attention on a start token, `length` random tokens, and the same tokens again."""
+        return None
+
     def parts(self) -> Parts | None:
         """Without them, nothing is reused between passes, and values, states and gradients cannot be probed."""
         return None

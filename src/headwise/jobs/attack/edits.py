@@ -14,6 +14,8 @@ StepWeights = Float[Tensor, "step key"]
 class Listen(HeadEdit):
     """Changes nothing, and keeps the weights of the first article."""
 
+    on_article = True
+
     def __init__(self) -> None:
         self._rows: list[StepWeights] = []
 
@@ -28,6 +30,8 @@ class Listen(HeadEdit):
 
 class Replay(HeadEdit):
     """One article's attention for each decoding step, given to every hypothesis. Later steps keep their own."""
+
+    on_article = True
 
     def __init__(self, weights: StepWeights) -> None:
         self.weights = weights

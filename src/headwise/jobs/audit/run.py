@@ -13,19 +13,17 @@ from headwise.config import Analysis, Decoding
 from headwise.corpus.records import Record
 from headwise.files import digest, write_json, write_json_lines
 from headwise.heads.head import Head
-from headwise.jobs.audit.examples import choose_examples
 from headwise.jobs.audit.folder import AUDIT_FORMAT, AUDITS, Audit
 from headwise.jobs.audit.page import write_audit_report
-from headwise.jobs.audit.recording import PLAIN, AuditedArticle, Recorded, record_rows, record_scores, views_of
+from headwise.jobs.audit.recording import PLAIN, AuditedArticle, Recorded, record_rows, record_scores
+from headwise.jobs.audit.viewer import viewer_data
 from headwise.jobs.sharing import ProcessGroup, SharedWork
 from headwise.jobs.summarize.run import search_all
 from headwise.metrics.head_table import head_table, word_shares
 from headwise.metrics.layout import Layout
 from headwise.metrics.rouge import ROUGE, score_articles, summarize_scores
-from headwise.models.probes import probe
 from headwise.models.summarizer import Summarizer
 from headwise.models.summary import Summary
-from headwise.report.packing import pack_article
 from headwise.results.staging import claimed, staged_folder
 from headwise.results.versions import versions
 from headwise.tables import write_csv
@@ -175,7 +173,7 @@ def _write(
         heads = heads.assign(pruned=[head in summarizer.pruned for head in summarizer.heads()])
         write_json(folder / "run.json", {**run, "view": view})
         write_json_lines(folder / "articles.jsonl", _article_rows(items, rouge))
-        write_json(folder / "viewer.json", _viewer(summarizer, items, scores, heads, view))
+        write_json(folder / "viewer.json", viewer_data(summarizer, items, scores, heads, view))
         scores.to_parquet(folder / "scores.parquet", index=False, row_group_size=20_000, write_page_checksum=True)
         write_csv(heads, folder / "heads.csv")
         write_csv(recorded.positions, folder / "positions.csv")
@@ -213,18 +211,3 @@ def _article_rows(
                 for key, table in rouge.items()
             },
         }
-
-
-def _viewer(
-    summarizer: Summarizer, items: Mapping[str, AuditedArticle], scores: pd.DataFrame, heads: pd.DataFrame, view: str
-) -> dict[str, Any]:
-    """Only now is it known which articles to show, so the model reads those few again."""
-    shown, examples = choose_examples(scores, heads)
-    readings = (
-        views_of(probe(summarizer, items[name].text, items[name].forced, view != PLAIN))[view] for name in shown
-    )
-    articles = [
-        pack_article(name, reading, items[name].tags, summarizer.kinds)
-        for name, reading in zip(shown, readings, strict=True)
-    ]
-    return {"examples": examples, "articles": articles}

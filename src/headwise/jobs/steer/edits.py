@@ -11,6 +11,8 @@ from headwise.heads.edits import HeadEdit, HeadWeights, Site
 class Steer(HeadEdit):
     """Move the share `strength` of each row onto one article's chosen keys, in the order that the head prefers them."""
 
+    on_article = True
+
     def __init__(self, chosen: Float[Tensor, " key"], strength: float) -> None:
         if not 0 <= strength <= 1:
             raise HeadwiseError(f"strength is a share of the attention, from 0 to 1; found {strength}.")

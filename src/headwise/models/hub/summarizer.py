@@ -18,7 +18,7 @@ from headwise.files import digest
 from headwise.heads.alignment import Alignment
 from headwise.heads.edits import HeadEdit
 from headwise.heads.head import Head, Kind, transformer_kinds
-from headwise.heads.layer import LayerAttention, Links, Listener, PieceRows
+from headwise.heads.layer import LayerAttention, Links, Listener, PieceRows, Tokens
 from headwise.heads.recorded import ForcedTexts
 from headwise.models.evaluating import evaluating
 from headwise.models.hub.decoding import generate_settings, search_size
@@ -156,8 +156,12 @@ class HubSummarizer(Trainable):
         fed = Alignment.of([None, *target.spans[:-1]], written)  # a step is fed the piece before the one it emits
         sides = {"encoder": (read, read), "cross": (emitted, read), "decoder": (fed, fed)}
 
+        spell = self.splitter.tokenizer.convert_ids_to_tokens
+        pieces, steps = spell(source.ids), spell(target.ids)
+        tokens = {"encoder": Tokens(pieces), "cross": Tokens(pieces, steps), "decoder": Tokens(["", *steps[:-1]])}
+
         def hear(kind: Kind, number: int, rows: PieceRows, queries: int) -> None:
-            links = Links(sides[kind.name][0], {kind.keys: sides[kind.name][1]})
+            links = Links(sides[kind.name][0], {kind.keys: sides[kind.name][1]}, tokens[kind.name])
             listener(LayerAttention(kind, number, texts.by_side(), links, rows, queries))
 
         with self._running(), ExitStack() as listening:
