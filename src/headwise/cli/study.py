@@ -1,5 +1,6 @@
 """The commands that make and tend a study: init, use, import, demo and ui."""
 
+import dataclasses
 import shlex
 import signal
 from contextlib import suppress
@@ -54,12 +55,16 @@ def import_corpus(
     out: Out = Path("data"),
     replace: Replace = False,
     drop_bad: DropBad = False,
+    keep_column: Annotated[
+        list[str] | None, Option(help="A further column to keep, for a prompt that names it. Repeat it for several.")
+    ] = None,
     reading: ReadOptions = AS_FOUND,
 ) -> None:
     """Import a corpus as train, validation and test.jsonl."""
     from headwise.corpus import store
     from headwise.study.workspace import version_corpus
 
+    reading = dataclasses.replace(reading, columns=(*reading.columns, *(keep_column or ())))
     manifest = store.import_corpus(source, out, replace=replace, drop_bad=drop_bad, options=reading)
     print(
         f"Imported into {out}: " + ", ".join(f"{count} {split}" for split, count in manifest["articles"].items()) + "."

@@ -25,8 +25,12 @@ class ReadOptions:
     url_lists: str | Path | None = None
     drop_bad: bool = False
     lists: str | None = None
+    columns: tuple[str, ...] = ()  # further columns to keep, for a prompt
 
     def __post_init__(self) -> None:
+        if not isinstance(self.columns, tuple | list) or not all(isinstance(name, str) for name in self.columns):
+            raise HeadwiseError(f"columns is a list of names, such as ['title']; found {self.columns!r:.60}.")
+        object.__setattr__(self, "columns", tuple(dict.fromkeys(self.columns)))
         try:
             "".encode(self.encoding or "utf-8")
         except LookupError:

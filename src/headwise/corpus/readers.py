@@ -83,7 +83,27 @@ def read_records(
             raise HeadwiseError(
                 f"{place}: the id {record.id!r:.100} is also at {first}. Make the ids unique, or pass --id-column none."
             )
-        yield place, record
+        if _has_its_columns(record, row, place, reading):
+            yield place, record
+
+
+def _has_its_columns(record: Record, row: Mapping[str, Any], place: str, reading: ReadingLog) -> bool:
+    for name, text in record.columns:
+        if not text and not reading.options.drop_bad:
+            raise HeadwiseError(
+                f"{place}: the column {name!r} is empty. Mend the row, or pass --drop-bad. {COUNTS_AS_EMPTY} "
+                f"The columns are {list(row)!r:.300}."
+            )
+        if not text:
+            reading.skip(f"rows with an empty {name!r}", place)
+            return False
+        if text == record.summary:
+            reading.note(
+                f"The column {name!r} holds the summary (first: {Path(place).name}), so a prompt that names it gives "
+                "the model the answer.",
+                f"answer in {name}",
+            )
+    return True
 
 
 def _is_chat(row: Mapping[str, Any], options: ReadOptions) -> bool:

@@ -10,12 +10,13 @@ from typing import Any
 
 from headwise.console import say
 from headwise.corpus.cells import MISSING, checked_parts
+from headwise.corpus.kept_columns import KEPT, kept_columns
 from headwise.corpus.markup import plain_article, plain_summary, unmarked_article
 from headwise.corpus.options import AS_FOUND, NONE, ReadOptions
 from headwise.corpus.reading import ReadingLog
 from headwise.errors import HeadwiseError
 from headwise.files import digest
-from headwise.text.words import Text, split_words
+from headwise.text.words import Columns, Text, split_words
 
 SPLITS = ("train", "validation", "test")
 
@@ -54,6 +55,7 @@ class Record:
     escaped_digest: int | None = dataclasses.field(default=None, compare=False)
     other_summaries: tuple[str, ...] = ()  # further references, which only ROUGE reads
     keys: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False)  # columns such as `article_id`
+    columns: Columns = ()  # those that a prompt names
 
     @property
     def references(self) -> list[str]:
@@ -61,11 +63,12 @@ class Record:
 
     def text(self, max_words: int) -> Text:
         """The article as a model is given it."""
-        return replace(split_words(self.article, max_words), query=self.query)
+        return replace(split_words(self.article, max_words), query=self.query, columns=self.columns)
 
     def as_row(self) -> dict[str, Any]:
         texts = {name: value for name, value in vars(self).items() if isinstance(value, str)}
-        return texts | ({OTHER_SUMMARIES: list(self.other_summaries)} if self.other_summaries else {})
+        further = {OTHER_SUMMARIES: list(self.other_summaries), KEPT: dict(self.columns)}
+        return texts | {name: value for name, value in further.items() if value}
 
 
 def article_digest(article: str) -> str:
@@ -209,6 +212,7 @@ def to_record(
         escaped_digest=None if plain == escaped else int(article_digest(escaped), 16),
         other_summaries=tuple(summaries[1:]),
         keys=key_fields(row),
+        columns=kept_columns(row, options.columns, place) if options.columns else (),
     )
 
 

@@ -10,10 +10,12 @@ import datasets
 import pyarrow as pa
 
 from headwise.console import say
+from headwise.corpus.kept_columns import KEPT
+from headwise.corpus.options import ReadOptions
 from headwise.corpus.readers import open_source, read_records
 from headwise.corpus.reading import ReadingLog
 from headwise.corpus.records import SPLITS, Record, article_digest
-from headwise.corpus.store import import_notes, is_untouched_demo
+from headwise.corpus.store import import_notes, imported_columns, is_untouched_demo
 from headwise.corpus.survey import Survey
 from headwise.errors import HeadwiseError
 from headwise.files import digest_path, json_line, read_json_lines, read_versioned, write_json
@@ -33,17 +35,23 @@ def prepare_splits(corpus: Path, out: Path) -> dict[str, datasets.Dataset]:
     if not sys.stderr.isatty():
         datasets.disable_progress_bars()
     data_hash, generated = digest_path(corpus), is_untouched_demo(corpus)
-    reading, survey = ReadingLog(), Survey()
+    reading, survey = ReadingLog(ReadOptions(columns=imported_columns(corpus))), Survey()
+    schema = _schema(reading.options.columns)
     sources = open_source(corpus, reading)
     for split in (split for split in SPLITS if split in sources):
         records = (record for _, record in read_records(sources[split], split, reading.options, reading))
-        _save(_batches(_rows(records, out, split, survey)), out / split, data_hash[:32])
+        _save(_batches(_rows(records, out, split, survey), schema), out / split, data_hash[:32])
     notes = [*import_notes(corpus), *reading.notes, *survey.notes]
     for note in notes:
         say(f"Warning: {note}")
     facts = {"format": SPLITS_FORMAT, "data_hash": data_hash, "generated": generated, "notes": notes}
     write_json(out / "splits.json", facts)
     return {split: load_split(out, split) for split in SPLITS if (out / split).exists()}
+
+
+def _schema(columns: tuple[str, ...]) -> pa.Schema:
+    kept = {KEPT: {name: datasets.Value("string") for name in columns}} if columns else {}
+    return datasets.Features({**_FEATURES, **kept}).arrow_schema
 
 
 def _other_summaries(folder: Path, split: str) -> Path:
@@ -68,15 +76,15 @@ def _rows(records: Iterator[Record], out: Path, split: str, survey: Survey) -> I
         }
 
 
-def _batches(rows: Iterator[dict[str, Any]]) -> Iterator[pa.Table]:
+def _batches(rows: Iterator[dict[str, Any]], schema: pa.Schema) -> Iterator[pa.Table]:
     batch, size = [], 0
     for row in rows:
         batch.append(row)
         if (size := size + len(row["article"])) > _BATCH_CHARACTERS or len(batch) == _BATCH_ROWS:
-            yield pa.Table.from_pylist(batch, _FEATURES.arrow_schema)
+            yield pa.Table.from_pylist(batch, schema)
             batch, size = [], 0
     if batch:
-        yield pa.Table.from_pylist(batch, _FEATURES.arrow_schema)
+        yield pa.Table.from_pylist(batch, schema)
 
 
 def _save(batches: Iterator[pa.Table], folder: Path, fingerprint: str) -> None:
@@ -115,6 +123,13 @@ def load_records(folder: Path, split: str, limit: int) -> list[Record]:
     file = _other_summaries(folder, split)
     others = {row["id"]: tuple(row["summaries"]) for _, row in read_json_lines(file)} if file.exists() else {}
     return [
-        Record(row["id"], row["article"], row["summary"], row["query"], other_summaries=others.get(row["id"], ()))
+        Record(
+            row["id"],
+            row["article"],
+            row["summary"],
+            row["query"],
+            other_summaries=others.get(row["id"], ()),
+            columns=tuple(row.get(KEPT, {}).items()),
+        )
         for row in load_split(folder, split, limit)
     ]

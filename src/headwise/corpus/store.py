@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from headwise.corpus.cells import COUNTS_AS_EMPTY
+from headwise.corpus.kept_columns import KEPT
 from headwise.corpus.names import MANIFEST
 from headwise.corpus.options import AS_FOUND, ReadOptions
 from headwise.corpus.readers import UNSPLIT, open_source, read_records
@@ -72,6 +73,11 @@ def import_notes(path: Path) -> list[str]:
     return [f"At import: {note}" for note in manifest.get("notes", ())]
 
 
+def imported_columns(folder: Path) -> tuple[str, ...]:
+    """The further columns that the import of a corpus folder kept."""
+    return tuple(_manifest(folder).get(KEPT, ()))
+
+
 def check_replaceable(folder: Path, replace: bool) -> None:
     if folder.is_dir() and not replace and (names := _in_the_way(folder)):
         raise HeadwiseError(
@@ -119,6 +125,7 @@ def import_corpus(
             split_by_hash=UNSPLIT in splits,
             other_splits=sorted(set(splits) - {*SPLITS, UNSPLIT}),
             **{name: counts[name] for name in ("without_summary", "leaked", "dropped_empty", "dropped_leaked")},
+            **({KEPT: list(options.columns)} if options.columns else {}),
             repeats=survey.repeats,
             skipped=reading.skipped.total(),
             notes=reading.notes + _leak_notes(counts["leaked"]),

@@ -9,6 +9,7 @@ from itertools import chain, islice
 import regex
 
 Span = tuple[int, int]
+Columns = tuple[tuple[str, str], ...]  # each a name and its text
 
 TITLES = "mr|mrs|ms|dr|prof|sen|rep|gov|gen|lt|col|sgt|capt|cpl|maj|adm|rev|st|mt|jr|sr|inc|corp|ltd|vs"
 _CLITIC = r"(?:n['’]t|['’](?:s|d|m|re|ve|ll))(?![\p{L}\p{N}\p{M}])"
@@ -39,6 +40,7 @@ class Text:
     text: str
     offsets: tuple[Span, ...]
     query: str | None = None  # an article's second input, which only co-attention reads
+    columns: Columns = ()  # the cells of its row that a prompt names
 
     @property
     def words(self) -> list[str]:
@@ -51,7 +53,7 @@ class Text:
     def first(self, count: int) -> "Text":
         """The text up to the end of its first `count` words."""
         offsets = self.offsets[:count]
-        return Text(self.text[: offsets[-1][1]] if offsets else "", offsets, self.query)
+        return Text(self.text[: offsets[-1][1]] if offsets else "", offsets, self.query, self.columns)
 
 
 def split_words(text: str, max_words: int | None = None) -> Text:

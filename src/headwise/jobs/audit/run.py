@@ -86,7 +86,7 @@ def _audit(
         tags = taggers.tag(cut)
     stated = {"max_words": settings.max_words, "decoding": decoding, "analysis": analysis.model_dump()}
     inputs = [
-        digest(record.id, text.text, text.query, found.pos, found.ner)
+        digest(record.id, text.text, text.query, text.columns, found.pos, found.ner)
         for record, text, found in zip(records, texts, tags, strict=True)
     ]
     work = SharedWork(out, team, summarizer, [stated, inputs, summaries and list(summaries)])
