@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import tiny
+import tiny_language
 import warm
 from hypothesis import settings
 
@@ -70,6 +71,20 @@ def flair_taggers(demo, tmp_path_factory):
 def checkpoints(demo, tmp_path_factory):
     """Folders of tiny random models: the copy transformer and the five Hugging Face families."""
     return tiny.save_all(demo, tmp_path_factory.mktemp("checkpoints"))
+
+
+@pytest.fixture(scope="session")
+def language_tokenizer(demo):
+    return tiny_language.tokenizer([row["article"] for row in tiny.rows(demo, "train")])
+
+
+@pytest.fixture(scope="session")
+def language_model(language_tokenizer, tmp_path_factory):
+    """The folder of a tiny random Llama with a chat template."""
+    folder = tmp_path_factory.mktemp("llama")
+    tiny_language.network("llama", len(language_tokenizer)).save_pretrained(folder)
+    language_tokenizer.save_pretrained(folder)
+    return folder
 
 
 @pytest.fixture(scope="session")

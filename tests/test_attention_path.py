@@ -31,36 +31,6 @@ def wrapped(folder, **options):
     return HubSummarizer(model, hf.AutoTokenizer.from_pretrained(folder), folder.name)
 
 
-@pytest.mark.parametrize(
-    ("config", "options"),
-    [
-        ("LlamaConfig", {}),
-        ("MistralConfig", {"sliding_window": 3}),
-        ("Gemma2Config", {"sliding_window": 3, "attn_logit_softcapping": 0.5, "query_pre_attn_scalar": 2}),
-    ],
-)
-def test_grouped_keys_windows_and_soft_caps_give_the_models_own_attention(config, options, monkeypatch):
-    sizes = {"vocab_size": 30, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "head_dim": 4}
-    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.5, "pad_token_id": 0}
-    torch.manual_seed(0)
-    model = hf.AutoModelForCausalLM.from_config(getattr(hf, config)(**sizes, **options), attn_implementation="eager")
-    ids, layer, found = torch.arange(3, 11)[None], model.eval().model.layers[0].self_attn, []
-    own = model(ids, output_attentions=True)
-    model.set_attn_implementation(attention.NAME)
-    tap = attention.Tap(
-        "decoder", attention.PassState(), listener=lambda rows, _: found.append(rows(torch.tensor([2, 7])))
-    )
-    monkeypatch.setitem(attention.TAPS, layer, tap)
-    assert torch.allclose(model(ids).logits, own.logits, atol=1e-4)
-    assert torch.allclose(found[0], own.attentions[0][0][:, [2, 7]], atol=1e-5)
-
-    tap.edits[2] = Zero()
-    ablated = model(ids).logits
-    tap.edits.clear()
-    layer.o_proj.weight.data[:, 8:12] = 0
-    assert torch.allclose(model(ids).logits, ablated, atol=1e-4)
-
-
 @pytest.mark.parametrize("family", ["t5", "bart"])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_in_half_precision_a_uniform_head_sees_no_later_word(checkpoints, family, dtype):

@@ -210,10 +210,10 @@ def test_a_model_loaded_with_its_default_back_end_is_read_in_full(checkpoints):
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ({"model_type": "gpt2"}, "architecture 'gpt2', which is not supported"),
+        ({"model_type": "bert"}, "architecture 'bert', which is not supported"),
         ({"model_type": "t5", "auto_map": {"AutoConfig": "own.Config"}}, "runs no remote code"),
         ({"model_type": "headwise-copy-transformer", "format": 2}, "has format 2"),
-        ({"model_type": "bart"}, "could not be loaded"),
+        ({"model_type": "bart"}, "has no tokenizer files.*--tokenizer"),
     ],
 )
 def test_other_checkpoints_are_refused_by_name(tmp_path, config, message):

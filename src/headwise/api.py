@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from headwise.config import Analysis, Decoding, validated
+import torch
+
+from headwise.config import Analysis, Decoding, Loading, validated
 from headwise.config.limits import MAX_NUMBER
 from headwise.console import say
 from headwise.corpus.options import ReadOptions
@@ -15,7 +17,8 @@ from headwise.errors import HeadwiseError
 from headwise.jobs.audit.folder import AUDITS, Audit
 from headwise.jobs.audit.run import AuditSettings, run_audit
 from headwise.jobs.audit.score_heads import score_heads
-from headwise.models.loading import load_model, read_config
+from headwise.jobs.prompt_columns import for_prompt, with_columns
+from headwise.models.loading import load_model, read_config, stored_loading, wrap_model
 from headwise.models.summarizer import Summarizer
 from headwise.results.staging import claimed
 from headwise.tagging.taggers import Taggers
@@ -23,13 +26,46 @@ from headwise.tagging.taggers import Taggers
 __all__ = ["HeadwiseError", "audit", "load", "score_heads"]
 
 
-def load(model: str | Path) -> Summarizer:
-    """A summarizer from a hub name or a checkpoint folder."""
-    return load_model(model)
+def load(
+    model: str | Path | Any,
+    *,
+    tokenizer: str | Path | Any = None,
+    prompt: str | None = None,
+    system: str | None = None,
+    chat_template: bool | None = None,
+    device: str | torch.device | None = None,
+    dtype: str | torch.dtype | None = None,
+) -> Summarizer:
+    """A summarizer from a hub name, a checkpoint or adapter folder, or a transformers or PEFT model in memory.
+
+    tokenizer: a hub name or a folder. For a model in memory, the tokenizer itself.
+    prompt: what the model is told, with {article} and perhaps other columns; or "@FILE".
+    system: a system message for the chat template. chat_template=False gives the prompt as it is.
+    device: "cpu", "cuda", "cuda:N", "mps", or "auto" to spread the model over the GPUs.
+    dtype: "float32", "bfloat16" or "float16".
+    """
+    loading = _loading(tokenizer, prompt, system, chat_template, device, dtype)
+    in_memory = None if loading.tokenizer else tokenizer
+    if not isinstance(model, str | Path):
+        return wrap_model(model, in_memory, loading)
+    if in_memory is not None:
+        raise HeadwiseError("With a model's name, give the tokenizer's name too. Or give both in memory.")
+    return load_model(model, loading)
+
+
+def _loading(
+    tokenizer: Any, prompt: str | None, system: str | None, chat_template: bool | None, device: Any, dtype: Any
+) -> Loading:
+    names = {"device": device, "dtype": dtype, "tokenizer": tokenizer if isinstance(tokenizer, str | Path) else None}
+    given = {key: str(value) for key, value in names.items() if value is not None}
+    given |= {"dtype": given["dtype"].removeprefix("torch.")} if "dtype" in given else {}
+    return validated(
+        Loading, {"prompt": prompt, "system": system, "chat_template": chat_template, **given}, "The model"
+    )
 
 
 def audit(
-    model: str | Path | Summarizer,
+    model: str | Path | Summarizer | Any,
     corpus: Corpus,
     out: str | Path | None = None,
     *,
@@ -48,6 +84,12 @@ def audit(
     reading: ReadOptions | Mapping[str, Any] | None = None,
     summaries_column: str | None = None,
     summaries_id_column: str | None = None,
+    tokenizer: str | Path | Any = None,
+    prompt: str | None = None,
+    system: str | None = None,
+    chat_template: bool | None = None,
+    device: str | torch.device | None = None,
+    dtype: str | torch.dtype | None = None,
 ) -> Audit:
     """Audit a model's heads on a corpus, as `headwise audit` does.
 
@@ -58,6 +100,7 @@ def audit(
     norm_weighted: also audit attention weighted by the size of each value, into norm/.
     reading: the command's reading options, such as {"article_column": "body"}.
     summaries_column, summaries_id_column: the columns of a file of summaries. An id column of "none" pairs by order.
+    tokenizer, prompt, system, chat_template, device, dtype: as for `load`.
     """
     from headwise.study.validation import check_scores
 
@@ -72,8 +115,17 @@ def audit(
         raise HeadwiseError(
             "Summaries are given, so nothing is decoded. Leave out the beams and other decoding settings."
         )
-    if not isinstance(model, Summarizer):
+    options: dict[str, Any] = {"tokenizer": tokenizer, "prompt": prompt, "system": system}
+    options |= {"chat_template": chat_template, "device": device, "dtype": dtype}
+    if isinstance(model, str | Path):
         read_config(model)
+        reading = for_prompt(reading, stored_loading(model, _loading(**options)).prompt)
+    else:
+        if not isinstance(model, Summarizer):
+            model = load(model, **options)
+        elif late := [key for key, value in options.items() if value is not None]:
+            raise HeadwiseError(f"This model is already loaded. Give {late[0]} to headwise.load.")
+        reading = with_columns(reading, model.prompt_columns())
     folder = Path(out or tempfile.mkdtemp(prefix="headwise-"))
     with claimed(folder, AUDITS, inputs=(model, corpus, summaries)):
         records, origin = load_corpus(corpus, split, limit, reading)
@@ -85,7 +137,7 @@ def audit(
         pair = Taggers.choose(taggers, pos_tagger, ner_tagger)
         if pair.generated_text:
             say("Warning: a tagger was trained on the demo's generated text, and tags real text badly.")
-        summarizer = model if isinstance(model, Summarizer) else load_model(model)
+        summarizer = model if isinstance(model, Summarizer) else load(model, **options)
         settings = AuditSettings(max_words=max_words or summarizer.max_words, decoding=search, analysis=thresholds)
         return run_audit(
             summarizer, records, pair, folder, settings, check=check_scores, corpus=origin, summaries=given

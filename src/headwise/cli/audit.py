@@ -1,7 +1,7 @@
 """The `audit` command. It is here and not in its job's folder because it calls `api.audit`, which adds validation."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -19,11 +19,16 @@ from headwise.jobs.options import (
     Split,
     Tagger,
     TaggerPair,
+    loads_model,
     reads_corpus,
 )
 
+if TYPE_CHECKING:
+    from headwise.config import Loading
+
 
 @reads_corpus
+@loads_model
 def audit(
     model: Model,
     corpus: Corpus,
@@ -48,6 +53,7 @@ def audit(
     summaries_id_column: Annotated[
         str | None, Option(help="The column of --summaries that holds the articles' ids, or `none` to pair by order.")
     ] = None,
+    loading: "Loading | None" = None,
 ) -> None:
     """Audit a model's attention heads on a corpus."""
     from headwise import api
@@ -71,5 +77,6 @@ def audit(
         reading=reading,
         summaries_column=summaries_column,
         summaries_id_column=summaries_id_column,
+        **(loading.model_dump() if loading else {}),
     )
     print(*(finding["claim"] for finding in findings(result)), *caveats(result), f"Report: {result.report}", sep="\n")

@@ -1,16 +1,19 @@
 """The arguments and options that commands share. `--help` imports this and every command.py: keep them light."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from headwise.corpus.options import ReadOptions
 
-Model = Annotated[str, Argument(help="A hub name or a checkpoint folder.")]
+if TYPE_CHECKING:
+    from headwise.config import Loading
+
+Model = Annotated[str, Argument(help="A hub name, or the folder of a checkpoint or a PEFT adapter.")]
 Corpus = Annotated[str, Argument(help="A file or folder of articles, or hf:NAME[:CONFIG].")]
 Out = Annotated[Path, Option(help="The folder for the tables and the report.")]
 Limit = Annotated[int | None, Option(min=1, help="Take only the first articles.")]
@@ -48,21 +51,52 @@ _READING = {
     "lists": Lists,
 }
 
+_LOADING = {
+    "prompt": Annotated[
+        str | None, Option(help="What the model is told, with {article} and perhaps {other columns}; or @FILE.")
+    ],
+    "system": Annotated[str | None, Option(help="A system message for the chat template, or @FILE.")],
+    "chat_template": Annotated[
+        bool | None, Option(help="Whether the prompt goes through the tokenizer's chat template, if it has one.")
+    ],
+    "device": Annotated[str | None, Option(help="cpu, cuda, cuda:N, mps, or auto to spread the model over the GPUs.")],
+    "dtype": Annotated[Literal["float32", "bfloat16", "float16"] | None, Option(help="By default float32.")],
+    "tokenizer": Annotated[str | None, Option(help="A hub name or a folder, for a checkpoint that has no tokenizer.")],
+}
+Command = Callable[..., None]
 
-def reads_corpus(command: Callable[..., None]) -> Callable[..., None]:
+
+def reads_corpus(command: Command) -> Command:
     """Give a command the reading options. It receives them together, as its parameter `reading`."""
+    return _with_options(command, "reading", _READING, ReadOptions, ReadOptions)
+
+
+def loads_model(command: Command) -> Command:
+    """Likewise the prompt, device and tokenizer options, as `loading`."""
+
+    def gather(**given: Any) -> "Loading":
+        from headwise.config import Loading, validated
+
+        return validated(Loading, given, "The command")
+
+    return _with_options(command, "loading", _LOADING, gather, None)
+
+
+def _with_options(
+    command: Command, group: str, kinds: Mapping[str, Any], gather: Callable[..., Any], defaults: object
+) -> Command:
     signature = inspect.signature(command)
-    own = [parameter for name, parameter in signature.parameters.items() if name != "reading"]
+    own = [parameter for name, parameter in signature.parameters.items() if name != group]
     added = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=getattr(ReadOptions, name), annotation=kind)
-        for name, kind in _READING.items()
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=getattr(defaults, name, None), annotation=kind)
+        for name, kind in kinds.items()
         if name not in signature.parameters
     ]
 
     @wraps(command)
     def run(*arguments: Any, **options: Any) -> None:
         given = {parameter.name: options.pop(parameter.name) for parameter in added if parameter.name in options}
-        command(*arguments, **{"reading": ReadOptions(**given)} | options)
+        command(*arguments, **{group: gather(**given)} | options)
 
     run.__signature__ = signature.replace(parameters=[*own, *added])  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}

@@ -16,6 +16,7 @@ import torch
 
 import headwise
 from headwise.console import progress, say
+from headwise.errors import HeadwiseError
 from headwise.files import digest, digest_path
 from headwise.jobs.torchrun import under_torchrun
 from headwise.models.summarizer import Summarizer
@@ -36,6 +37,8 @@ class ProcessGroup:
             state = PartialState(cpu=not torch.cuda.is_available(), timeout=timedelta(days=1))
             self.rank, self.size = state.process_index, state.num_processes
             if torch.cuda.is_available() and (parts := summarizer.parts()):
+                if len(getattr(parts.network, "hf_device_map", ())) > 1:
+                    raise HeadwiseError("Under torchrun each process takes one GPU. Leave out --device auto.")
                 parts.network.to(state.device)
 
     def wait(self) -> None:
@@ -112,14 +115,18 @@ def _is_whole(file: Path) -> bool:
 def _weights_digest(summarizer: Summarizer) -> str | None:
     """None for a model that its weights do not describe: its work is never resumed."""
     parts = summarizer.parts()
-    if parts is None or summarizer.edited_heads():
+    if parts is None or summarizer.edited_heads() or any(each.is_meta for each in parts.network.parameters()):
         return None
     sums = {
         name: (zlib.crc32(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data), tensor.device.type)
         for name, tensor in parts.network.state_dict().items()
     }
     config = getattr(parts.network, "config", None)
-    return digest(sums, config and config.to_json_string(), summarizer.facts.get("prefix"))
+    return digest(sums, config and config.to_json_string(), summarizer.facts.get("prompt"), _vocabulary(summarizer))
+
+
+def _vocabulary(summarizer: Summarizer) -> str | None:
+    return getattr(getattr(summarizer, "splitter", None), "digest", None)
 
 
 def _code_digest() -> str:

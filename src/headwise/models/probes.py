@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from jaxtyping import Float
@@ -55,17 +55,21 @@ def listen(
     parts = parts_of(summarizer, "Norm-weighted attention") if norm_weighted else summarizer.parts()
     if parts is None:
         return summarizer.record(article, summary, plain), None, []
-    values = [layer.values for layers in parts.attention.values() for layer in layers] if norm_weighted else []
+    values: list[Any] = [layer.values for layers in parts.attention.values() for layer in layers if norm_weighted]
+    if None in values:
+        raise HeadwiseError(f"Norm-weighted attention needs each head's values, and {summarizer.name} hides them.")
 
     def hear(layer: LayerAttention) -> None:
         plain(layer)
         if norm_weighted:
             own = parts.attention[layer.kind.name][layer.number]
-            norms = value_norms(seen[own.values][0], own.output, layer.kind.heads)
+            norms = value_norms(seen[cast(nn.Module, own.values)][0].flatten(1), own.output, layer.kind.heads)
             norm_weighted(replace(layer, rows=lambda queries: _by_norms(layer.rows(queries).float(), norms)))
 
     with first_outputs([parts.embedding, *parts.encoder_layers, *values]) as seen:
         texts = summarizer.record(article, summary, hear)
+    if not parts.encoder_layers:
+        return texts, None, []
     links = summarizer.source_links(texts.article)
     inputs, *states = (links.average_rows(seen[each].float())[0] for each in (parts.embedding, *parts.encoder_layers))
     return texts, inputs, states

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -39,20 +39,28 @@ class ForcedPass:
     def __init__(self, summarizer: Summarizer, articles: Sequence[Text], summaries: Sequence[Forced]) -> None:
         self.summarizer, self.articles = summarizer, articles
         self._run = partial(summarizer.log_probs, articles, summaries)
+        self._summaries = summaries
         self._parts = summarizer.parts()
         self._calls: dict[nn.Module, _Call] = {}
         self._counts: Counter[nn.Module] = Counter()
-        modules = list(self._parts.network.modules())[1:] if self._parts else []
+        modules = (self._parts.blocks or list(self._parts.network.modules())[1:]) if self._parts else []
         with torch.no_grad(), _wrapped(modules, self._remember):
             self.unedited = self._run()
         self._inside = {module: set(module.modules()) for module in self._calls if self._counts[module] == 1}
 
     def __call__(self, edits: Edits) -> NextTokens:
+        if edits and all(edit.on_article for edit in edits.values()) and (shorter := self._summary_pass):
+            with self.summarizer.edited(edits):
+                return shorter()
         with self.summarizer.edited(edits):
             layers = self._parts.attention if self._parts else {}
             edited = {layers[head.kind][head.layer].module for head in edits if layers}
             with _wrapped([each for each, inside in self._inside.items() if inside.isdisjoint(edited)], self._recall):
                 return self._run()
+
+    @cached_property
+    def _summary_pass(self) -> Callable[[], NextTokens] | None:
+        return self.summarizer.summary_pass(self.articles[0], self._summaries[0]) if len(self.articles) == 1 else None
 
     def _remember(self, module: nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         self._counts[module] += 1

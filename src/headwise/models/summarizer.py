@@ -46,7 +46,7 @@ class AttentionParts:
     """One layer of one kind of attention."""
 
     module: nn.Module  # the innermost module whose output this layer's edits change
-    values: nn.Module  # its first call in a pass gives every key's values: [batch, key, heads * head width]
+    values: nn.Module | None  # its first call in a pass gives every key's values: [batch, key, heads * head width]
     output: Float[Tensor, "width values"] | None  # what mixes the heads' contexts, if anything does
 
 
@@ -59,6 +59,7 @@ class Parts:
     encoder_layers: Sequence[nn.Module]  # each gives [batch, piece, width], alone or first in a tuple
     attention: Mapping[str, Sequence[AttentionParts]]  # by kind
     other_embeddings: Sequence[nn.Module] = ()  # as `embedding`, for a model that reads the article in several ways
+    blocks: Sequence[nn.Module] = ()  # if given, a repeated pass remembers only these modules' outputs, to save memory
 
 
 class Summarizer(ABC):
@@ -84,6 +85,10 @@ class Summarizer(ABC):
 
     def heads(self) -> list[Head]:
         return [head for kind in self.kinds for head in kind.all_heads()]
+
+    def prompt_columns(self) -> Sequence[str]:
+        """The corpus's columns that its prompt names beside the article."""
+        return ()
 
     def readable(self, article: Article) -> Text:
         """The words that the model reads: all of a `Text`, unless they pass the model's hard limit."""
@@ -171,6 +176,10 @@ class Summarizer(ABC):
     @abstractmethod
     def log_probs(self, articles: Sequence[Article], summaries: Sequence[Forced]) -> NextTokens:
         """Differentiable next-token log-probabilities."""
+
+    def summary_pass(self, article: Article, summary: Forced) -> Callable[[], NextTokens] | None:
+        """`log_probs` of one article, to be called many times under `on_article` edits. The prompt is read once."""
+        return None
 
     def free_steps(self, forced: NextTokens) -> NextTokens:
         """The steps at which the model chooses the token. A loss counts only these."""

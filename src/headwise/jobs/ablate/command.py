@@ -1,6 +1,6 @@
 """`headwise ablate`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -17,11 +17,16 @@ from headwise.jobs.options import (
     Model,
     Out,
     Split,
+    loads_model,
     reads_corpus,
 )
 
+if TYPE_CHECKING:
+    from headwise.config import Loading
+
 
 @reads_corpus
+@loads_model
 def ablate(
     model: Model,
     corpus: Corpus,
@@ -40,6 +45,7 @@ def ablate(
     max_length: MaxLength = None,
     seed: Seed = 0,
     reading: ReadOptions | None = None,
+    loading: "Loading | None" = None,
 ) -> None:
     """Zero each head, or make it uniform, and measure the loss and the summaries."""
     with opened(locals()) as (inputs, named):

@@ -1,6 +1,6 @@
 """`headwise attack`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -16,11 +16,16 @@ from headwise.jobs.options import (
     Model,
     Out,
     Split,
+    loads_model,
     reads_corpus,
 )
 
+if TYPE_CHECKING:
+    from headwise.config import Loading
+
 
 @reads_corpus
+@loads_model
 def attack(
     model: Model,
     corpus: Corpus,
@@ -40,6 +45,7 @@ def attack(
     max_length: MaxLength = None,
     seed: Seed = 0,
     reading: ReadOptions | None = None,
+    loading: "Loading | None" = None,
 ) -> None:
     """Find very different attention that gives the same summary."""
     with opened(locals()) as (inputs, named):

@@ -1,6 +1,6 @@
 """`headwise importance`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -16,11 +16,16 @@ from headwise.jobs.options import (
     Model,
     Out,
     Split,
+    loads_model,
     reads_corpus,
 )
 
+if TYPE_CHECKING:
+    from headwise.config import Loading
+
 
 @reads_corpus
+@loads_model
 def importance(
     model: Model,
     corpus: Corpus,
@@ -36,6 +41,7 @@ def importance(
     max_length: MaxLength = None,
     seed: Seed = 0,
     reading: ReadOptions | None = None,
+    loading: "Loading | None" = None,
 ) -> None:
     """Correlate each cross-attention head with the words' gradient × input."""
     with opened(locals()) as (inputs, _):

@@ -32,6 +32,7 @@ def gradient_times_input(summarizer: Summarizer, article: Text, summary: Forced)
         gradients = torch.autograd.grad(total, inputs, materialize_grads=True)
     products = [(gradient * each.detach())[0].sum(-1) for gradient, each in zip(gradients, inputs, strict=True)]
     per_piece, links = torch.stack(products).sum(0).float().cpu(), summarizer.source_links(article)
+    per_piece = per_piece[summarizer.article_start(article) :]
     return torch.zeros(len(article)).index_add_(0, links.word, per_piece[links.piece] * links.share).abs().numpy()
 
 

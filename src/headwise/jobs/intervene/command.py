@@ -50,6 +50,7 @@ def opened(options: dict[str, Any]) -> Iterator[tuple["InterventionInputs", list
             taggers=Taggers.choose(*pair) if pair else None,
         )
         articles = {name: options[name] for name in ("split", "limit", "max_words", "reading")}
+        articles["loading"] = options.get("loading")
         yield (
             InterventionInputs.open(options["model"], options["corpus"], options["out"], conditions, **articles),
             named,

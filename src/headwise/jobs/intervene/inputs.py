@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from headwise.config import Loading
 from headwise.console import say
 from headwise.corpus.options import ReadOptions
 from headwise.corpus.records import Record, article_digest
@@ -16,7 +17,8 @@ from headwise.jobs.intervene.choice import is_cross
 from headwise.jobs.intervene.folder import InterventionResults
 from headwise.jobs.intervene.job import InterventionJob
 from headwise.jobs.intervene.run import InterventionOptions, InterventionPlan, run_interventions
-from headwise.models.loading import load_model, read_config
+from headwise.jobs.prompt_columns import for_prompt
+from headwise.models.loading import load_model, read_config, stored_loading
 from headwise.models.summarizer import Summarizer
 from headwise.released import with_former_methods
 
@@ -45,13 +47,15 @@ class InterventionInputs:
         limit: int | None,
         max_words: int | None,
         reading: ReadOptions | None,
+        loading: Loading | None = None,
     ) -> "InterventionInputs":
         read_config(model)
         if audit := conditions.audit:
             audit.check_roles()
-        records, facts = load_corpus(corpus, split, limit and limit + (audit.run["articles"] if audit else 0), reading)
+        wanted = for_prompt(reading, stored_loading(model, loading).prompt)
+        records, facts = load_corpus(corpus, split, limit and limit + (audit.run["articles"] if audit else 0), wanted)
         records = unseen(records, audit)[:limit] if audit else records
-        summarizer = load_model(model)
+        summarizer = load_model(model, loading)
         if audit and (doubt := _check_same_model(audit, summarizer)):
             say(doubt)
             facts = facts | {"notes": [*facts["notes"], doubt]}
@@ -93,6 +97,10 @@ def _check_same_model(audit: Audit, summarizer: Summarizer) -> str | None:
     known = [key for key in ours if None not in (ours[key], theirs[key])]
     if other := [key for key in known if ours[key] != theirs[key]]:
         raise HeadwiseError(f"{audit.folder} is an audit of {audited['name']}, a model with another {other[0]}.")
+    if audited.get("prompt", facts.get("prompt")) != facts.get("prompt"):
+        return (
+            f"The roles come from an audit with another prompt, {audited['prompt']!r}, and may not hold for this one."
+        )
     if known or audited["name"] == summarizer.name:
         return None
     return f"The roles come from an audit of {audited['name']}, and hold only if that is the same model."

@@ -1,6 +1,6 @@
 """`headwise steer`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -18,11 +18,16 @@ from headwise.jobs.options import (
     Split,
     Tagger,
     TaggerPair,
+    loads_model,
     reads_corpus,
 )
 
+if TYPE_CHECKING:
+    from headwise.config import Loading
+
 
 @reads_corpus
+@loads_model
 def steer(
     model: Model,
     corpus: Corpus,
@@ -44,6 +49,7 @@ def steer(
     max_length: MaxLength = None,
     seed: Seed = 0,
     reading: ReadOptions | None = None,
+    loading: "Loading | None" = None,
 ) -> None:
     """Force a head onto a class of words, and count the summaries' entities."""
     options = dict(locals())

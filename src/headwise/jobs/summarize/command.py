@@ -1,6 +1,7 @@
 """The `summarize` command."""
 
 import json
+from typing import TYPE_CHECKING
 
 from headwise.console import say
 from headwise.corpus.options import ReadOptions
@@ -14,11 +15,16 @@ from headwise.jobs.options import (
     MinLength,
     Model,
     Split,
+    loads_model,
     reads_corpus,
 )
 
+if TYPE_CHECKING:
+    from headwise.config import Loading
+
 
 @reads_corpus
+@loads_model
 def summarize(
     model: Model,
     corpus: Corpus,
@@ -30,17 +36,19 @@ def summarize(
     min_length: MinLength = None,
     max_length: MaxLength = None,
     reading: ReadOptions | None = None,
+    loading: "Loading | None" = None,
 ) -> None:
     """Write summaries to standard output, as JSON Lines."""
     from headwise.config import Decoding, validated
     from headwise.corpus.selection import load_corpus
+    from headwise.jobs.prompt_columns import for_prompt
     from headwise.jobs.summarize.run import summarize_all
-    from headwise.models.loading import load_model
+    from headwise.models.loading import load_model, stored_loading
     from headwise.text.words import list_words
 
     decoding = validated(Decoding, {"beams": beams, "min_length": min_length, "max_length": max_length}, "The command")
-    records, _ = load_corpus(corpus, split, limit, reading)
-    summarizer = load_model(model)
+    records, _ = load_corpus(corpus, split, limit, for_prompt(reading, stored_loading(model, loading).prompt))
+    summarizer = load_model(model, loading)
     max_words = max_words or summarizer.max_words
     texts = [summarizer.readable(item.text(max_words)) for item in records]
     if cut := sum(len(text) < len(list_words(item.article)) for text, item in zip(texts, records, strict=True)):

@@ -1,7 +1,6 @@
 """The one attention function. It runs fused, and works out apart only the heads and rows that are wanted."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,46 +10,14 @@ from torch.nn import functional
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import sdpa_mask
 
-from headwise.heads.edits import HeadEdit, Site
-from headwise.heads.layer import PieceRows
+from headwise.models.hub.taps import TAPS as TAPS
+from headwise.models.hub.taps import PassState as PassState
+from headwise.models.hub.taps import Tap as Tap
 
 NAME = "headwise"  # as an `attn_implementation`
 PerHead = Float[Tensor, "batch head position width"]
 Weights = Float[Tensor, "batch head query key"]
-RowListener = Callable[[PieceRows, int], None]  # given the first article's rows, and their number
-
-
-@dataclass
-class PassState:
-    """What one model's attention modules share."""
-
-    first_step: int = 0  # of the decoder's current call, which its self-attention tells its cross-attention
-    edits_apply: bool = True
-    bias: tuple[Tensor, Tensor] | None = None  # T5's position bias as given, and laid out for the fused kernel
-
-
-@dataclass
-class Tap:
-    """What is wanted of one attention module: edits to its heads, and a listener for its rows."""
-
-    kind: str
-    state: PassState
-    edits: dict[int, HeadEdit] = field(default_factory=dict)
-    listener: RowListener | None = None
-
-    def live_edits(self) -> dict[int, HeadEdit]:
-        return {head: edit for head, edit in self.edits.items() if edit.reaches_context and self.state.edits_apply}
-
-    def note_step(self, queries: int, keys: int) -> None:
-        if self.kind == "decoder":
-            self.state.first_step = keys - queries
-
-    def site(self, allowed: Bool[Tensor, "batch query key"]) -> Site:
-        steps = self.state.first_step + torch.arange(allowed.shape[1], device=allowed.device)
-        return Site(allowed, None if self.kind == "encoder" else steps)
-
-
-TAPS: dict[nn.Module, Tap] = {}  # of the models that are wrapped at this moment
+_SCORES_AT_ONCE = 1 << 24
 
 
 def is_allowed(scores: Tensor, dtype: torch.dtype) -> Tensor:
@@ -70,30 +37,43 @@ class _Inputs:
     causal: bool  # and there is no mask to say so
     scaling: float
     softcap: float | None
+    sinks: Float[Tensor, " head"] | None  # a learned score that takes part in the softmax, and has no value
 
     def fused(self, dropout: float) -> PerHead:
         query, mask, beams = self.query, self.mask, len(self.query) // len(self.key)
-        if self.softcap is not None:  # no fused kernel has it
-            heads = list(range(query.shape[1]))
-            return functional.dropout(self.weights(heads), dropout) @ self.for_heads(self.value, heads)
+        if self.softcap is not None or self.sinks is not None:  # no fused kernel has them
+            values, size = self.for_heads(self.value, slice(None)), query.shape[:2].numel() * self.key.shape[2]
+            blocks = torch.arange(query.shape[2], device=query.device).split(max(1, _SCORES_AT_ONCE // size))
+            rows = (functional.dropout(self.weights(slice(None), block), dropout) for block in blocks)
+            return torch.cat([each.to(values.dtype) @ values for each in rows], 2)
         if self.bias is not None:
             mask = self._masked(self.bias, self._mask_of(None))
         if beams > 1:  # each has one query, and they become several queries onto their article's one copy
             query, mask = fold_beams(query, beams), mask if mask is None or len(mask) == 1 else mask[::beams]
+        grouped = query.shape[2] == 1 and self.key.shape[1] < query.shape[1] and (mask is None or mask.shape[1] == 1)
+        if grouped:  # likewise, the heads of a group become several queries onto their one copy
+            query = query.reshape(*self.key.shape[:2], -1, query.shape[-1])
         context = functional.scaled_dot_product_attention(
             *(query, self.key, self.value, mask, dropout, self.causal and mask is None),
             scale=self.scaling,
             enable_gqa=self.key.shape[1] < query.shape[1],
         )
+        context = context.reshape(*self.query.shape[:3], -1) if grouped else context
         return unfold_beams(context, beams) if beams > 1 else context
 
     def weights(self, heads: list[int] | slice, queries: Tensor | None = None) -> Weights:
-        scores = (_rows(self.query[:, heads], queries) * self.scaling) @ self.for_heads(self.key, heads).mT
+        """In float32 whatever the model's type, as the fused kernel has them."""
+        query = _rows(self.query[:, heads], queries).float() * self.scaling
+        scores = query @ self.for_heads(self.key, heads).float().mT
         if self.softcap is not None:
             scores = (scores / self.softcap).tanh() * self.softcap
         if self.bias is not None:
             scores = scores.add_(_rows(self.bias[:, heads], queries))
-        return self._masked(scores, self._mask_of(queries)).softmax(-1, dtype=torch.float32).to(self.query.dtype)
+        scores = self._masked(scores, self._mask_of(queries))
+        if self.sinks is None:
+            return scores.softmax(-1)
+        sinks = self.sinks[heads].float()[:, None, None].expand(*scores.shape[:3], 1)
+        return torch.cat([scores, sinks], -1).softmax(-1)[..., :-1]
 
     def for_heads(self, shared: PerHead, heads: list[int] | slice) -> PerHead:
         """The keys or values that these heads read, for every beam."""
@@ -143,6 +123,7 @@ def attend(
     scaling: float | None = None,
     position_bias: Tensor | None = None,
     softcap: float | None = None,
+    s_aux: Tensor | None = None,
     is_causal: bool | None = None,
     output_attentions: bool | None = None,
     **_: Any,
@@ -157,12 +138,13 @@ def attend(
         causal=causal and attention_mask is None and queries > 1,
         scaling=query.shape[-1] ** -0.5 if scaling is None else scaling,
         softcap=softcap,
+        sinks=s_aux,
     )
     edited = None
     if heads := list(edits := tap.live_edits()):
         site, learned = tap.site(given.allowed()), given.weights(heads).unbind(1)
         edited = torch.stack([edits[head](rows, site) for head, rows in zip(heads, learned, strict=True)], 1)
-    context = _record(tap.listener, given, heads, edited) if tap.listener else None
+    context = _record(tap, given, heads, edited) if tap.listener else None
     if context is None:
         context = given.fused(dropout)
         if edited is not None:
@@ -171,23 +153,28 @@ def attend(
     whole = given.weights(slice(None)) if output_attentions else None  # for the model's owner, never for Headwise
     if whole is not None and edited is not None:
         whole = whole.index_copy(1, torch.tensor(heads, device=whole.device), edited.to(whole.dtype))
-    return context.transpose(1, 2).contiguous(), whole
+    return context.transpose(1, 2).contiguous(), None if whole is None else whole.to(query.dtype)
 
 
-def _record(listener: RowListener, given: _Inputs, heads: list[int], edited: Weights | None) -> PerHead | None:
+def _record(tap: Tap, given: _Inputs, heads: list[int], edited: Weights | None) -> PerHead | None:
     """Work out the rows that the listener asks for. If it asks for most, they also make the output."""
     values, queries = given.for_heads(given.value, slice(None)), given.query.shape[2]
     context, missing = values.new_empty(*given.query.shape[:3], values.shape[-1]), torch.ones(queries, dtype=torch.bool)
+
+    tap.values(values.transpose(1, 2))
 
     def rows(asked: Tensor) -> Tensor:
         weights = given.weights(slice(None), chosen := asked.to(values.device))
         if edited is not None:
             weights[:, heads] = edited[:, :, chosen].to(weights.dtype)
         if missing[asked].any():
-            context[:, :, chosen], missing[asked] = (weights @ values).to(context.dtype), False
+            context[:, :, chosen], missing[asked] = weights.to(values.dtype) @ values, False
+        if given.sinks is not None:
+            weights[..., 0] += 1 - weights.sum(-1)
         return weights[0]
 
-    listener(rows, queries)
+    assert tap.listener is not None
+    tap.listener(rows, queries)
     if 4 * missing.sum() > queries:
         return None
     rows(missing.nonzero()[:, 0])

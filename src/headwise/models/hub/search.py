@@ -4,7 +4,9 @@ By default it copies them for every beam and reorders the copies at every step, 
 """
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import wraps
 from typing import Any
 
 import torch
@@ -12,7 +14,10 @@ from torch import Tensor
 from transformers import DynamicCache, EncoderDecoderCache, GenerationConfig
 from transformers.modeling_outputs import BaseModelOutput
 
+from headwise.models.hub.taps import PassState
 from headwise.models.hub.wrapping import Wrapper, replaced
+
+_PREPARE = "prepare_inputs_for_generation"
 
 
 class _SharedSource(EncoderDecoderCache):
@@ -36,7 +41,31 @@ def generate(wrapper: Wrapper, inputs: Mapping[str, Tensor], settings: Mapping[s
         with replaced(wrapper.state, "edits_apply", False):
             model(**given, decoder_input_ids=inputs["input_ids"][:, :1], use_cache=True, **{keyword: filled})
         given[keyword] = _SharedSource(DynamicCache(), filled.cross_attention_cache)
-    with replaced(model, "generation_config", config):  # or the model's own would fill in what `settings` leave out
-        found = model.generate(**given, generation_config=config)[:, 1:].tolist()
+    # Or the model's own generation config would fill in what `settings` leave out.
+    with replaced(model, "generation_config", config), telling_written(model, wrapper.state, 1):
+        return ended(model.generate(**given, generation_config=config)[:, 1:].tolist(), settings)
+
+
+def ended(rows: list[list[int]], settings: Mapping[str, Any]) -> list[list[int]]:
+    """Each row up to and with its first end token."""
     ends = set(torch.tensor(settings.get("eos_token_id", [])).flatten().tolist())
-    return [ids[: next((place for place, token in enumerate(ids, 1) if token in ends), len(ids))] for ids in found]
+    return [ids[: next((place for place, token in enumerate(ids, 1) if token in ends), len(ids))] for ids in rows]
+
+
+@contextmanager
+def telling_written(model: Any, state: PassState, start: int) -> Iterator[None]:
+    """While `generate` runs, `state` holds each hypothesis's tokens from `start` on. No hook shows them in time."""
+    prepare, own = model.prepare_inputs_for_generation, vars(model).get(_PREPARE)
+
+    @wraps(prepare)
+    def tell(input_ids: Tensor, *args: Any, **kwargs: Any) -> Any:
+        state.written, state.last_step = input_ids[:, start:], input_ids.shape[1] - start
+        return prepare(input_ids, *args, **kwargs)
+
+    vars(model)[_PREPARE] = tell
+    try:
+        with replaced(state, "written", None):
+            yield
+    finally:
+        del vars(model)[_PREPARE]
+        vars(model).update({_PREPARE: own} if own else {})

@@ -11,23 +11,22 @@ from torch import Tensor, nn
 from headwise.errors import HeadwiseError
 from headwise.heads.edits import HeadEdit, HeadWeights, Site
 from headwise.heads.head import Kind
-from headwise.models.hub.attention import NAME, TAPS, PassState, Tap
+from headwise.models.hub.attention import NAME
 from headwise.models.hub.fallback import caught
+from headwise.models.hub.taps import TAPS, PassState, Tap
 
 
 class Wrapper:
     """The taps of one model. Outside `installed`, the model is exactly as its owner left it."""
 
-    def __init__(self, model: Any, modules: Mapping[str, Sequence[nn.Module]]) -> None:
-        self.model, self.state = model, PassState()
+    def __init__(self, model: Any, modules: Mapping[str, Sequence[nn.Module]], attention: str = NAME) -> None:
+        self.model, self.state, self._attention = model, PassState(), attention
         self._blocks, self._undo = 0, ExitStack()
         self.taps = {kind: [Tap(kind, self.state) for _ in found] for kind, found in modules.items()}
         self._by_module = {
             module: tap for kind, found in modules.items() for module, tap in zip(found, self.taps[kind], strict=True)
         }
         self._needing_fallback: dict[nn.Module, Tap] = {}  # the modules that do not call the function
-        configs = (module.config for module in model.modules() if hasattr(module, "config"))
-        self._configs = list({id(config): config for config in configs}.values())
 
     @contextmanager
     def installed(self) -> Iterator[None]:
@@ -35,7 +34,7 @@ class Wrapper:
         self._blocks, self.state.first_step = self._blocks + 1, 0
         try:
             if self._blocks == 1:
-                self._undo.enter_context(_implementation(self._configs, NAME))
+                self._undo.enter_context(implementation(self.model, self._attention))
                 self._undo.enter_context(_registered(self._by_module))
                 self._undo.enter_context(caught(self._needing_fallback))
             yield
@@ -47,17 +46,18 @@ class Wrapper:
     @torch.inference_mode()
     def check(self, kinds: Sequence[Kind], logits: Callable[[], Tensor], name: str) -> None:
         """Find the modules that need the fallback. Refuse a model whose recorded attention is not what it uses."""
-        own = logits()
-        if bypassing := self._replay(kinds, logits)[0]:
-            self._needing_fallback = bypassing
+        if not (own := logits()).isfinite().any() or own.isnan().any():
+            raise HeadwiseError(f"{name} gives NaN or infinity in {self.model.dtype}. Try --dtype float32.")
         try:
             bypassing, found = self._replay(kinds, logits)
+            if bypassing:
+                self._needing_fallback = bypassing
+                bypassing, found = self._replay(kinds, logits)
         except RuntimeError as error:
             raise _unfaithful(self.model, name, str(error)) from error
-        tolerance = max(1e-3, 10 * torch.finfo(own.dtype).eps) * max(1.0, float(own.nan_to_num(0, 0, 0).abs().max()))
-        if bypassing or not self._by_module:
+        if bypassing or (kinds and not self._by_module):
             raise _unfaithful(self.model, name, "Some of its attention could not be found.")
-        if not torch.allclose(found, own, rtol=0, atol=tolerance, equal_nan=True):
+        if not agree(found, own, self.model.dtype):
             raise _unfaithful(self.model, name, f"Its logits differ by up to {float((found - own).abs().max()):.2g}.")
 
     def _replay(self, kinds: Sequence[Kind], logits: Callable[[], Tensor]) -> tuple[dict[nn.Module, Tap], Tensor]:
@@ -80,12 +80,19 @@ def wrap(
     kinds: Sequence[Kind],
     logits: Callable[[], Tensor],
     name: str,
+    attention: str = NAME,
 ) -> Wrapper:
     """A checked wrapper. Summarizers of one model share it, and so see each other's edits."""
     if (wrapper := _WRAPPERS.get(id(model))) is None:
-        (wrapper := Wrapper(model, modules)).check(kinds, logits, name)
+        (wrapper := Wrapper(model, modules, attention)).check(kinds, logits, name)
         _WRAPPERS[id(model)] = wrapper
     return wrapper
+
+
+def agree(found: Tensor, own: Tensor, dtype: torch.dtype) -> bool:
+    """Whether two passes' logits differ by no more than rounding in the model's type explains."""
+    tolerance = max(1e-3, 10 * torch.finfo(dtype).eps) * max(1.0, float(own.nan_to_num(0, 0, 0).abs().max()))
+    return torch.allclose(found, own, rtol=0, atol=tolerance)
 
 
 class _Unchanged(HeadEdit):
@@ -114,12 +121,28 @@ def replaced(owner: object, name: str, value: object) -> Iterator[None]:
 
 
 @contextmanager
-def _implementation(configs: Sequence[Any], name: str) -> Iterator[None]:
+def implementation(model: Any, name: str) -> Iterator[None]:
     """transformers has no public way to read the implementation back, so this is the one use of its attribute."""
     with ExitStack() as undo:
-        for config in configs:
+        for config in _configs(model):
             undo.enter_context(replaced(config, "_attn_implementation", name))
         yield
+
+
+@contextmanager
+def plain_outputs(model: Any) -> Iterator[None]:
+    """A config may ask for tuples in place of named outputs."""
+    with ExitStack() as undo:
+        for config in _configs(model):
+            for name, value in (("return_dict", True), ("torchscript", False)):
+                if getattr(config, name, value) != value:
+                    undo.enter_context(replaced(config, name, value))
+        yield
+
+
+def _configs(model: Any) -> list[Any]:
+    found = (getattr(vars(module).get("config"), "to_dict", None) and module.config for module in model.modules())
+    return list({id(config): config for config in found if config is not None}.values())
 
 
 @contextmanager

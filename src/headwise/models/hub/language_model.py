@@ -1,0 +1,219 @@
+"""A decoder-only Hugging Face model as a Summarizer. Its summary goes on from a prompt with the article."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from headwise.config import Decoding, Loading
+from headwise.errors import HeadwiseError
+from headwise.heads.alignment import Alignment
+from headwise.heads.head import Kind
+from headwise.heads.layer import LayerAttention, Links, Listener, PieceRows, Tokens
+from headwise.heads.recorded import ForcedTexts
+from headwise.models.evaluating import evaluating
+from headwise.models.hub.attention import NAME
+from headwise.models.hub.base import HubModel, fit
+from headwise.models.hub.chat import whole_prompt
+from headwise.models.hub.decoding import answer_settings, search_size
+from headwise.models.hub.language_search import Decoder, Prompted
+from headwise.models.hub.layers import find_layers, output_weight
+from headwise.models.hub.pieces import AnswerSplitter, Pieces
+from headwise.models.hub.wrapping import agree, plain_outputs, wrap
+from headwise.models.lengths import check_tokens, opening
+from headwise.models.padding import model_inputs, padded
+from headwise.models.search_budget import fitting_batches
+from headwise.models.summarizer import IGNORED, Article, AttentionParts, Forced, NextTokens, Parts
+from headwise.models.summary import Summary
+from headwise.text.words import Text, split_words
+
+KIND = "decoder"
+SUMMARY_ROOM = 256  # tokens of the model's context that no article takes, or a quarter of it if that is less
+_CONTEXTS = ("max_position_embeddings", "max_seq_len")
+# Both begin alike, so a decoder-only model gives them the same first logits.
+_TRIAL = [[4, 5, 6, 7, 8, 9, 4, 5, 6, 7, 8], [4, 5, 6, 9, 9, 8, 7, 6, 5, 4, 9]]
+
+
+class LanguageModel(HubModel):
+    splitter: AnswerSplitter
+
+    def __init__(self, model: Any, tokenizer: Any, name: str, loading: Loading | None = None) -> None:
+        super().__init__(model, name)
+        config = model.config.get_text_config(decoder=True)
+        self.limit: int | None = next((size for key in _CONTEXTS if (size := getattr(config, key, None))), None)
+        self._room = min(SUMMARY_ROOM, self.limit // 4) if self.limit else SUMMARY_ROOM
+        self._vocabulary = len(model.get_input_embeddings().weight)
+        own_ends = np.ravel([] if (stored := model.generation_config.eos_token_id) is None else stored).tolist()
+        ends = [end for end in (tokenizer.eos_token_id, *own_ends) if end in range(self._vocabulary)]
+        prompt = whole_prompt(tokenizer, loading or Loading(), name, None)
+        self.splitter, self.facts["prompt"] = AnswerSplitter(tokenizer, prompt, self._vocabulary, ends), str(prompt)
+        if not self.splitter.ends:
+            raise HeadwiseError(f"{name} has no end token. Set eos_token_id in its generation_config.json.")
+        with evaluating(model), plain_outputs(model), torch.no_grad():
+            self._find_heads()
+        self._decoder = Decoder(self._wrapper)
+
+    def _find_heads(self) -> None:
+        def logits() -> Tensor:
+            return self.model(input_ids=torch.tensor(_TRIAL, device=self.model.device), use_cache=False).logits
+
+        self._layers = layers = find_layers(self.model, logits, len(_TRIAL[0]))
+        family = f"{self.name} cannot be audited: this {self.model.config.model_type} model"
+        if len(set(layers.heads)) > 1:
+            raise HeadwiseError(f"{family} has layers with different numbers of heads.")
+        if len(set(layers.modules)) < len(layers.modules):
+            raise HeadwiseError(f"{family} uses one attention module several times in a pass.")
+        if not agree(*logits()[:, :3], self.model.dtype):
+            raise HeadwiseError(f"{family} is not decoder-only, since a token sees those after it.")
+        self.kinds = [Kind(KIND, "summary", "article", len(layers.modules), layers.heads[0])] if layers.modules else []
+        modules = {KIND: layers.modules} if layers.modules else {}
+        self._wrapper = wrap(self.model, modules, self.kinds, logits, self.name, layers.implementation)
+        if any(getattr(module, "sinks", None) is not None for module in layers.modules):
+            self.note(f"{self.name} has learned attention sinks. Their weight is counted as the first position's.")
+        if layers.blocks and layers.numbers != list(range(len(layers.blocks))):
+            self.facts["attention_layers"] = layers.numbers
+            without = len(layers.blocks) - len(set(layers.numbers))
+            self.note(
+                f"{without} of the {len(layers.blocks)} layers of {self.name} have no softmax attention, and so no "
+                f"heads. Layers 0 to {len(layers.numbers) - 1} here are its layers {str(layers.numbers)[1:-1]}."
+            )
+
+    def _within_limits(self, text: Text, what: str) -> Text:
+        if what == "article":
+            text = self._fit_article(text, self.limit and self.limit - self._room)
+        check_tokens(text, len((self._source if what == "article" else self._target)(text).ids), what)
+        return text
+
+    def source_links(self, article: Text) -> Alignment:
+        place = _prompted(source := self._source(article))[1]
+        return Alignment.of(source.spans[place.start : place.stop], article)
+
+    def article_start(self, article: Text) -> int:
+        return _prompted(self._source(article))[1].start
+
+    def parts(self) -> Parts:
+        def of_layer(module: Any, tap: Any) -> AttentionParts:
+            output = output_weight(module)
+            known = output is not None and self._layers.implementation == NAME
+            return AttentionParts(module, tap.values if known else None, output)
+
+        attention = {KIND: list(map(of_layer, self._layers.modules, self._wrapper.taps[KIND]))} if self.kinds else {}
+        return Parts(self.model, self.model.get_input_embeddings(), [], attention, blocks=self._layers.blocks)
+
+    def decoding_settings(self, decoding: Decoding | None = None) -> dict[str, Any]:
+        asked, ends = self._asked(decoding), self.splitter.ends
+        config = self.model.generation_config
+        return answer_settings(config, asked, self.name, self._room, self._vocabulary, ends, self.note)
+
+    def _generate(self, sources: Sequence[Pieces], settings: dict[str, Any]) -> list[list[int]]:
+        prompts, (beams, length) = list(map(_prompted, sources)), search_size(settings)
+        longest = max(len(ids) for ids, _ in prompts)
+        if self.limit and longest + length > self.limit:
+            raise HeadwiseError(
+                f"A prompt of {longest:,} tokens and a summary of up to {length:,} pass the {self.limit:,} that "
+                f"{self.name} reads. Lower --max-length to {self._room}, or lower --max-words."
+            )
+        alone = any(edit.on_article for tap in self._wrapper.taps.get(KIND, ()) for edit in tap.edits.values())
+        batches = fitting_batches(prompts, longest, beams, length)
+        found = [ids for batch in batches for ids in self._decoder.search(batch, settings, alone)]
+        if not self.edited_heads() and any(ids[-1] not in self.splitter.ends for ids in found):
+            self.note(f"Some summaries were cut off at {length} tokens. --max-length sets that.")
+        return found
+
+    def log_probs(self, articles: Sequence[Article], summaries: Sequence[Forced]) -> NextTokens:
+        """One article at a time: padding would cost as much as text."""
+        pairs = [self._forced(article, summary) for article, summary in zip(articles, summaries, strict=True)]
+        with self._running():
+            logits = [self._decoder.forced(prompt, target[:-1]) for prompt, target in pairs]
+        return _next_tokens(logits, [target for _, target in pairs])
+
+    def summary_pass(self, article: Article, summary: Forced) -> Callable[[], NextTokens] | None:
+        prompt, target = self._forced(article, summary)
+        with self._running():
+            if not self._decoder.has_plain_cache or len(prompt[0]) < 2:
+                return None
+            cache = self._decoder.read(prompt)
+
+        def run() -> NextTokens:
+            with self._running():
+                return _next_tokens([self._decoder.forced(prompt, target[:-1], cache)], [target])
+
+        return run
+
+    @torch.inference_mode()
+    def record(self, article: Article, summary: Forced, listener: Listener) -> ForcedTexts:
+        article, ids, summary = self.readable(article), self._own_ids(article, summary), Summary.of(summary)
+        source = self._source(article)
+        left = self.limit and self.limit - len(source.ids) + 1  # the last target is never fed
+        if ids:
+            written, target = split_words(summary.text), self.splitter.written(ids, summary.text, left)
+        else:
+            target = self._target(written := fit(self.readable_summary(summary.text), self._target, left))
+        texts, fed, first = ForcedTexts(article, written), target.ids[:-1], len(source.ids) - 1
+        keys = {
+            "article": Alignment.of([None, *source.spans[1:]], article),
+            "summary": Alignment.of([*[None] * len(source.ids), *target.spans[:-1]], written),
+        }
+        tokens = Tokens(self.splitter.spelled(source.ids + fed), self.splitter.spelled(target.ids))
+        links = Links(Alignment.of(target.spans, written), keys, tokens)  # type: ignore[arg-type]
+
+        def hear(kind: Kind, number: int, rows: PieceRows, queries: int) -> None:
+            def of_steps(steps: Tensor) -> Tensor:
+                return rows(steps + first)
+
+            listener(LayerAttention(kind, number, texts.by_side(), links, of_steps, len(target.ids)))
+
+        self._listen(_prompted(source), fed, hear)
+        return texts
+
+    @torch.inference_mode()
+    def attention_on_repeats(self, length: int, seed: int) -> Tensor | None:
+        tokenizer, size = self.splitter.tokenizer, 2 * length + 1
+        if not self.kinds or (self.limit and self.limit < size):
+            return None
+        ordinary = np.setdiff1d(range(min(len(tokenizer), self._vocabulary)), list(tokenizer.added_tokens_decoder))
+        drawn = np.random.default_rng(seed).choice(ordinary, length, replace=len(ordinary) < length).tolist()
+        start = tokenizer.bos_token_id if tokenizer.bos_token_id in range(self._vocabulary) else self.splitter.ends[0]
+        layers: list[Tensor] = []
+        self._listen(([start], range(0)), 2 * drawn, lambda _, __, rows, ___: layers.append(rows(torch.arange(size))))
+        return torch.cat([layer.cpu() for layer in layers])
+
+    def training_batch(
+        self, articles: Sequence[Article], summaries: Sequence[str], max_words: int, max_summary_words: int
+    ) -> dict[str, Tensor]:
+        """Only the summary and its end token have labels."""
+        sequences, labels = [], []
+        for article, summary in zip(articles, summaries, strict=True):
+            text = split_words(article, max_words) if isinstance(article, str) else article.first(max_words)
+            (prompt, _), target = self._forced(text, split_words(summary, max_summary_words).text)
+            sequences.append(prompt + target)
+            labels.append([IGNORED] * len(prompt) + target)
+        return model_inputs(sequences, labels, self.splitter.ends[0])
+
+    def _listen(self, prompt: Prompted, fed: list[int], hear: Callable[[Kind, int, PieceRows, int], None]) -> None:
+        with self._listening(hear), self._decoder.at(prompt, self._decoder.tensor([fed])):
+            self.model.base_model(input_ids=self._decoder.tensor([prompt[0] + fed]), use_cache=False)
+
+    def _forced(self, article: Article, summary: Forced) -> tuple[Prompted, list[int]]:
+        prompt, text = _prompted(self._source(self.readable(article))), Summary.of(summary).text
+        target = self._own_ids(article, summary) or self._target(self.readable_summary(text)).ids
+        if self.limit and len(prompt[0]) + len(target) > self.limit:
+            raise HeadwiseError(
+                f"The summary that begins {opening(text)} and its article together pass the {self.limit:,} tokens "
+                f"that {self.name} reads. Lower --max-words, or shorten or remove the summary."
+            )
+        return prompt, target
+
+
+def _prompted(source: Pieces) -> Prompted:
+    """The first position is never the article's: models park attention there, whatever it holds."""
+    places = [place for place, span in enumerate(source.spans) if place and span is not None]
+    return source.ids, range(places[0], places[-1] + 1) if places else range(1, 1)
+
+
+def _next_tokens(logits: Sequence[Tensor], targets: Sequence[list[int]]) -> NextTokens:
+    log_probs = pad_sequence([each.log_softmax(-1) for each in logits], batch_first=True)
+    return NextTokens(log_probs, padded(targets, IGNORED).to(log_probs.device))

@@ -1,0 +1,92 @@
+"""What is wanted of each attention module in a pass, and where that pass stands in the summary."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+from jaxtyping import Bool, Int
+from torch import Tensor, nn
+from torch.nn import functional
+
+from headwise.heads.edits import HeadEdit, HeadWeights, Site
+from headwise.heads.layer import PieceRows
+
+RowListener = Callable[[PieceRows, int], None]  # given the first article's rows, and their number
+_TINY = 1e-20
+
+
+@dataclass(frozen=True)
+class PromptPlaces:
+    """A decoder-only model's input before the summary."""
+
+    length: int
+    article: range
+
+
+@dataclass
+class PassState:
+    """What one model's attention modules share."""
+
+    first_step: int = 0  # of the decoder's current call, which its self-attention tells its cross-attention
+    edits_apply: bool = True
+    bias: tuple[Tensor, Tensor] | None = None  # T5's position bias as given, and laid out for the fused kernel
+    written: Int[Tensor, "batch token"] | None = None  # as in `Site`
+    # In a decoder-only model. The prompt's last position is step 0, so earlier ones have steps below 0.
+    prompt: PromptPlaces | None = None
+    last_step: int = 0
+
+
+@dataclass
+class Tap:
+    """What is wanted of one attention module: edits to its heads, and a listener for its rows."""
+
+    kind: str
+    state: PassState
+    edits: dict[int, HeadEdit] = field(default_factory=dict)
+    listener: RowListener | None = None
+    values: nn.Module = field(default_factory=nn.Identity)  # a recorded pass sends each head's values through it
+
+    def live_edits(self) -> dict[int, HeadEdit]:
+        live = {head: edit for head, edit in self.edits.items() if edit.reaches_context and self.state.edits_apply}
+        if self.state.prompt is None:
+            return live
+        return {head: _OnArticle(edit, self.state) if edit.on_article else edit for head, edit in live.items()}
+
+    def note_step(self, queries: int, keys: int) -> None:
+        if self.kind == "decoder":
+            self.state.first_step = (keys if self.state.prompt is None else self.state.last_step + 1) - queries
+
+    def site(self, allowed: Bool[Tensor, "batch query key"]) -> Site:
+        if self.kind == "encoder":
+            return Site(allowed, None)
+        steps, written = (
+            self.state.first_step + torch.arange(allowed.shape[1], device=allowed.device),
+            self.state.written,
+        )
+        return Site(allowed, steps, None if written is None else written.to(allowed.device))
+
+
+class _OnArticle(HeadEdit):
+    """Hands an edit the summary's rows on the article's columns, and puts them back with the mass that they had."""
+
+    def __init__(self, edit: HeadEdit, state: PassState) -> None:
+        self.edit, self.state = edit, state
+
+    def __call__(self, weights: HeadWeights, site: Site) -> HeadWeights:
+        prompt, first = self.state.prompt, max(0, -self.state.first_step)
+        assert prompt is not None and site.steps is not None
+        if first >= weights.shape[1]:
+            return weights
+        dropped = prompt.length + self.state.last_step - weights.shape[2]  # keys that a sliding window's cache let go
+        rows, allowed = (functional.pad(each[:, first:], (dropped, 0)) for each in (weights.float(), site.allowed))
+        start, stop = prompt.article.start, prompt.article.stop
+        own, allowed = rows[..., start:stop], allowed[..., start:stop]
+        given = (own + _TINY) / (own + _TINY).sum(-1, keepdim=True)
+        asked = self.edit(given, Site(torch.ones_like(allowed), site.steps[first:], site.written)) * allowed
+        total = asked.sum(-1, keepdim=True)  # below 1 where a window hides some of the article
+        new = torch.where(total > _TINY, asked * (own.sum(-1, keepdim=True) / total.clamp_min(_TINY)), own)
+        rows = torch.cat([rows[..., :start], new, rows[..., stop:]], -1)[..., dropped:]
+        return torch.cat([weights[:, :first], rows.to(weights.dtype)], 1)
+
+
+TAPS: dict[nn.Module, Tap] = {}  # of the models that are wrapped at this moment
