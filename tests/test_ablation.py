@@ -14,8 +14,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from headwise.config import Decoding, Intervention
 from headwise.corpus.records import Record
 from headwise.heads.edits import Uniform, Zero
-from headwise.heads.head import Head
-from headwise.jobs.ablate.ablation import Ablation, loss_rises, random_sets
+from headwise.heads.head import Head, Kind
+from headwise.jobs.ablate.ablation import Ablation, control_sets, loss_rises, random_sets
 from headwise.jobs.ablate.intervention import AblateJob
 from headwise.jobs.ablate.verdict import verdict_table
 from headwise.jobs.attack.edits import Listen
@@ -202,11 +202,12 @@ def test_no_change_in_twenty_does_not_prove_a_share_of_zero():
 @pytest.mark.parametrize(
     ("zero", "uniform", "articles", "expected"),
     [
-        ((0.5, 0.1), (0.2, 0.1), 30, ["yes", "yes"]),
-        ((0.5, 0.1), (0.0, 0.005), 30, ["yes", "no"]),
-        ((0.004, 0.001), (0.0, 0.005), 30, ["no", "no"]),  # significant, but too small to count
-        ((0.02, 0.05), (0.0, 0.005), 30, ["undecided", "no"]),
-        ((-0.5, 0.1), (-0.5, 0.1), 30, ["no", "no"]),
+        ((0.5, 0.1), (0.2, 0.1), 60, ["yes", "yes"]),
+        ((0.5, 0.1), (0.0, 0.005), 60, ["yes", "no"]),
+        ((0.004, 0.001), (0.0, 0.005), 60, ["no", "no"]),  # significant, but too small to count
+        ((0.02, 0.05), (0.0, 0.005), 60, ["undecided", "no"]),
+        ((-0.5, 0.1), (-0.5, 0.1), 60, ["no", "no"]),
+        ((0.0, 0.0), (0.0, 0.0), 58, ["undecided", "undecided"]),  # 0.95 ** 58 > 5%: a rare effect may be missing
         ((0.5, 0.1), (0.2, 0.1), 9, ["undecided", "undecided"]),
     ],
 )
@@ -230,6 +231,15 @@ def test_random_sets_match_kind_for_kind_and_avoid_the_role():
     assert [control_heads(heads[:4], roles, "ORG", count, random) for count in (3, 4)] == [heads[1:4], heads[:4]]
 
 
+def test_control_sets_come_from_the_same_layers_if_they_can_and_may_hold_the_roles_heads():
+    heads, random = [Head("cross", layer, n) for layer in range(3) for n in range(4)], np.random.default_rng(0)
+    alike, sets = control_sets(held := [heads[0], heads[4]], heads, 15, random)
+    others = [[first, second] for first in heads[:4] for second in heads[4:8] if [first, second] != held]
+    assert (alike, sorted(sets)) == ("layer", others)
+    alike, sets = control_sets(held, heads, 16, random)
+    assert (alike, len(sets)) == ("kind", 16) and held not in sets and any(each[1].layer == 2 for each in sets)
+
+
 def test_an_interval_that_just_spans_zero_shows_it():
     assert with_interval({"d": 0.011, "d_low": -0.0004, "d_high": 0.0224}, "d", 3) == "+0.011 (−0.000 to +0.022)"
 
@@ -246,3 +256,11 @@ def test_the_roles_take_turns_in_the_budget(checkpoints):
     heads = pd.DataFrame(rows, columns="kind layer head role pos_kl_excess nep_excess neighbor_ratio".split())
     chosen = strongest(heads, load_model(checkpoints["copy"]).kinds, Intervention(heads=9).heads)
     assert list(map(str, chosen)) == ["cross.1.0", "cross.0.0", "cross.0.1", "encoder.0.0"]
+
+
+def test_copying_heads_come_first_in_an_audit_without_tags():
+    roles = ["piece:pos", "induction", "copying", "previous copying"]
+    heads = pd.DataFrame(
+        {"kind": "decoder", "layer": 0, "head": range(4), "role": roles, "copy_score": [0, 0, 0.2, 0.3]}
+    )
+    assert [head.head for head in strongest(heads, [Kind("decoder", "summary", "article", 1, 4)], 9)] == [3, 1, 0, 2]

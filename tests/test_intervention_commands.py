@@ -55,7 +55,7 @@ def test_ablate_follows_an_audit_on_other_articles(checkpoints, corpus, audit, t
     said = command(
         "ablate", tmp_path / "copy", corpus, "--out", tmp_path / "out", "--audit", audit, "--limit", 10, *SHORT
     )
-    assert "Leaving out 3 articles" in said and "cross.0.1: The model does not rely on it alone." in said
+    assert "Leaving out 3 articles" in said and "cannot be told from these articles. It would take about 60" in said
     articles = pd.read_csv(tmp_path / "out/ablation_articles.csv")["id"].unique()
     assert list(articles) == [f"'={AWKWARD}{n}" for n in range(3, 13)]
     roles = pd.read_csv(tmp_path / "out/ablation_roles.csv")
@@ -63,8 +63,24 @@ def test_ablate_follows_an_audit_on_other_articles(checkpoints, corpus, audit, t
     assert roles["difference"].tolist() == pytest.approx((-roles["random_delta_nll"]).tolist(), abs=1e-6)
     page = browser.new_page()
     page.goto((tmp_path / "out/report.html").as_uri())
-    assert "0% of 10 summaries change" in page.inner_text(".verdict[data-head='cross.0.1'][data-relies=no]")
+    assert "0% of 10 summaries change" in page.inner_text(".verdict[data-head='cross.0.1'][data-relies=undecided]")
     assert AWKWARD in page.text_content("#ablation details")
+
+
+def test_a_role_is_ablated_alone_and_copies_of_an_article_count_once(checkpoints, corpus, audit, tmp_path):
+    rows = list(map(json.loads, corpus.read_text().splitlines()))
+    copies = [
+        rows[n] | {"id": str(copy), "article": f"{copy} {rows[n]['article']}"} for copy, n in enumerate([0, 5, 5, 6])
+    ]
+    (file := tmp_path / "copies.jsonl").write_text("".join(json.dumps(row) + "\n" for row in copies))
+    arguments = ("ablate", checkpoints["copy"], file, "--out", tmp_path / "out", "--audit", audit, *SHORT)
+    said = command(*arguments, "--role", "entity:LOC")
+    assert "Leaving out 1 articles" in said and "They count as 2" in said and "at least 10 different articles" in said
+    assert [each.name for each in (tmp_path / "out").glob("*.csv")] == ["ablation_roles.csv"]
+    table = pd.read_csv(tmp_path / "out/ablation_roles.csv")
+    assert table[["articles", "units", "random_sets"]].to_numpy().tolist() == [[3, 2, 3]] * 2
+    with pytest.raises(HeadwiseError, match="No head has the role 'copying'. The audit has entity:LOC"):
+        command(*arguments, "--role", "copying")
 
 
 def test_a_budget_ablates_fewer_heads_and_finds_the_same_losses(checkpoints, corpus, audit, tmp_path):
@@ -85,7 +101,7 @@ def test_a_budget_ablates_fewer_heads_and_finds_the_same_losses(checkpoints, cor
         assert "importance" not in found.tables
     pd.testing.assert_frame_equal(roles.tables["ablation_roles"], every.tables["ablation_roles"])
     assert "ablation_roles" not in chosen.tables
-    assert "heads that were ablated" in headline(roles) and "were ablated" not in headline(every)
+    assert f"Of all {len(model.heads())} heads" in headline(every) and "Of all" not in headline(roles)
     with pytest.raises(HeadwiseError, match="has no head cross.9.0"):
         intervene("wrong", chosen=["cross.9.0"])
     with pytest.raises(HeadwiseError, match="at least one head"):
@@ -142,6 +158,8 @@ def test_steer_takes_a_location_head_to_persons(checkpoints, corpus, audit, flai
         (("attack", "--head", "encoder.0.0"), "only cross-attention"),
         (("ablate", "--head", "cross.9.0"), "has no head cross.9.0"),
         (("ablate", "--head", "cross"), "is not a head"),
+        (("ablate", "--role", "copying"), "--role needs --audit"),
+        (("ablate", "--reference-format", "cnn"), "reference_format"),
         (("attack", "--epsilon", 0), "epsilon"),
         (("steer", "--to", "persons"), "no class of words"),
         (("steer", "--strength", 2), "strength"),

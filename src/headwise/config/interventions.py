@@ -22,6 +22,7 @@ class Intervention(Settings):
     decoded_articles: Positive = 30
     controls: Annotated[int, Field(ge=1, le=1000)] = 3
     min_delta_nll: Weight = 0.01
+    reference_format: Literal["model", "given"] = "model"
     attack_articles: Count = 4
     epsilon: Epsilon = 0.01
     curve: Annotated[list[Epsilon], Field(max_length=100)] = [0.001, 0.1]

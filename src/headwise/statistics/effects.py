@@ -1,13 +1,23 @@
 """Paired effects over articles, with 95% intervals that hold for a whole family of comparisons at once (Bonferroni)."""
 
+import math
+
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy import stats
 
-from headwise.statistics.over_articles import Columns, count_present, mean, standard_error
+from headwise.statistics.over_articles import Columns, count_present, mean, ratio, standard_error
 
 ALPHA = 0.05
+POWER = 0.9  # the chance of an answer that `articles_needed` plans for
+RARE = 0.05  # the smallest share of articles that an effect is taken to be confined to
+ENOUGH_FOR_RARE = math.ceil(math.log(ALPHA) / math.log(1 - RARE))  # 59 articles: fewer may well hold none of those
 Effect = dict[str, Float[np.ndarray, " column"]]
+
+
+def by_unit(values: Columns, units: Int[np.ndarray, " article"]) -> Float[np.ndarray, "unit column"]:
+    """Copies of an article share a number in `units`, and become one row: their mean."""
+    return np.array([mean(values[units == unit]) for unit in np.unique(units)]).reshape(-1, values.shape[1])
 
 
 def mean_effect(name: str, differences: Columns, stepwise: bool = False) -> Effect:
@@ -22,13 +32,44 @@ def mean_effect(name: str, differences: Columns, stepwise: bool = False) -> Effe
     return {name: average, f"{name}_low": average - reach, f"{name}_high": average + reach}
 
 
+def skewed_effect(
+    name: str,
+    differences: Columns,
+    stepwise: bool = False,
+    *,
+    unseen: float = 0.0,
+    within: tuple[float, float] = (-math.inf, math.inf),
+) -> Effect:
+    """As `mean_effect`, for effects that a few articles carry. The interval is longer on the side of those articles.
+
+    A sample that holds too few of them has both too small a mean and too small a variance. So, as in Wilson's interval
+    for a share, an end is held against the variance that would go with it: each unit that the mean moves adds the
+    third moment over the second. Below ENOUGH_FOR_RARE articles the upper end also allows for an effect of size
+    `unseen` in the share RARE of all articles, none of which need be in the sample.
+    """
+    average, low, high = mean_effect(name, differences, stepwise).values()
+    articles, centred = count_present(differences), differences - average
+    growth = np.nan_to_num(ratio(mean(centred**3), mean(centred**2)))
+    shift = stats.norm.isf(ALPHA / 2 / max(1, differences.shape[1])) ** 2 * ratio(growth, 2 * articles)
+    reach = np.hypot(shift, high - average)
+    high = np.maximum(high + RARE * unseen * (articles < ENOUGH_FOR_RARE), average + shift + reach)
+    low = np.minimum(low, average + shift - reach)
+    return {name: average, f"{name}_low": low.clip(*within), f"{name}_high": high.clip(*within)}
+
+
+def articles_needed(differences: Columns, gaps: Float[np.ndarray, " column"]) -> Float[np.ndarray, " column"]:
+    """About how many articles would keep a line that lies `gaps` from each mean out of its interval, at this spread."""
+    errors = stats.norm.isf(ALPHA / 2 / max(1, differences.shape[1])) + stats.norm.ppf(POWER)
+    return np.ceil(count_present(differences) * ratio(errors * standard_error(differences), np.abs(gaps)) ** 2)
+
+
 def share_effect(name: str, happened: Columns) -> Effect:
-    """Each column's share of ones, and its exact interval (Clopper and Pearson)."""
-    level = 1 - ALPHA / max(1, happened.shape[1])
-    counts = zip(np.nansum(happened, 0).astype(int), count_present(happened), strict=True)
-    ends = [stats.binomtest(hits, size).proportion_ci(level) if size else (np.nan, np.nan) for hits, size in counts]
-    low, high = np.array(ends, dtype=float).reshape(-1, 2).T
-    return {name: mean(happened), f"{name}_low": low, f"{name}_high": high}
+    """Each column's share of ones, and its exact interval (Clopper and Pearson). Copies may disagree, as a fraction."""
+    tail, hits = ALPHA / 2 / max(1, happened.shape[1]), np.nansum(happened, 0)
+    misses, share = count_present(happened) - hits, mean(happened)
+    low = np.where(share == 0, 0, stats.beta.ppf(tail, hits, misses + 1))
+    high = np.where(share == 1, 1, stats.beta.isf(tail, hits + 1, misses))
+    return {name: share, f"{name}_low": low, f"{name}_high": high}
 
 
 def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:

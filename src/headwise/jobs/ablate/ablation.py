@@ -1,5 +1,6 @@
 """What can be ablated: a head, one job of the copy head, all heads of a role, and random heads to hold against them."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -38,22 +39,45 @@ def of_copy_head(head: Head) -> list[Ablation]:
 
 
 def random_sets(
-    held: Sequence[Head], heads: Sequence[Head], draws: int, random: np.random.Generator
+    held: Sequence[Head],
+    heads: Sequence[Head],
+    draws: int,
+    random: np.random.Generator,
+    *,
+    alike: str | None = None,
 ) -> list[list[Head]]:
-    """Different sets of as many other heads, kind for kind. There are fewer, or none, if too few heads are left."""
-    wanted = {kind: sum(head.kind == kind for head in held) for kind in dict.fromkeys(head.kind for head in held)}
-    others = {kind: [head for head in heads if head.kind == kind and head not in held] for kind in wanted}
-    if any(len(others[kind]) < count for kind, count in wanted.items()):
+    """Different sets of as many heads, kind for kind. There are fewer, or none, if too few heads are left.
+
+    With `alike`, they match `held` in that, "kind" or "layer", and may share heads with it. Otherwise they share none.
+    """
+
+    def place(head: Head) -> tuple[object, ...]:
+        return (head.kind, head.layer) if alike == "layer" else (head.kind,)
+
+    wanted = Counter(map(place, held))
+    pools = {key: [head for head in heads if place(head) == key and (alike or head not in held)] for key in wanted}
+    if any(len(pools[key]) < count for key, count in wanted.items()):
         return []
     drawn = (
         tuple(
-            others[kind][n]
-            for kind, count in wanted.items()
-            for n in sorted(random.permutation(len(others[kind]))[:count])
+            pools[key][n] for key, count in wanted.items() for n in sorted(random.permutation(len(pools[key]))[:count])
         )
         for _ in range(20 * draws)
     )
-    return list(map(list, dict.fromkeys(drawn)))[:draws]
+    return [list(each) for each in dict.fromkeys(drawn) if set(each) != set(held)][:draws]
+
+
+def control_sets(
+    held: Sequence[Head], heads: Sequence[Head], draws: int, random: np.random.Generator
+) -> tuple[str, list[list[Head]]]:
+    """What the sets have alike with `held`, and the sets: from the same layers, if those give enough.
+
+    They are drawn from all heads, those of `held` too. Were these left out, any set that happened to hold the one head
+    that matters most would beat all of its controls.
+    """
+    if len(sets := random_sets(held, heads, draws, random, alike="layer")) == draws:
+        return "layer", sets
+    return "kind", random_sets(held, heads, draws, random, alike="kind")
 
 
 def loss_per_token(forced: NextTokens) -> float:

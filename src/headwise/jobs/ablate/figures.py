@@ -1,5 +1,6 @@
 """Specialisation against reliance."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from matplotlib.figure import Figure
@@ -22,7 +23,8 @@ def ablation_figures(found: InterventionResults) -> Iterator[CaptionedFigure]:
 
 
 def _reliance(heads: Sequence[Row], threshold: float) -> Figure:
-    measures = {key: label for key, label in SPECIALISATION.items() if key in heads[0]} or {"layer": "layer"}
+    known = {key for head in heads for key in SPECIALISATION if not math.isnan(head.get(key, math.nan))}
+    measures = {key: label for key, label in SPECIALISATION.items() if key in known} or {"layer": "layer"}
     figure = Figure((10, 3.6), layout="constrained")
     panels = figure.subplots(1, len(measures), sharey=True, squeeze=False)[0]
     colours = dict(zip(dict.fromkeys(head["kind"] for head in heads), COLOURS, strict=False))

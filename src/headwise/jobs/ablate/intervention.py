@@ -26,6 +26,7 @@ class AblateJob(InterventionJob):
     every_head: bool = False  # the loss without each head
     roles: bool = False  # the loss without each role's heads, which `every_head` includes
     decoded_articles: int | None = None  # for those summaries
+    named_roles: Sequence[str] = ()  # the loss without these roles' heads, and no other role's
 
     NAME, ORDER = "ablate", 10
     TABLES = tables.COLUMNS
@@ -40,6 +41,7 @@ class AblateJob(InterventionJob):
     headline = staticmethod(sentences.headline)
     verdicts = staticmethod(sentences.verdicts)
     evidence = staticmethod(sentences.evidence)
+    rounded_up = staticmethod(sentences.rounded_up)  # for its template
 
     @classmethod
     def planned(
@@ -57,9 +59,11 @@ class AblateJob(InterventionJob):
     def run(self, context: InterventionContext) -> JobOutput:
         from headwise.jobs.ablate.run import ablate
 
-        output = ablate(context, self.heads, self.every_head, self.decoded_articles, roles=self.roles)
-        if context.audit:
-            measures = context.audit.heads[[*Head._fields, *tables.SPECIALISATION]]
+        output = ablate(
+            context, self.heads, self.every_head, self.decoded_articles, roles=self.roles, named_roles=self.named_roles
+        )
+        if context.audit and "verdicts" in output.tables:
+            measures = context.audit.heads.filter([*Head._fields, *tables.SPECIALISATION])
             output.tables["verdicts"] = output.tables["verdicts"].merge(measures, how="left")
         return output
 

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterator
 
-from headwise.jobs.ablate.verdict import MIN_ARTICLES, NO, UNDECIDED, YES, reliance
+from headwise.jobs.ablate.verdict import reliance
 from headwise.jobs.intervene.folder import InterventionResults
-from headwise.report.formatting import with_interval
+from headwise.jobs.intervene.standing import MIN_ARTICLES, NO, UNDECIDED, YES, standing
+from headwise.report.formatting import signed, with_interval
 from headwise.results.result_folder import Row
+from headwise.statistics.effects import ALPHA, ENOUGH_FOR_RARE
 
 _CLAIMS = {
     (YES, YES): "The model relies on it, and on where it attends.",
@@ -16,36 +18,87 @@ _CLAIMS = {
     (UNDECIDED, NO): "The model does not need its learned attention. Whether it needs its output cannot be told.",
     (UNDECIDED, UNDECIDED): "Whether the model relies on it cannot be told from these articles.",
 }
+MOST_ARTICLES = 10_000
 WITHOUT_AUDIT = 5  # heads that are described when none is chosen or known to be specialised
 
 
 def verdicts(found: InterventionResults) -> list[Row]:
-    """Of the specialised and the chosen heads, most relied on first."""
+    """Of the roles that were named, and then of the specialised and the chosen heads, most relied on first."""
     heads = sorted(found.table("verdicts"), key=reliance, reverse=True)
     chosen = {example["head"] for example in found.examples.get("ablation", ())}
     judged = [row for row in heads if row["role"] or row["name"] in chosen] or heads[:WITHOUT_AUDIT]
-    return [
-        {
-            **{key: row[key] for key in ("name", "role", "relies")},
-            "claim": "It is pruned." if row["pruned"] else _CLAIMS[row["relies"], row["relies_on_attention"]],
-            "evidence": [_loss(found, row)],
-        }
+    return [_role(found, row) for row in found.table("ablation_roles") if found.run.get("named_roles")] + [
+        {**{key: row[key] for key in ("name", "role", "relies")}, "claim": _claim(row), "evidence": [_loss(found, row)]}
         for row in judged
     ]
 
 
+def rounded_up(articles: float) -> str:
+    """A number of articles that a verdict would take, which is only a rough one."""
+    if articles > MOST_ARTICLES:
+        return f"more than {MOST_ARTICLES:,}"
+    step = 10 ** max(1, len(str(int(articles))) - 2)
+    return f"about {math.ceil(articles / step) * step:,}"
+
+
+def _claim(row: Row) -> str:
+    if row["pruned"]:
+        return "It is pruned."
+    claim, needed = _CLAIMS[row["relies"], row["relies_on_attention"]], row.get("articles_needed", math.nan)
+    return claim if math.isnan(needed) else f"{claim} It would take {rounded_up(needed)} articles."
+
+
+def _role(found: InterventionResults, row: Row) -> Row:
+    heads = "its one head" if row["heads"] == 1 else f"its {row['heads']} heads"
+    how = f"Without {heads}" if row["mode"] == "zero" else f"With {heads} uniform"
+    count, asked = row["random_sets"], found.run["settings"]["interventions"]["controls"]
+    held = standing(row | {"controls": count}, len(found.tables["ablation_roles"]), asked, "random sets")
+    average, least, most = (signed(row[f"random_{key}"], 3) for key in ("delta_nll", "min", "max"))
+    drawn = f"Random sets of as many heads of the same {row['alike']}s move it by {average}, from {least} to {most}."
+    return {
+        "name": row["role"],
+        "role": "",
+        "relies": row["stands_out"],
+        "claim": f"{how}, the loss per token moves by {with_interval(row, 'delta_nll', 3)} nats. {held}",
+        "evidence": [drawn] if count else [],
+    }
+
+
 def headline(found: InterventionResults) -> str:
-    heads = found.table("verdicts")
-    if found.run["articles"] < MIN_ARTICLES:
-        return f"With {found.run['articles']} articles, fewer than {MIN_ARTICLES}, no head is given a verdict."
-    specialised = [row for row in heads if row["role"]]
-    yes, no, unknown = (sum(row["relies"] == answer for row in specialised or heads) for answer in (YES, NO, UNDECIDED))
+    own = "There are no references, and nearly any change raises the loss of a model's own summaries."
+    changed = _reformatting(facts) if (facts := found.run.get("reformatted_references")) else ""
+    return " ".join(filter(None, [*_counts(found), own * (found.run["loss_of"] != "references"), changed]))
+
+
+def _reformatting(facts: Row) -> str:
+    return (
+        f"For the loss, {facts['changed']} of the references were put in the format that the model expects: "
+        f"{facts['format']}. A reference costs it {facts['loss']:.0f} nats that way, and "
+        f"{facts['loss_as_given']:.0f} as given. --reference-format given leaves them as they are."
+    )
+
+
+def _counts(found: InterventionResults) -> Iterator[str]:
+    """First of all the heads, so that no head's verdict below seems to gainsay the count of those with a role."""
+    if not (heads := found.table("verdicts")):
+        return
+    if found.units < MIN_ARTICLES:
+        articles = f"{found.units} {'different ' * (found.units < found.run['articles'])}article"
+        yield f"With {articles}{'s' * (found.units != 1)}, fewer than {MIN_ARTICLES}, no head is given a verdict."
+        return
+    yes, no, unknown = ([row for row in heads if row["relies"] == answer] for answer in (YES, NO, UNDECIDED))
     every_head = len(heads) == sum(kind["layers"] * kind["heads"] for kind in found.run["kinds"])
-    among = f"{len(specialised)} specialised heads" if specialised else f"{len(heads)} ablated heads"
-    among += " that were ablated" if specialised and not every_head else ""
-    own = " There are no references, and nearly any change raises the loss of a model's own summaries."
-    own *= found.run["loss_of"] != "references"
-    return f"Of {among}, the model relies on {yes}, does not on {no}, and {unknown} cannot be told.{own}"
+    among = f"all {len(heads)} heads" if every_head else f"the {len(heads)} heads that were ablated"
+    if len(heads) > 1:
+        yield f"Of {among}, the model relies on {len(yes)}, does not on {len(no)}, and {len(unknown)} cannot be told."
+    if len(heads) > 1 and (specialised := sum(bool(row["role"]) for row in heads)):
+        with_role = sum(bool(row["role"]) for row in yes)
+        others = f", and on {len(yes) - with_role} without one" * (len(yes) > with_role)
+        yield f"It relies on {with_role} of the {specialised} with a role{others}."
+    if no:
+        yield f"An effect in fewer than {1 - ALPHA ** (1 / found.units):.1%} of articles may have gone unseen."
+    elif unknown and found.units < ENOUGH_FOR_RARE:
+        yield f"To say that it does not rely on a head takes at least {ENOUGH_FOR_RARE} articles."
 
 
 def _without(found: InterventionResults, row: Row) -> str:

@@ -1,7 +1,10 @@
 """The ablations' tables: their columns, how they must fit together, and their numbers for MLflow."""
 
-from headwise.jobs.ablate.verdict import NO, UNDECIDED, YES, reliance
+import re
+
+from headwise.jobs.ablate.verdict import reliance
 from headwise.jobs.intervene.folder import InterventionResults
+from headwise.jobs.intervene.standing import NO, UNDECIDED, YES
 from headwise.metrics.families.offsets import NEIGHBOR
 from headwise.metrics.rouge import ROUGE
 from headwise.results.columns import Columns, with_intervals
@@ -12,6 +15,7 @@ SPECIALISATION = {
     "pos_kl_excess": "POS-KL above chance",
     "nep_excess": "NEP above chance",
     NEIGHBOR.name: NEIGHBOR.label.lower(),
+    "copy_score": "copy score",
 }
 _MODES, _COPY_ABLATIONS = 2, 3
 _LOSS = f"layer head articles {with_intervals('delta_nll')}"
@@ -34,11 +38,14 @@ COLUMNS = {
 
 
 def check_tables(found: InterventionResults, tables: Tables) -> None:
-    found.check_listed(tables, "ablation", "verdicts", "ablation_articles")
     per_head = {"verdicts": 1, "ablation": _MODES, "ablation_articles": _MODES * found.run["articles"]}
-    heads = max(-(-len(tables[name]) // rows) for name, rows in per_head.items())
-    for name, rows in per_head.items():
-        found.check_rows(tables, name, heads * rows, "the other tables")
+    if found.run.get("named_roles"):
+        found.check_listed(tables, "ablation_roles")
+    if per_head.keys() & tables.keys() or not found.run.get("named_roles"):
+        found.check_listed(tables, "ablation", "verdicts", "ablation_articles")
+        heads = max(-(-len(tables[name]) // rows) for name, rows in per_head.items())
+        for name, rows in per_head.items():
+            found.check_rows(tables, name, heads * rows, "the other tables")
     if "ablation_copy" in tables:
         found.check_rows(tables, "ablation_copy", _COPY_ABLATIONS, "its format")
     if "ablation_roles" in tables and (names := found.metric_names()):
@@ -60,6 +67,7 @@ def table_metrics(found: InterventionResults) -> dict[str, float]:
             if key in row
         }
     for row in found.table("ablation_roles"):
-        name = f"role.{row['role'].replace(':', '.')}"
+        # A role may name any token, and MLflow takes few signs.
+        name = "role." + re.sub(r"[^\w.]", lambda sign: f"-{ord(sign[0]):x}-", row["role"].replace(":", ".", 1))
         metrics |= {f"{name}/{key}_{row['mode']}": row[key] for key in ("delta_nll", "random_delta_nll")}
     return metrics

@@ -11,7 +11,7 @@ from headwise.jobs.intervene.choice import is_cross
 from headwise.jobs.intervene.context import InterventionContext
 from headwise.jobs.intervene.job import JobOutput
 from headwise.metrics.families.tags import overall_attention
-from headwise.statistics.effects import mean_effect, rank_correlation
+from headwise.statistics.effects import rank_correlation, skewed_effect
 
 
 def importance(trial: InterventionContext) -> JobOutput:
@@ -19,7 +19,7 @@ def importance(trial: InterventionContext) -> JobOutput:
     table = pd.DataFrame(map(trial.describe, trial.cross_heads()))
     for measure in ("gradient", "leave_one_out"):
         taus = np.array([row.get(measure, [np.nan] * len(table)) for row in found], float)
-        effect = {name: values.clip(-1, 1) for name, values in mean_effect(f"tau_{measure}", taus).items()}
+        effect = skewed_effect(f"tau_{measure}", trial.by_unit(taus), within=(-1, 1))
         table = table.assign(**effect, **{f"{measure}_articles": (~np.isnan(taus)).sum(0)})
     checked = [
         (record.id, row["words"], row["both"])

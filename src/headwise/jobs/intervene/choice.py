@@ -9,7 +9,17 @@ from headwise.heads.head import Head, Kind
 from headwise.metrics.families.offsets import NEIGHBOR
 
 Roles = Mapping[Head, Sequence[str]]
-_STRENGTH = {"entity": "nep_excess", "pos": "pos_kl_excess", "positional": NEIGHBOR.name}
+# The families of roles, in the order of their turns, and the column that says how strongly a head shows each.
+_STRENGTH = {
+    "copying": "copy_score",
+    "induction": "induction_score",
+    "entity": "nep_excess",
+    "pos": "pos_kl_excess",
+    "positional": NEIGHBOR.name,
+    "duplicate": "duplicate_score",
+    "previous": "previous_score",
+    "piece": "top_piece_share",
+}
 
 
 def roles_by_head(heads: pd.DataFrame) -> dict[Head, list[str]]:
@@ -23,10 +33,12 @@ def is_cross(kind: Kind) -> bool:
 
 
 def strongest(heads: pd.DataFrame, kinds: Sequence[Kind], count: int) -> list[Head]:
-    """The entity, part-of-speech and positional heads take turns, each strongest first and cross-attention first."""
+    """The families of roles take turns, each with its cross-attention first, and then its strongest head."""
     heads = heads.assign(cross=heads["kind"].isin([kind.name for kind in kinds if is_cross(kind)]))
+    families = [{role.partition(":")[0] for role in roles.split()} for roles in heads["role"]]
     queues = []
     for family, strength in _STRENGTH.items():
-        holds = heads["role"].map(lambda roles, family=family: family in roles.replace(":", " ").split()).astype(bool)
-        queues.append(list(roles_by_head(heads[holds].sort_values(["cross", strength], ascending=False))))
+        holders = heads.loc[[family in each for each in families]]
+        order = ["cross", strength] if strength in heads else ["cross"]
+        queues.append(list(roles_by_head(holders.sort_values(order, ascending=False))))
     return list(dict.fromkeys(head for turn in zip_longest(*queues) for head in turn if head))[:count]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,11 @@ from headwise.jobs.intervene.choice import Roles, is_cross
 from headwise.jobs.sharing import SharedWork, chunked
 from headwise.models.summarizer import Summarizer
 from headwise.models.summary import Summary
+from headwise.statistics.effects import by_unit
+from headwise.statistics.over_articles import Columns
 from headwise.tagging.taggers import Taggers
 from headwise.tagging.tagset import Tags
+from headwise.text.copies import units_of
 from headwise.text.words import Text
 
 
@@ -33,6 +37,19 @@ class InterventionContext:
     taggers: Taggers | None = None
     tags: Sequence[Tags] = ()  # of the articles, if a job needs them
     _summaries: dict[int, Summary] = field(default_factory=dict)
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """A number for each article, which its copies share. Only what the model reads is compared."""
+        return units_of([text.text for text in self.texts])
+
+    @property
+    def unit_count(self) -> int:
+        return len(set(self.units))
+
+    def by_unit(self, values: Columns) -> Columns:
+        """Every mean, interval and test starts from this, so that copies of an article count once."""
+        return by_unit(values, self.units)
 
     def summary(self, article: int) -> str:
         return self.written(article).text

@@ -11,11 +11,13 @@ class InterventionFacts(TableFacts):
 
     model: Named
     articles: int
+    units: int = 0
     versions: Versions
 
 
 class _Interventions(Facts):
     min_delta_nll: float
+    controls: int
     epsilon: float
     curve: list[float]
     strength: float

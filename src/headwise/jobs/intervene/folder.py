@@ -30,6 +30,11 @@ class InterventionResults(ResultFolder):
         return read_object(self.folder / "examples.json")
 
     @property
+    def units(self) -> int:
+        """The articles, with copies counted once. A folder of an earlier release counts them all."""
+        return int(self.run.get("units", self.run["articles"]))
+
+    @property
     def jobs(self) -> list[type[InterventionJob]]:
         """Those that wrote tables here."""
         return [job for job in intervention_jobs() if job.TABLES.keys() & self.run["tables"]]

@@ -21,6 +21,7 @@ from headwise.jobs.prompt_columns import for_prompt
 from headwise.models.loading import load_model, read_config, stored_loading
 from headwise.models.summarizer import Summarizer
 from headwise.released import with_former_methods
+from headwise.text.copies import units_of
 
 Job = TypeVar("Job", bound=InterventionJob)
 _TRAINING = ("seed", "data_seed", "validation_loss")
@@ -107,19 +108,21 @@ def _check_same_model(audit: Audit, summarizer: Summarizer) -> str | None:
 
 
 def unseen(records: Sequence[Record], audit: Audit) -> list[Record]:
-    """A head chosen for what it did on some articles must be tested on others."""
-    sizes = {len(offsets) for offsets in audit.articles["offsets"]} | {audit.run["settings"]["max_words"]}
-    seen = set(map(article_digest, audit.articles["text"]))
-    cuts = audit.run["counts"]["articles_cut_at_model_limit"]
+    """A head chosen for what it did on some articles must be tested on others, and a near-copy of one is no other."""
+    audited, sizes = audit.articles["text"].tolist(), {len(offsets) for offsets in audit.articles["offsets"]}
+    if not audit.run["counts"]["articles_cut_at_model_limit"]:
+        sizes = {audit.run["settings"]["max_words"]}
+    units = units_of([*audited, *(record.text(max(sizes)).text for record in records)])
+    seen, seen_units = set(map(article_digest, audited)), set(units[: len(audited)])
     kept = [
         record
-        for record in records
-        if seen.isdisjoint(article_digest(record.text(size).text) for size in (sizes if cuts else [max(sizes)]))
+        for record, unit in zip(records, units[len(audited) :], strict=True)
+        if unit not in seen_units and seen.isdisjoint(article_digest(record.text(size).text) for size in sizes)
     ]
     if not kept:
         raise HeadwiseError(
             f"{audit.folder} chose its heads on these very articles. Give others: --split validation, say."
         )
     if len(kept) < len(records):
-        say(f"Leaving out {len(records) - len(kept)} articles, on which the audit chose its heads.")
+        say(f"Leaving out {len(records) - len(kept)} articles: the audit chose its heads on them, or on near-copies.")
     return kept

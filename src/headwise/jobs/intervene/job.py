@@ -36,6 +36,7 @@ class JobOutput:
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # by file name, without .csv
     examples: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # for the report, in examples.json
     arrays: dict[str, np.ndarray] = field(default_factory=dict)  # in NAME.npz
+    facts: dict[str, Any] = field(default_factory=dict)  # in run.json
 
 
 @dataclass(frozen=True)

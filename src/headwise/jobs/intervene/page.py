@@ -13,7 +13,15 @@ from headwise.report.pages import render
 def write_intervention_report(found: InterventionResults) -> None:
     captions = save_figures(intervention_figures(found), found.folder / "figures")
     values = {"found": found, "run": found.run, "captions": captions, "view": reliance_view(found)}
-    render("jobs/intervene/templates/page.html", found.report, **values)
+    copies = copies_note(found.run["articles"], found.units) if found.units < found.run["articles"] else ""
+    render("jobs/intervene/templates/page.html", found.report, copies=copies, **values)
+
+
+def copies_note(articles: int, units: int) -> str:
+    return (
+        f"Some of the {articles:,} articles are copies or near-copies of one another. "
+        f"They count as {units:,} in every mean, interval and test."
+    )
 
 
 def intervention_figures(found: InterventionResults) -> Iterator[CaptionedFigure]:
@@ -27,7 +35,12 @@ def reliance_view(found: InterventionResults) -> dict[str, Any]:
         "headline": headline(found),
         "verdicts": verdicts(found),
         "figures": found.folder / "figures",
-        "overview": {name: caption for job in found.jobs for name, caption in job.OVERVIEW.items()},
+        "overview": {
+            name: caption
+            for job in found.jobs
+            for name, caption in job.OVERVIEW.items()
+            if (found.folder / "figures" / f"{name}.svg").exists()
+        },
     }
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from headwise.config import Decoding, Intervention
+from headwise.console import say
 from headwise.corpus.records import Record
 from headwise.errors import HeadwiseError
 from headwise.files import digest, write_json
@@ -17,7 +18,7 @@ from headwise.jobs.intervene.choice import roles_by_head, strongest
 from headwise.jobs.intervene.context import InterventionContext
 from headwise.jobs.intervene.folder import InterventionResults
 from headwise.jobs.intervene.job import InterventionJob, JobOutput, intervention_jobs
-from headwise.jobs.intervene.page import intervention_metrics, write_intervention_report
+from headwise.jobs.intervene.page import copies_note, intervention_metrics, write_intervention_report
 from headwise.jobs.sharing import ProcessGroup, SharedWork
 from headwise.models.summarizer import Summarizer
 from headwise.released import former_names
@@ -103,6 +104,8 @@ def _intervene(
     context = InterventionContext(
         summarizer, records, texts, conditions.decoding, conditions.settings, roles, work, audit, taggers, tags
     )
+    if context.unit_count < len(records):
+        say(copies_note(len(records), context.unit_count))
     outputs = {job.NAME: job.run(context) for job in plan.jobs}
     run = {
         "model": {"name": summarizer.name, **summarizer.facts},
@@ -110,6 +113,7 @@ def _intervene(
         "copy_head": summarizer.copy_head and str(summarizer.copy_head),
         "corpus": dict(corpus),
         "articles": len(records),
+        "units": context.unit_count,
         "articles_cut": sum(
             len(text) < len(list_words(each.article)) for each, text in zip(records, texts, strict=True)
         ),
@@ -117,6 +121,7 @@ def _intervene(
         "audit_articles": audit and audit.run["articles"],
         "taggers": taggers.describe() if taggers else None,
         "settings": stated,
+        **{key: fact for output in outputs.values() for key, fact in output.facts.items()},
     }
     if team.rank == 0:
         _write(out, run, outputs)

@@ -9,10 +9,10 @@ import pandas as pd
 from headwise.jobs.intervene.context import InterventionContext
 from headwise.jobs.intervene.job import JobOutput
 from headwise.jobs.steer.choice import Steering, control_heads
+from headwise.jobs.steer.effects import effect_columns
 from headwise.jobs.steer.steering import Tagged, count_swaps, steer_onto
 from headwise.jobs.steer.tables import MEASURES
-from headwise.statistics.effects import mean_effect, share_effect
-from headwise.statistics.over_articles import mean
+from headwise.statistics.controls import Controlled
 from headwise.tagging.taggers import Taggers
 from headwise.tagging.tagset import ENTITY_CLASSES, Tags
 from headwise.text.words import split_words
@@ -50,7 +50,7 @@ def steer(trial: InterventionContext, asked: Sequence[Steering], taggers: Tagger
     others = {one: table(one) for each in asked for one in controls[each]}
     tables = {
         "steering": pd.concat(own.values()),
-        "steering_effects": _effects(own, {each: [others[one] for one in controls[each]] for each in asked}),
+        "steering_effects": _effects(trial, own, {each: [others[one] for one in controls[each]] for each in asked}),
     }
     if others:
         tables["steering_controls"] = pd.concat(others.values())
@@ -88,26 +88,20 @@ def _compare(
     }
 
 
-def _effects(own: dict[Steering, pd.DataFrame], controls: dict[Steering, list[pd.DataFrame]]) -> pd.DataFrame:
-    def columns(measure: str) -> tuple[np.ndarray, np.ndarray]:
-        """Per article and steered head: its own value, and the mean of its controls'."""
-        values = np.stack([rows[measure].to_numpy(float) for rows in own.values()], 1)
-        others = [
-            np.array([rows[measure] for rows in found], float).reshape(-1, len(values)) for found in controls.values()
-        ]
-        return values, np.stack([mean(found) for found in others], 1)
+def _effects(
+    trial: InterventionContext, own: dict[Steering, pd.DataFrame], controls: dict[Steering, list[pd.DataFrame]]
+) -> pd.DataFrame:
+    def controlled(each: Steering, measure: str) -> Controlled:
+        values = trial.by_unit(np.stack([rows[measure].to_numpy(float) for rows in (own[each], *controls[each])], 1))
+        return Controlled(values[:, 0], values[:, 1:])
 
     names = ["kind", "layer", "head", "role", "to", "from", "strength"]
     table = pd.concat([rows[names].iloc[:1] for rows in own.values()], ignore_index=True)
     table["articles"] = [int(rows["steered"].sum()) for rows in own.values()]
+    table["units"] = [len(set(trial.units[rows["steered"]])) for rows in own.values()]
     table["controls"] = [len(found) for found in controls.values()]
-    changed, changed_by_controls = columns("changed")
-    table = table.assign(**share_effect("changed", changed), changed_control=mean(changed_by_controls))
-    for measure in MEASURES:
-        values, control = columns(measure)
-        table = table.assign(**mean_effect(measure, values, stepwise=True), **{f"{measure}_control": mean(control)})
-        table = table.assign(**mean_effect(f"{measure}_difference", values - control, stepwise=True))
-    return table
+    measures = {measure: [controlled(each, measure) for each in own] for measure in ("changed", *MEASURES)}
+    return table.assign(**effect_columns(measures))
 
 
 def _example(each: Steering, rows: pd.DataFrame) -> dict[str, Any]:

@@ -1,24 +1,36 @@
 """What steering showed of each head, in plain sentences."""
 
 from headwise.jobs.intervene.folder import InterventionResults
-from headwise.report.formatting import signed, with_interval
+from headwise.jobs.intervene.standing import standing
+from headwise.jobs.steer.tables import JUDGED
+from headwise.report.formatting import with_interval
 from headwise.results.result_folder import Row
 
 
 def evidence(found: InterventionResults) -> list[tuple[str, str]]:
-    return [(row["name"], _steering(row)) for row in found.table("steering_effects")]
+    return [(row["name"], _steering(found, row)) for row in found.table("steering_effects")]
 
 
-def _steering(row: Row) -> str:
+def _steering(found: InterventionResults, row: Row) -> str:
     if not row["articles"]:
         return f"It could not be steered: no article has a word of the class {row['to']}."
-    count, swaps = (
-        f", which is {with_interval(row, f'{measure}_difference', 2)} more than control heads give"
-        for measure in ("delta_to", "swaps")
-    )
-    count, swaps = (count, swaps) if row["controls"] else ("", ". There is no control head")
-    return (
-        f"Steered onto {row['to']} in {row['articles']} articles, it moves a summary's count of {row['to']} by "
-        f"{signed(row['delta_to'], 2)}{count}. {row['from'] or 'Another entity'} turns into {row['to']} "
-        f"{row['swaps']:.2f} times a summary{swaps}."
-    )
+    units = row.get("units", row["articles"])
+    articles = f"{row['articles']} article{'s' * (row['articles'] > 1)}"
+    articles += f" ({units} without copies)" * (units < row["articles"])
+    sentences = [
+        f"Steered onto {row['to']} in {articles}, it moves a summary's count of {row['to']} by "
+        f"{with_interval(row, 'delta_to', 2)}.",
+        _against_controls(found, row, "delta_to"),
+        f"{row['from'] or 'Another entity'} turns into {row['to']} {row['swaps']:.2f} times a summary.",
+        _against_controls(found, row, "swaps"),
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def _against_controls(found: InterventionResults, row: Row, measure: str) -> str:
+    """Nothing, where nothing rose, or where a folder of an earlier release has no such test."""
+    if row[measure] <= 0 or f"{measure}_stands_out" not in row:
+        return ""
+    test = {name: row[f"{measure}_{name}"] for name in ("stands_out", "as_large", "q")}
+    family = len(JUDGED) * len(found.tables["steering_effects"])
+    return standing(row | test, family, found.run["settings"]["interventions"]["controls"], "control heads")

@@ -6,6 +6,7 @@ from headwise.results.result_folder import Tables
 from headwise.tagging.tagset import ENTITY_CLASSES
 
 MEASURES = ("delta_to", "delta_from", "swaps")
+JUDGED = ("delta_to", "swaps")  # those that are tested against the control heads
 _MENTIONS = " ".join(f"{name}_before {name}_after" for name in ENTITY_CLASSES)
 _PER_ARTICLE = Columns(
     "id kind role to from summary_before summary_after",
