@@ -1,4 +1,4 @@
-"""A whole pass's attention, kept. Only the few articles that a page shows are recorded so."""
+"""A whole pass's attention, or some of its rows, kept. Memory grows with the square of the words."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -11,6 +11,7 @@ from torch.nn.functional import normalize
 from headwise.statistics.over_articles import bootstrap_interval, mean
 
 TIE = 1e-5
+ROWS = 512  # states at a time, so that memory does not grow with the square of the words
 
 
 def own_word_shares(
@@ -24,9 +25,12 @@ def own_word_shares(
     words, shares = _centred(inputs), np.full((len(states), 2), np.nan)
     for layer, found in enumerate(states):
         if found.shape == inputs.shape and len(inputs) > 1:
-            cosines = _centred(found) @ words.T
-            nearest = (cosines >= cosines.amax(1, keepdim=True) - TIE).float()
-            shares[layer] = float(nearest.diagonal().mean()), float(nearest.mean())
+            own = ties = 0
+            for number, block in enumerate(_centred(found).split(ROWS)):
+                cosines = block @ words.T
+                nearest = cosines >= cosines.amax(1, keepdim=True) - TIE
+                own, ties = own + int(nearest.diagonal(number * ROWS).sum()), ties + int(nearest.count_nonzero())
+            shares[layer] = own / len(words), ties / len(words) ** 2
     return shares
 
 

@@ -5,11 +5,16 @@ from typing import Any
 
 import pandas as pd
 
+from headwise.heads.layer import Listener
 from headwise.jobs.audit.examples import choose_examples
-from headwise.jobs.audit.recording import PLAIN, AuditedArticle, views_of
-from headwise.models.probes import probe
+from headwise.jobs.audit.recording import PLAIN, AuditedArticle
+from headwise.models.probes import listen
 from headwise.models.summarizer import Summarizer
-from headwise.report.packing import pack_article
+from headwise.report.packing import Packer
+
+# No further article is shown once those before it have this many words, or characters of packed attention.
+WORDS, CHARACTERS = 10_000, 8_000_000
+FEWEST_SHOWN = 3  # whatever their size, if the roles call for so many
 
 
 def viewer_data(
@@ -17,11 +22,19 @@ def viewer_data(
 ) -> dict[str, Any]:
     """Only now is it known which articles to show, so the model reads those few again."""
     shown, examples = choose_examples(scores, heads)
-    readings = (
-        views_of(probe(summarizer, items[name].text, items[name].forced, view != PLAIN))[view] for name in shown
-    )
-    articles = [
-        pack_article(name, reading, items[name].tags, summarizer.kinds)
-        for name, reading in zip(shown, readings, strict=True)
-    ]
+    articles, words, characters = list[dict[str, Any]](), 0, 0
+    for name in shown:
+        if len(articles) >= FEWEST_SHOWN and (words >= WORDS or characters >= CHARACTERS):
+            _, examples = choose_examples(scores, heads, len(articles))
+            break
+        articles.append(_packed(summarizer, name, items[name], view))
+        words += len(items[name].text)
+        characters += sum(len(kind["data"]) for kind in articles[-1]["kinds"].values())
     return {"examples": examples, "articles": articles}
+
+
+def _packed(summarizer: Summarizer, name: str, item: AuditedArticle, view: str) -> dict[str, Any]:
+    packer = Packer()
+    listeners: list[Listener] = [packer] if view == PLAIN else [lambda layer: None, packer]
+    texts, *_ = listen(summarizer, item.text, item.forced, *listeners)
+    return packer.article(name, texts, item.tags)

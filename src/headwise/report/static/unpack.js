@@ -1,27 +1,54 @@
-// Reads what packing.py wrote: one kind's attention on one article.
+// Reads what packing.py wrote: one kind's attention on one article. A row is a Map from word to weight.
 async function unpack(article, kind) {
-  const { kept, rows, peaks, data: text } = article.kinds[kind.name];
-  const zipped = new Blob([Uint8Array.from(atob(text), (character) => character.charCodeAt(0))]);
-  const stream = zipped.stream().pipeThrough(new DecompressionStream("deflate"));
+  const { kept, kept_so_far: keptSoFar, rows, peaks, data: text } = article.kinds[kind.name];
+  const characters = atob(text);
+  const zipped = new Uint8Array(characters.length).map((_, at) => characters.charCodeAt(at));
+  const stream = new Blob([zipped]).stream().pipeThrough(new DecompressionStream("deflate"));
   const bytes = new Uint8Array(await new Response(stream).arrayBuffer());
-  const words = article[kind.keys].words.length;
-  const special = peaks.length * words;
-  const levels = special + peaks.length * rows.length;
-  const plane = peaks.length * rows.length * kept;
   const weight = (at) => (bytes[at] / 255) ** 2;
+  const rowOf = new Map(rows.map((word, row) => [word, row]));
+  const words = article[kind.keys].words.length;
+
+  // Each of these takes the next planes of the bytes, and returns their reader.
+  let end = peaks.length * words;
+  const take = (size) => (end += size) - size;
+  function nextShares() {
+    const start = take(peaks.length * rows.length);
+    return (head, row) => weight(start + head * rows.length + row);
+  }
+  function nextLargest(ranks, count) {
+    const plane = peaks.length * ranks * rows.length;
+    const wide = count > 65536;
+    const start = take(plane * (wide ? 4 : 3));
+    return (head, row) => {
+      const weights = new Map();
+      for (let rank = 0; rank < ranks; rank++) {
+        const at = start + (head * ranks + rank) * rows.length + row;
+        const place = bytes[at + plane] + 256 * bytes[at + 2 * plane] + (wide ? 65536 * bytes[at + 3 * plane] : 0);
+        if (bytes[at]) weights.set((rows[row] + place) % count, weight(at));
+      }
+      return weights;
+    };
+  }
+  const shares = { special: nextShares() };
+  const largest = { [kind.keys]: nextLargest(kept, words) };
+  if (keptSoFar !== undefined) { // a decoder-only head also reads the summary so far
+    shares.article = nextShares();
+    shares.summary = nextShares();
+    largest.summary = nextLargest(keptSoFar, article.summary.words.length);
+  }
+  const each = (readers, read) => Object.fromEntries(Object.entries(readers).map(([name, reader]) => [name, read(reader)]));
+
   return {
     kept,
-    overall: (head) => Array.from({ length: words }, (_, word) => peaks[head] * weight(head * words + word)),
-    // The weights of one attending word, or null for a word that has no piece.
+    keptSoFar,
+    overall: (head) => new Map(Array.from({ length: words }, (_, word) => [word, peaks[head] * weight(head * words + word)])),
+    meanShares: (head) => each(shares, (share) => rows.reduce((sum, _, row) => sum + share(head, row) / rows.length, 0)),
+    // One attending word's weights by text and its shares, or null for a word that has no piece.
     row(head, word) {
-      const row = rows.indexOf(word);
-      if (row < 0) return null;
-      const weights = new Array(words).fill(0);
-      for (let rank = 0; rank < kept; rank++) {
-        const at = levels + (head * kept + rank) * rows.length + row;
-        weights[(word + bytes[at + plane] + 256 * bytes[at + 2 * plane]) % words] += weight(at);
-      }
-      return { weights, special: weight(special + head * rows.length + row) };
+      if (!rowOf.has(word)) return null;
+      const read = (reader) => reader(head, rowOf.get(word));
+      return { weights: each(largest, read), shares: each(shares, read) };
     },
   };
 }

@@ -1,9 +1,13 @@
 // The article shaded by one head, overall or for one attending word, and the alignment matrix.
 const SIDES = ["article", "summary", "query"];
 const CHARACTER = 11; // pixels for a label's line in the matrix
+const TALLEST = 800; // pixels for the matrix's rows, once they are too many for labels
+const LONG = 600; // words of an article, above which each text scrolls in its own box
 let view = null; // what is on show: { article, kind, index, attention, word }
+const texts = {}; // by side: { spans, weights }, of which only the shaded words have a weight
 
-const wordsOf = (side) => [...$(`${side}-text`).querySelectorAll(".word")];
+const counted = (number) => number.toLocaleString("en");
+const heaviest = (weights) => [...weights].reduce((best, each) => (each[1] > best[1] ? each : best), [null, 0]);
 const shade = (strength) => `rgba(30, 150, 230, ${0.85 * strength})`;
 
 function renderControls(head, kind) {
@@ -14,18 +18,29 @@ function renderControls(head, kind) {
   fillSelect("article", data.articles.map(({ id }) => [id, id]), state.article);
 }
 
+function exampleButton({ id, band, value, null: chance, rank, ranked, in_band: inBand = true }) {
+  const notes = [chance == null ? "" : `null ${fixed(chance)}`, inBand ? "" : `rank ${counted(rank)} of ${counted(ranked)}`].filter(Boolean);
+  return element("button", { type: "button", "data-id": id, "data-band": band, onclick: () => choose({ article: id }) },
+    `${inBand ? "" : "nearest to "}${band} ${fixed(value)}${notes.length ? ` (${notes.join("; ")})` : ""}`);
+}
+
+function exampleRule(head, own) {
+  if (!head.role) return "This head has no role, so no articles were chosen for it.";
+  if (!own.length) return "This head's role has no score for each article, so no articles were chosen for it.";
+  if (own.every((example) => example.in_band ?? true)) return "These articles come from the middle, the top and the bottom tenth for this head.";
+  return "Typical, strong and failing mean the middle, the top and the bottom tenth for this head. Where none of the " +
+    `${data.articles.length} articles in this report lies in a tenth, the nearest stands in. Rank 1 is the strongest.`;
+}
+
 function renderExamples(head) {
   if ($("examples").dataset.head !== head.name) {
     const own = data.examples.filter((example) => example.head === head.name);
     const lines = [...new Set(own.map(({ role }) => role))].map((role) => {
       const examples = own.filter((example) => example.role === role);
-      const label = data.metrics.find(([key]) => key === examples[0].metric)[1];
-      return element("p", {}, `${role}, by ${label}:`, ...examples.map((example) => element("button",
-        { type: "button", "data-id": example.id, "data-band": example.band, onclick: () => choose({ article: example.id }) },
-        `${example.band} ${fixed(example.value)}${example.null == null ? "" : ` (null ${fixed(example.null)})`}`)));
+      const label = data.metrics.find(([key]) => key === examples[0].metric)?.[1] ?? examples[0].metric;
+      return element("p", {}, `${role}, by ${label}:`, ...examples.map(exampleButton));
     });
-    const rule = "These articles come from the middle, the top and the bottom tenth for this head.";
-    $("examples").replaceChildren(...lines, element("p", { class: "note" }, own.length ? rule : "This head has no role, so no articles were chosen for it."));
+    $("examples").replaceChildren(...lines, element("p", { class: "note" }, exampleRule(head, own)));
     $("examples").dataset.head = head.name;
   }
   $("examples").querySelector("[role=alert]")?.remove();
@@ -35,57 +50,85 @@ function renderExamples(head) {
 function renderText(side) {
   const { words, gaps, copy, ...tags } = view.article[side];
   const shown = tags[$("tags").value];
-  $(`${side}-text`).replaceChildren(...words.flatMap((word, index) => {
-    const span = element("span", { class: copy ? "word gated" : "word", "data-index": index }, word);
+  const whole = document.createDocumentFragment();
+  const spans = words.map((word, index) => {
+    const span = element("span", { class: copy ? "word gated" : "word", "data-index": index, "data-weight": 0 }, word);
     if (shown && shown[index] !== "O") span.dataset.tag = shown[index];
     if (copy) span.style.setProperty("--copy", `${100 * copy[index]}%`);
-    return [gaps[index], span];
-  }));
-  if (!words.length) $(`${side}-text`).append("(empty)");
-  $(`${side}-text`).tabIndex = side === view.kind.queries ? 0 : -1;
+    whole.append(gaps[index], span);
+    return span;
+  });
+  $(`${side}-text`).replaceChildren(words.length ? whole : "(empty)");
+  texts[side] = { spans, weights: new Map() };
+}
+
+function describeShares({ article, summary, special }) {
+  return `the article takes ${percent(article)}, the summary so far ${percent(summary)}, ` +
+    `and the prompt, special tokens and the first position ${percent(special)}`;
 }
 
 function describe(row) {
-  const { article, kind, word, attention } = view;
+  const { article, kind, word, attention, index } = view;
+  const twoTexts = attention.keptSoFar !== undefined;
   if (word === null) {
     const gate = article.summary.copy ? " The orange bar under a summary word is its copy probability." : "";
-    return `Overall attention; the darkest word has the most. Point at a word of the ${kind.queries}, ` +
-      `or tab to it and use the arrow keys, for that word's attention.${gate}`;
+    const shares = twoTexts && article.summary.words.length ? ` On average ${describeShares(attention.meanShares(index))}.` : "";
+    return `Overall attention${twoTexts ? " on the article" : ""}; the darkest word has the most.${shares} ` +
+      `Point at a word of the ${kind.queries}, or tab to it and use the arrow keys, for that word's attention.${gate}`;
   }
   const name = `“${article[kind.queries].words[word]}”`;
   if (!row) return `${name} has no piece in this model, so it attends to nothing.`;
-  const largest = Math.max(...row.weights);
-  const held = row.weights.reduce((sum, weight) => sum + weight);
+  const tops = Object.entries(row.weights).map(([side, weights]) => [side, ...heaviest(weights)]);
+  const [side, at, largest] = tops.reduce((best, each) => (each[2] > best[2] ? each : best));
+  const held = Object.values(row.weights).flatMap((weights) => [...weights.values()]).reduce((sum, weight) => sum + weight, 0);
   const copy = kind.queries === "summary" && article.summary.copy ? ` Copy probability ${fixed(article.summary.copy[word])}.` : "";
-  const most = largest ? ` attends most to “${article[kind.keys].words[row.weights.indexOf(largest)]}” (${percent(largest)})` : " attends to no word";
-  return `${name}${most}.${copy} Its ${attention.kept} largest weights are shown and hold ${percent(Math.min(1, held))}; ` +
-    `special tokens take ${percent(row.special)}.`;
+  const most = largest
+    ? `Among words, ${name} attends most to “${article[side].words[at]}” (${percent(largest)}), word ${counted(at + 1)} of the ${side}`
+    : `${name} gives no word a weight large enough to show`;
+  const shown = twoTexts ? `${attention.kept} on the article and ${attention.keptSoFar} on the summary` : attention.kept;
+  const rest = twoTexts ? `In all, ${describeShares(row.shares)}` : `Special tokens and other keys that are no word take ${percent(row.shares.special)}`;
+  return `${most}.${copy} Its largest weights (${shown}) are shown and hold ${percent(Math.min(1, held))}. ${rest}.`;
+}
+
+// Only the words whose shade changes are touched, which from one row to the next is a handful.
+function shadeText(side, weights, largest) {
+  const { spans, weights: before } = texts[side];
+  for (const at of new Set([...before.keys(), ...weights.keys()])) {
+    spans[at].style.backgroundColor = weights.has(at) ? shade(weights.get(at) / largest) : "";
+    spans[at].dataset.weight = weights.get(at) ?? 0;
+  }
+  texts[side].weights = weights;
+}
+
+// Scrolls a text's own box, and never the page.
+function reveal(side, at) {
+  const box = $(`${side}-text`);
+  if (at === null || !$("viewer").classList.contains("long")) return;
+  const [word, frame] = [texts[side].spans[at].getBoundingClientRect(), box.getBoundingClientRect()];
+  if (word.top < frame.top || word.bottom > frame.bottom) box.scrollTop += word.top - frame.top - frame.height / 2;
 }
 
 function pointAt(word) {
   view.word = word;
-  const { article, kind, attention, index } = view;
+  const { kind, attention, index } = view;
   const row = word === null ? null : attention.row(index, word);
-  const weights = word === null ? attention.overall(index) : (row?.weights ?? []);
-  const largest = Math.max(1e-9, ...weights);
-  const { pos, ner } = article[kind.keys];
-  wordsOf(kind.keys).forEach((span, at) => {
-    span.style.backgroundColor = shade((weights[at] ?? 0) / largest);
-    span.dataset.weight = weights[at] ?? 0;
-    span.title = `${percent(weights[at] ?? 0)}${pos ? `, ${pos[at]}, ${ner[at]}` : ""}`;
-  });
-  wordsOf(kind.queries).forEach((span, at) => span.classList.toggle("current", at === word));
+  const weights = word === null ? { [kind.keys]: attention.overall(index) } : (row?.weights ?? {});
+  const largest = Math.max(1e-9, ...Object.values(weights).map((each) => heaviest(each)[1]));
+  for (const side in texts) shadeText(side, weights[side] ?? new Map(), largest);
+  $("viewer").querySelector(".current")?.classList.remove("current");
+  texts[kind.queries].spans[word]?.classList.add("current");
   $("status").textContent = describe(row);
+  if (row && kind.keys !== kind.queries) reveal(kind.keys, heaviest(weights[kind.keys])[0]);
 }
 
 function renderMatrix() {
   const { article, kind, attention, index } = view;
   const [queries, keys] = [article[kind.queries].words, article[kind.keys].words];
-  const rows = queries.map((_, word) => attention.row(index, word)?.weights ?? []);
+  const rows = queries.map((_, word) => attention.row(index, word)?.weights[kind.keys] ?? new Map());
   const canvas = $("matrix");
   const margin = 84;
-  const width = Math.max(1, Math.min(16, (canvas.parentElement.clientWidth - margin - 2) / Math.max(1, keys.length)));
-  const height = queries.length <= 120 ? CHARACTER : 2;
+  const width = Math.min(16, Math.max(200, canvas.parentElement.clientWidth - margin - 2) / Math.max(1, keys.length));
+  const height = queries.length <= 120 ? CHARACTER : Math.min(2, TALLEST / queries.length);
   const top = width >= CHARACTER - 2 ? margin : 18;
   const size = [margin + width * keys.length + 1, top + height * queries.length + 1];
   [canvas.width, canvas.height] = size.map((length) => Math.ceil(length * devicePixelRatio));
@@ -94,33 +137,42 @@ function renderMatrix() {
   pen.scale(devicePixelRatio, devicePixelRatio);
   pen.font = "10px system-ui, sans-serif";
   pen.textBaseline = "middle";
+  const isTick = (at, pixels) => at % ([50, 100, 500, 1000, 5000].find((step) => step * pixels >= 50) ?? 20000) === 0;
   keys.forEach((word, at) => {
+    if (top !== margin && !isTick(at, width)) return;
     pen.save();
     pen.translate(margin + (at + 0.5) * width, top - 4);
     if (top === margin) pen.rotate(-Math.PI / 2);
-    if (top === margin || at % 50 === 0) pen.fillText(top === margin ? word : at, 0, top === margin ? 0 : -4, margin - 6);
+    pen.fillText(top === margin ? word : at, 0, top === margin ? 0 : -4, margin - 6);
     pen.restore();
   });
   pen.textAlign = "right";
   queries.forEach((word, at) => {
-    if (height === CHARACTER || at % 50 === 0) pen.fillText(height === CHARACTER ? word : at, margin - 4, top + (at + 0.5) * height, margin - 6);
+    if (height === CHARACTER || isTick(at, height)) pen.fillText(height === CHARACTER ? word : at, margin - 4, top + (at + 0.5) * height, margin - 6);
   });
+  const [cellWidth, cellHeight] = [width, height].map((length) => Math.max(1, length));
   rows.forEach((weights, row) => weights.forEach((weight, column) => {
-    if (!weight) return;
     pen.fillStyle = `rgba(0, 70, 130, ${Math.sqrt(weight)})`;
-    pen.fillRect(margin + column * width, top + row * height, width, height);
+    pen.fillRect(margin + column * width, top + row * height, cellWidth, cellHeight);
   }));
   pen.strokeStyle = "#d5dae0";
   pen.strokeRect(margin, top, width * keys.length, height * queries.length);
 
   const caption = `Rows are words of the ${kind.queries}, and columns are words of the ${kind.keys}. ` +
-    `Each row shows its ${attention.kept} largest weights, on a square-root scale.`;
+    `Each row shows its largest weights (${attention.kept}), on a square-root scale.` +
+    (Math.min(width, height) < 1 ? " Several words share a pixel, which darkens with each weight in it." : "");
   canvas.setAttribute("aria-label", caption);
   canvas.onpointerleave = () => ($("cell").textContent = caption);
   canvas.onpointermove = ({ offsetX, offsetY }) => {
     const [row, column] = [Math.floor((offsetY - top) / height), Math.floor((offsetX - margin) / width)];
-    const weight = rows[row]?.[column];
-    $("cell").textContent = weight === undefined ? caption : `“${queries[row]}” → “${keys[column]}”: ${weight ? percent(weight) : "not among the largest"}`;
+    if (!(row in queries && column in keys)) return canvas.onpointerleave();
+    let best = [row, column, 0]; // the largest weight that is drawn at this point
+    for (let at = row; at >= 0 && (row - at) * height < cellHeight; at--) {
+      rows[at].forEach((weight, key) => {
+        if (key <= column && (column - key) * width < cellWidth && weight > best[2]) best = [at, key, weight];
+      });
+    }
+    $("cell").textContent = `“${queries[best[0]]}” → “${keys[best[1]]}”: ${best[2] ? percent(best[2]) : "not among the largest"}`;
   };
   canvas.onpointerleave();
 }
@@ -134,9 +186,16 @@ async function renderViewer() {
   renderExamples(head);
   const attention = view?.article === article && view.kind === kind ? view.attention : await unpack(article, kind);
   if (wanted !== `${state.head} ${state.article}`) return; // the reader moved on meanwhile
-  view = { article, kind, attention, index: head.layer * kind.heads + head.head };
+  const before = view;
+  view = { article, kind, attention, index: head.layer * kind.heads + head.head, tags: $("tags").value };
   $("query").hidden = !article.query;
-  SIDES.filter((side) => article[side]).forEach(renderText);
+  $("tags").parentElement.hidden = !article.article.pos;
+  const long = $("viewer").classList.toggle("long", article.article.words.length > LONG);
+  for (const side of SIDES.filter((each) => article[each])) {
+    if (before?.article !== article || before.tags !== view.tags) renderText(side);
+    if (before?.article !== article) $(`${side}-text`).scrollTop = 0;
+    $(`${side}-text`).tabIndex = long || side === kind.queries ? 0 : -1;
+  }
   pointAt(null);
   renderMatrix();
   $("viewer").dataset.showing = wanted;
@@ -145,7 +204,8 @@ async function renderViewer() {
 for (const side of SIDES) {
   const box = $(`${side}-text`);
   const listen = (type, handle) => box.addEventListener(type, (event) => view?.kind.queries === side && handle(event));
-  listen("pointerover", ({ target }) => target.dataset.index && pointAt(Number(target.dataset.index)));
+  listen("pointermove", ({ target }) => target.dataset.index && Number(target.dataset.index) !== view.word && pointAt(Number(target.dataset.index)));
+  listen("pointerdown", ({ target }) => target.dataset.index && pointAt(Number(target.dataset.index)));
   listen("pointerleave", () => pointAt(null));
   listen("blur", () => pointAt(null));
   listen("keydown", (event) => {
@@ -155,6 +215,14 @@ for (const side of SIDES) {
     if (next === undefined || last < 0) return;
     event.preventDefault();
     pointAt(next);
+    reveal(side, next);
+  });
+  box.addEventListener("pointermove", ({ target }) => {
+    const { index, weight } = target.dataset;
+    if (!index) return;
+    const { pos, ner } = view.article[side];
+    if (side === view.kind.keys) target.title = `${percent(Number(weight))}${pos ? `, ${pos[index]}, ${ner[index]}` : ""}`;
+    else target.removeAttribute("title");
   });
 }
 for (const id of ["kind", "layer", "head"]) {
