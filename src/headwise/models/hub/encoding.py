@@ -92,7 +92,7 @@ def _control_tokens(tokenizer: Any, prompt: str) -> dict[int, str]:
     def is_control(number: int, name: str, special: bool) -> bool:
         if template and (re.fullmatch(r"<\|.+\|>", name) or (name[:1] in "<[" and name in template)):
             return True
-        return special and (number < base or name in named or name in prompt or bool(_BUILT_IN.fullmatch(name)))
+        return name in named or bool(_BUILT_IN.fullmatch(name)) or (special and (number < base or name in prompt))
 
     added = tokenizer.added_tokens_decoder.items()
     return {number: token.content for number, token in added if is_control(number, token.content, token.special)}

@@ -1,0 +1,92 @@
+"""Which of transformers' decoder-only families Headwise audits, tried on a tiny random model of each.
+
+    python benchmarks/decoder_families.py [FAMILY...]
+
+A family passes if a forced pass gives its own log-probabilities, and a batch gives the summaries of its own `generate`.
+"""
+
+import sys
+import warnings
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers as hf
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+import headwise
+from headwise.models.hub.choice import check_decoder_only
+
+ARTICLES = ["The storm hit Oslo on Monday, and the port closed.", "A fire."]
+MOST_WEIGHTS = 30_000_000
+SIZES = {
+    32: "hidden_size n_embd d_model word_embed_proj_dim intermediate_size ffn_dim ffn_hidden_size moe_intermediate_size "
+    "shared_expert_intermediate_size",
+    8: "head_dim kv_lora_rank q_lora_rank v_head_dim",
+    4: "num_attention_heads num_key_value_heads num_hidden_layers num_experts num_local_experts n_routed_experts "
+    "rotary_dim qk_rope_head_dim qk_nope_head_dim",
+    2: "num_experts_per_tok eos_token_id",
+    1: "n_group topk_group",
+    0: "pad_token_id bos_token_id",
+}
+
+
+def tiny(family: str, vocabulary: int) -> Any:
+    """Raises for a family whose other sizes do not fit these."""
+    default = hf.AutoConfig.for_model(family)
+    known = {*default.to_dict(), *default.attribute_map}
+    sizes = {name: size for size, names in SIZES.items() for name in names.split() if name in known}
+    config = hf.AutoConfig.for_model(family, vocab_size=vocabulary, **sizes)
+    with torch.device("meta"):
+        if hf.AutoModelForCausalLM.from_config(config).num_parameters() > MOST_WEIGHTS:
+            raise ValueError("too large")
+    torch.manual_seed(0)
+    return hf.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+
+
+@torch.no_grad()
+def outcome(family: str, tokenizer: Any) -> str:
+    try:
+        check_decoder_only(hf.AutoConfig.for_model(family).to_dict(), family)
+        network, prompts = tiny(family, len(tokenizer)), [tokenizer(text, return_tensors="pt") for text in ARTICLES]
+        network.generation_config = hf.GenerationConfig(max_new_tokens=5, eos_token_id=2, pad_token_id=0)
+        own = [network.generate(**prompt)[0] for prompt in prompts]
+        logits = network(input_ids=own[0][None], use_cache=False).logits[0, prompts[0]["input_ids"].shape[1] - 1 : -1]
+    except headwise.HeadwiseError:
+        return "not decoder-only"
+    except Exception:
+        return "no tiny model could be made"
+    try:
+        model = headwise.load(network, tokenizer=tokenizer, prompt="{article}")
+        found = model.search(ARTICLES)
+        forced = model.log_probs(ARTICLES[:1], found[:1]).log_probs[0]
+        next(model.attend(ARTICLES[:1], found[:1]))
+    except headwise.HeadwiseError as error:
+        print(family, error, file=sys.stderr)
+        return "refused"
+    expected = [ids[prompt["input_ids"].shape[1] :].tolist() for ids, prompt in zip(own, prompts, strict=True)]
+    if [list(each.ids or ()) for each in found] != expected or not forced.allclose(logits.log_softmax(-1), atol=1e-3):
+        return "WRONG"
+    return "audited" if model.kinds else "audited, without heads"
+
+
+def main() -> None:
+    sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+    import tiny_language
+
+    warnings.simplefilter("ignore")
+    hf.logging.set_verbosity(hf.logging.CRITICAL)
+    tokenizer, found = tiny_language.tokenizer(ARTICLES, chat=False), defaultdict(list)
+    for family in sys.argv[1:] or MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        try:
+            found[outcome(family, tokenizer)].append(family)
+        except Exception as error:
+            print(family, repr(error), file=sys.stderr)
+            found["CRASHED"].append(family)
+    for name, families in found.items():
+        print(f"{name} ({len(families)}): {' '.join(families)}\n")
+
+
+if __name__ == "__main__":
+    main()
