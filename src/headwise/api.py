@@ -21,7 +21,7 @@ from headwise.jobs.prompt_columns import for_prompt, with_columns
 from headwise.models.loading import load_model, read_config, stored_loading, wrap_model
 from headwise.models.summarizer import Summarizer
 from headwise.results.staging import claimed
-from headwise.tagging.taggers import Taggers
+from headwise.tagging.taggers import taggers_or_none
 
 __all__ = ["HeadwiseError", "audit", "load", "score_heads"]
 
@@ -134,8 +134,8 @@ def audit(
         columns = ReadOptions(summary_column=summaries_column, id_column=summaries_id_column)
         given = given_summaries(summaries, records, limited, columns)
 
-        pair = Taggers.choose(taggers, pos_tagger, ner_tagger)
-        if pair.generated_text:
+        pair = taggers_or_none(taggers, pos_tagger, ner_tagger)
+        if pair and pair.generated_text:
             say("Warning: a tagger was trained on the demo's generated text, and tags real text badly.")
         summarizer = model if isinstance(model, Summarizer) else load(model, **options)
         settings = AuditSettings(max_words=max_words or summarizer.max_words, decoding=search, analysis=thresholds)

@@ -1,7 +1,7 @@
 """The `audit` command. It is here and not in its job's folder because it calls `api.audit`, which adds validation."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
@@ -18,7 +18,6 @@ from headwise.jobs.options import (
     Out,
     Split,
     Tagger,
-    TaggerPair,
     loads_model,
     reads_corpus,
 )
@@ -37,7 +36,10 @@ def audit(
     split: Split = None,
     beams: Beams = None,
     batch_size: BatchSize = 16,
-    taggers: TaggerPair = "auto",
+    taggers: Annotated[
+        Literal["auto", "flair", "light", "none"],
+        Option(help="auto: flair if it loads, else light. none: no tag metrics."),
+    ] = "auto",
     pos_tagger: Tagger = None,
     ner_tagger: Tagger = None,
     summaries: Annotated[Path | None, Option(help="A file of summaries, or `references`: decode nothing.")] = None,

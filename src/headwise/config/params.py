@@ -56,6 +56,9 @@ class Analysis(Settings):
     pos_kl_excess: Weight = 0.1
     nep_ratio: Weight = 1.5
     sink_mass: Share = 0.9
+    article_mass: Share = 0.1
+    copy_score: Share = 0.1
+    repeat_score: Share = 0.4
     norm_weighted: bool = False
     match_articles: Count = 32
 

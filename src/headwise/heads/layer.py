@@ -20,6 +20,16 @@ WordPair = tuple[Sequence[str], Sequence[str]]  # the attending words and the at
 
 
 @dataclass(frozen=True)
+class Steps:
+    """Steps that write the summary, before their rows become words. A token is a number that equal pieces share."""
+
+    weights: Float[Tensor, "head step key"]
+    key_tokens: Int[Tensor, " key"]  # -1 outside the article
+    emitted: Int[Tensor, " step"]  # -1 for a piece that the article lacks
+    whole_summary: Int[Tensor, " piece"]  # as `emitted`, for every step of the pass
+
+
+@dataclass(frozen=True)
 class WordRows:
     """Some rows of some heads, on the model's device. A row's weights in all regions and its `special` sum to 1."""
 
@@ -29,6 +39,9 @@ class WordRows:
     visible: Bool[Tensor, "#row word"]  # the words that a row may attend to
     words: WordPair | None  # None where a text attends to itself
     other_regions: Mapping[Region, Float[Tensor, "head row other"]] = field(default_factory=dict)
+    kind: Kind | None = None
+    by_key: Float[Tensor, "head row key"] | None = None  # the whole rows, before their keys become words
+    steps: Steps | None = None  # for rows that write the summary from the article
 
     @cached_property
     def mass(self) -> Float[Tensor, "head row"]:
@@ -77,6 +90,42 @@ class LayerAttention:
         """A word without pieces has no row."""
         return self.links.queries.word.unique()
 
+    def article_tokens(self) -> list[str]:
+        """The piece behind each link from a key to a word of the article."""
+        links = self.links.keys["article"]
+        if self.links.tokens is None:
+            return _spelled(self.texts["article"], links)
+        return [self.links.tokens.keys[piece] for piece in links.piece.tolist()]
+
+    @cached_property
+    def _numbered_tokens(self) -> tuple[Int[Tensor, " link"], Int[Tensor, " query"]] | None:
+        """A number for each of `article_tokens`, and for what each query emits: -1 if that is none of them."""
+        queries, tokens = self.links.queries, self.links.tokens
+        if self.kind.region != ("summary", "article") or (tokens and tokens.emitted is None):
+            return None
+        numbers: dict[str, int] = {}
+        read = [numbers.setdefault(token, len(numbers)) for token in self.article_tokens()]
+        if tokens and tokens.emitted is not None:
+            written = [tokens.emitted[piece] for piece in queries.piece.tolist()]
+        else:
+            written = _spelled(self.texts["summary"], queries)
+        emitted = torch.full((self.queries,), -1)
+        emitted[queries.piece] = torch.tensor([numbers.get(token, -1) for token in written], dtype=torch.long)
+        return torch.tensor(read, dtype=torch.long), emitted
+
+    def _steps(self, part: Alignment, weights: Float[Tensor, "head link key"]) -> Steps | None:
+        if self._numbered_tokens is None:
+            return None
+        (read, emitted), queries = self._numbered_tokens, self.links.queries
+        key_tokens = torch.full(weights.shape[-1:], -1)
+        key_tokens[self.links.keys["article"].piece] = read
+        # A piece that spans several words has a row in each. It counts once, in the first.
+        first_word = torch.zeros_like(emitted).scatter_reduce_(
+            0, queries.piece, queries.word, "amin", include_self=False
+        )
+        own = emitted[part.piece].masked_fill(first_word[part.piece] != part.word, -1)
+        return Steps(weights, *(each.to(weights.device) for each in (key_tokens, own, emitted)))
+
     def blocks(self, words: Int[Tensor, " row"] | None = None) -> Iterator[WordRows]:
         """The rows of these attending words, given in their order, or of all."""
         kind, queries, keys = self.kind, self.links.queries, self.links.keys
@@ -87,14 +136,22 @@ class LayerAttention:
             if not len(chosen):
                 return
             part = queries.only(chosen)
-            rows = part.average_own_rows(self.rows(part.piece).float())
+            rows = part.average_own_rows(by_piece := self.rows(part.piece).float())
             regions = {Region(kind.queries, side): links.sum_columns(rows) for side, links in keys.items()}
             is_special = torch.ones(rows.shape[-1]).index_fill_(0, torch.cat([each.piece for each in keys.values()]), 0)
             visible = has_pieces[None]
             if kind.keys == "summary":  # a word sees only itself and those before it
                 visible = visible & (torch.arange(len(has_pieces)) <= chosen[:, None])
             special, device = rows @ is_special.to(rows.device), rows.device
-            yield WordRows(regions.pop(kind.region), special, chosen.to(device), visible.to(device), pair, regions)
+            main, steps = regions.pop(kind.region), self._steps(part, by_piece)
+            del by_piece  # only steps need it
+            yield WordRows(main, special, chosen.to(device), visible.to(device), pair, regions, kind, rows, steps)
+
+
+def _spelled(text: Text, links: Alignment) -> list[str]:
+    """The pieces of a model that reads whole words."""
+    words = text.words
+    return [words[word].lower() for word in links.word.tolist()]
 
 
 Listener = Callable[[LayerAttention], None]

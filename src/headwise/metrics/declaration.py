@@ -28,15 +28,18 @@ class Column:
 
 @dataclass(frozen=True, kw_only=True)
 class Metric:
-    """Columns that are measured together, in one of two ways.
+    """Columns that are measured together, in one of three ways. A column that is not given is missing.
 
     of_rows: from a block of rows, each column as [head, row]. An article's score is the mean of those that are not NaN.
     of_overall: from the heads' overall attention on an article as [head, word], its tags, and the tags of its partners
         in the null, each column as [head]. Only heads that attend to the article have these.
+    of_repeats: from a decoder-only model's attention on repeated random tokens, each column as [head]. These need no
+        article, so only heads.csv has them.
     """
 
     columns: Sequence[Column]
     of_rows: "Callable[[WordRows], Mapping[str, Tensor]] | None" = None
     of_overall: "Callable[[np.ndarray, Layout, Sequence[Layout]], Mapping[str, np.ndarray]] | None" = None
+    of_repeats: "Callable[[Tensor], Mapping[str, Tensor]] | None" = None
     place: int = 100  # among the metrics, in tables and menus
     required: bool = False  # an audit that lacks it is damaged, and not merely older than the metric

@@ -1,6 +1,6 @@
 """The table of heads: means over articles, excess over the null, tests and roles."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from headwise.heads.head import Head
 from headwise.metrics.families.offsets import NEIGHBOR
 from headwise.metrics.families.tags import ENTITY_COLUMNS, POS_COLUMNS, normalised
 from headwise.metrics.layout import ENTITIES, POS, Layout
-from headwise.metrics.registry import COLUMNS
+from headwise.metrics.registry import COLUMNS, REPEAT_COLUMNS
 from headwise.metrics.roles import roles_of
 from headwise.statistics.over_articles import (
     bootstrap_interval,
@@ -28,16 +28,26 @@ _FIRST = [*HEAD_KEY, "role", "copy_head", "articles", "pos_kl", "nep", "ne_kl", 
 
 def word_shares(layouts: Iterable[Layout]) -> dict[str, float | None]:
     """The share of words in each tag and entity class, averaged over texts: what uniform attention would score."""
-    rows = np.array([layout.classes().mean(0) for layout in layouts if len(layout)]).reshape(-1, ENTITIES.stop)
+    rows = np.array([layout.classes().mean(0) for layout in layouts if len(layout) and layout.tagged]).reshape(
+        -1, ENTITIES.stop
+    )
     values = [*mean(rows), mean(rows[:, ENTITIES].sum(1))]
     names = (*POS_COLUMNS, *ENTITY_COLUMNS, "nep")
     return {name: None if np.isnan(value) else float(value) for name, value in zip(names, values, strict=True)}
 
 
 def head_table(
-    scores: pd.DataFrame, layouts: Sequence[Layout], settings: Analysis, copy_head: Head | None = None
+    scores: pd.DataFrame,
+    layouts: Sequence[Layout],
+    settings: Analysis,
+    copy_head: Head | None = None,
+    *,
+    repeats: Mapping[str, np.ndarray] | None = None,
 ) -> pd.DataFrame:
-    """`scores` is a ScoreTable's frame, and `layouts` are its articles, in the same order."""
+    """`scores` is a ScoreTable's frame, and `layouts` are its articles, in the same order.
+
+    repeats: each head's scores on repeated random tokens.
+    """
     heads = scores[HEAD_KEY].iloc[: len(scores) // len(layouts)]
     by_id = np.argsort(scores["id"].to_numpy()[:: max(1, len(heads))])  # so that order changes no interval
 
@@ -52,6 +62,7 @@ def head_table(
     table["copy_head"] = np.array([head == copy_head for head in heads.itertuples(index=False, name=None)], bool)
     for name in COLUMNS:
         table[name], table[f"{name}_sd"] = mean(column(name)), standard_deviation(column(name))
+    table |= {name: np.full(len(heads), np.nan) for name in REPEAT_COLUMNS} | dict(repeats or {})
     for name in (name for name, declared in COLUMNS.items() if declared.has_null):
         excess = column(name) - column(f"{name}_null")
         # Over the articles that have the metric, so that the null stands beside the mean it is compared with.

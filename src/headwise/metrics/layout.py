@@ -1,7 +1,7 @@
 """An article as the metrics see it: a tag, an entity class and a number of pieces per word."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -21,6 +21,12 @@ class Layout:
     pos: Int[np.ndarray, " word"]
     ner: Int[np.ndarray, " word"]
     pieces: Float[np.ndarray, " word"]
+    tagged: bool = True
+
+    @classmethod
+    def untagged(cls, pieces: np.ndarray) -> "Layout":
+        """For an audit without taggers. It has no tag metrics."""
+        return replace(cls.of(["X"] * len(pieces), [OUTSIDE] * len(pieces), pieces), tagged=False)
 
     @classmethod
     def of(cls, pos: Sequence[str], ner: Sequence[str], pieces: np.ndarray | None = None) -> "Layout":
@@ -35,7 +41,10 @@ class Layout:
 
     def resized(self, words: int) -> "Layout":
         """Cut to this many words, or wrapped around if shorter."""
-        return Layout(np.resize(self.pos, words), np.resize(self.ner, words), np.resize(self.pieces, words))
+        return self.at(np.resize(np.arange(len(self)), words))
+
+    def at(self, words: np.ndarray) -> "Layout":
+        return Layout(self.pos[words], self.ner[words], self.pieces[words], self.tagged)
 
     def classes(self) -> Float[np.ndarray, "word class"]:
         """1 where a word has a tag or an entity class: the 12 tags, then the 4 classes."""

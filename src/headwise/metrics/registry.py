@@ -8,10 +8,14 @@ from headwise.metrics.declaration import Column, Metric
 
 _FILES = (import_module(f"{families.__name__}.{file.name}") for file in pkgutil.iter_modules(families.__path__))
 METRICS: list[Metric] = sorted((metric for file in _FILES for metric in file.METRICS), key=lambda metric: metric.place)
-COLUMNS: dict[str, Column] = {column.name: column for metric in METRICS for column in metric.columns}
-SHOWN = [column for column in COLUMNS.values() if column.label]
+# Those that each article has, and those that a head has once.
+COLUMNS: dict[str, Column] = {
+    column.name: column for metric in METRICS if not metric.of_repeats for column in metric.columns
+}
+REPEAT_COLUMNS = tuple(column.name for metric in METRICS if metric.of_repeats for column in metric.columns)
+SHOWN = [column for metric in METRICS for column in metric.columns if column.label]
 HEAD_METRICS = tuple(column.name for column in SHOWN if column.logged)  # in MLflow
-WITH_NULL = tuple(name for name in HEAD_METRICS if COLUMNS[name].has_null)
+WITH_NULL = tuple(column.name for column in SHOWN if column.logged and column.has_null)
 REQUIRED = [column for metric in METRICS if metric.required for column in metric.columns]
 
 

@@ -19,7 +19,7 @@ from headwise.statistics.null import choose_partners
 
 # The last two are for validation: all of a row's weights, which must sum to 1, and the number of rows.
 SCORE_COLUMNS = (*with_nulls(list(COLUMNS.values())), "total_mass", "rows")
-ROW_METRICS = tuple(column.name for metric in METRICS if metric.of_rows for column in metric.columns)
+ROW_METRICS = tuple(name for metric in METRICS if metric.of_rows for name in with_nulls(list(metric.columns)))
 _AVERAGED = (*ROW_METRICS, "total_mass")
 
 
@@ -34,9 +34,11 @@ class RowSums:
             found["total_mass"] = (
                 block.mass + block.special + sum(each.sum(-1) for each in block.other_regions.values())
             )
-            values = torch.stack([found[name].double() for name in _AVERAGED])
-            sums, counts = sums.to(values) + values.nansum(-1), counts.to(values) + (~values.isnan()).sum(-1)
-            overall, self.rows = overall.to(values) + block.weights.sum(1), self.rows + len(block.row_words)
+            absent = block.mass[:, :0]
+            values = [found.get(name, absent).double() for name in _AVERAGED]
+            sums = sums.to(absent) + torch.stack([each.nansum(-1) for each in values])
+            counts = counts.to(absent) + torch.stack([(~each.isnan()).sum(-1) for each in values])
+            overall, self.rows = overall.to(absent) + block.weights.sum(1), self.rows + len(block.row_words)
         self.means: Tensor = sums / counts  # [column, head]
         self.overall: Tensor = overall
 
@@ -48,7 +50,9 @@ def row_metrics(
     return dict(zip(_AVERAGED, _summed(attention, cross, visible).means.numpy(), strict=True))
 
 
-def _summed(attention: WordAttention, cross: WordPair | None, visible: np.ndarray | None) -> RowSums:
+def _summed(
+    attention: WordAttention, cross: WordPair | None, visible: np.ndarray | None, kind: Kind | None = None
+) -> RowSums:
     heads, rows, words = attention.weights.shape
     shown = np.broadcast_to(True if visible is None else visible, (rows, words))
     size = max(1, BLOCK // max(1, heads * words))
@@ -56,7 +60,9 @@ def _summed(attention: WordAttention, cross: WordPair | None, visible: np.ndarra
         torch.as_tensor, (attention.weights, attention.special, attention.row_words, shown.copy())
     )
     parts = (slice(first, first + size) for first in range(0, rows, size))
-    blocks = (WordRows(weights[:, part], special[:, part], row_words[part], seen[part], cross) for part in parts)
+    blocks = (
+        WordRows(weights[:, part], special[:, part], row_words[part], seen[part], cross, kind=kind) for part in parts
+    )
     return RowSums(heads, words, blocks)
 
 
@@ -97,7 +103,7 @@ class ScoreTable:
         if kind.keys == "summary":  # a word without pieces is seen by no row, and any other only from itself on
             words, rows = np.arange(attention.weights.shape[2]), attention.row_words
             visible = np.isin(words, rows) & (words <= rows[:, None])
-        self._store(article, kind, [_summed(attention, cross, visible)])
+        self._store(article, kind, [_summed(attention, cross, visible, kind)])
 
     def _store(self, article: str, kind: Kind, layers: Sequence[RowSums]) -> None:
         means = torch.cat([layer.means for layer in layers], 1).cpu().numpy()

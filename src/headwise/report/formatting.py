@@ -12,6 +12,11 @@ def signed(value: float, digits: int) -> str:
     return "–" if math.isnan(value) else f"{value + 0.0:+.{digits}f}".replace("-", "−")
 
 
+def percent(share: float) -> str:
+    """With a decimal below 10%, so that a small share is not shown as none."""
+    return "under 0.1%" if 0 < share < 0.0005 else f"{share:.1%}" if 0 < share < 0.0995 else f"{share:.0%}"
+
+
 def with_interval(row: Row, name: str, digits: int) -> str:
     value, low, high = (signed(row[name + end], digits) for end in ("", "_low", "_high"))
     return value if low == "–" else f"{value} ({low} to {high})"

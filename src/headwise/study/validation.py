@@ -12,6 +12,7 @@ from great_expectations.data_context.types.base import ProgressBarsConfig
 from headwise.corpus.records import SPLITS
 from headwise.errors import HeadwiseError
 from headwise.heads.head import Head
+from headwise.metrics.families.tenths import TENTHS
 from headwise.metrics.registry import REQUIRED, SHOWN, with_nulls
 from headwise.tagging.tagset import ENTITY_CLASSES, OUTSIDE, POS_TAGS
 
@@ -70,15 +71,29 @@ def check_scores(scores: pd.DataFrame, ids: Sequence[str], heads: Sequence[Head]
         _validate("attention tables", scores, {"there is no head": expect.ExpectTableRowCountToEqual(value=0)}, names)
         return
     ranged = {name: column for name, column in with_nulls(SHOWN).items() if name in scores}
+    ranged = {name: column for name, column in ranged.items() if scores[name].notna().any()}
+
+    masses = scores.reindex(columns=[*TENTHS, "article_mass", "summary_mass", "special_mass", "first_mass"])
+    sums = {
+        "region_mass": (
+            masses["article_mass"] + masses["summary_mass"] + masses["special_mass"],
+            "article, summary and special mass sum to 1",
+        ),
+        "tenth_mass": (masses[list(TENTHS)].sum(axis=1, skipna=False), "the mass on the tenths sums to 1"),
+    }
 
     # A copy of the few columns that are checked. An empty summary has no rows, and so no mass.
     frame = scores[[*names, *ranged]].assign(
         row_mass=scores["total_mass"].fillna(0).where(scores["rows"] > 0, 1),
         tag_mass=sum(scores[tag] for tag in tags),
+        **{name: total for name, (total, _) in sums.items()},
+        other_special_mass=masses["special_mass"] - masses["first_mass"],
     )
     suite = {
         "word mass and special mass sum to 1": _between("row_mass", 1 - TOLERANCE, 1 + TOLERANCE),
         "the mass on the 12 tags sums to 1": _between("tag_mass", 1 - TOLERANCE, 1 + TOLERANCE),
+        **{promise: _between(name, 1 - TOLERANCE, 1 + TOLERANCE) for name, (_, promise) in sums.items()},
+        "the first token's mass is part of the special mass": _between("other_special_mass", -TOLERANCE, 1 + TOLERANCE),
         **{
             f"{name} lies between {column.low:g} and {column.high:g}": _between(
                 name, column.low, column.high + TOLERANCE

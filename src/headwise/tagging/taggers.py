@@ -67,6 +67,15 @@ class Taggers:
         return [Tags(*labels) for labels in zip(pos, ner, strict=True)]
 
 
+def taggers_or_none(preset: str, pos: str | None, ner: str | None) -> Taggers | None:
+    """As `Taggers.choose`, for a job that can do without tags."""
+    if preset != "none":
+        return Taggers.choose(preset, pos, ner)
+    if pos or ner:
+        raise HeadwiseError(f"The taggers are none, so {pos or ner} would not be used. Leave one of the two out.")
+    return None
+
+
 def _label(source: TaggerSource, texts: Sequence[Text], what: str) -> list[list[str]]:
     """Only texts that the cache lacks are tagged, and the tagger is loaded only if there are any."""
     code = cache.code_digest(source.library)

@@ -12,6 +12,8 @@ class _Model(Named):
     architecture: str
     parameters: int
     training: dict[str, Any] = {}
+    prompt: str | None = None
+    notes: list[str] = []
 
 
 class _Rouge(Facts):
@@ -46,6 +48,7 @@ class _AuditSettings(InputSettings):
 
 class _Counts(Facts):
     articles_cut_at_max_words: int
+    words_past_max_words: int
     articles_cut_at_model_limit: int
     words_past_model_limit: int
     summary_words_past_model_limit: int
@@ -57,7 +60,7 @@ class AuditFacts(Facts):
     kinds: list[KindFacts]
     corpus: dict[str, Any]
     articles: int
-    taggers: TaggerNames
+    taggers: TaggerNames | None
     settings: _AuditSettings
     rouge: _MeanRouge | None
     lead_rouge: _MeanRouge | None
@@ -81,8 +84,8 @@ class ArticleFacts(Facts):
     id: str
     text: str
     offsets: list[Any]
-    pos: list[str]
-    ner: list[str]
+    pos: list[str] | None
+    ner: list[str] | None
     summary: str
     reference: str | None
     rouge: _Rouge | None

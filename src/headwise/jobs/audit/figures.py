@@ -1,4 +1,4 @@
-"""The paper's Figures 3 and 4, drawn from the table of heads."""
+"""The paper's Figures 3 and 4, and the attention over the article's tenths."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,26 +8,49 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from headwise.jobs.audit.coverage import EVEN, model_tenths
 from headwise.jobs.audit.folder import Audit
 from headwise.metrics.families.offsets import NEIGHBOR
 from headwise.metrics.families.tags import ENTITY_COLUMNS, POS_COLUMNS
+from headwise.metrics.families.tenths import TENTHS
 from headwise.report.drawing import COLOURS
 
 FIGURES = {
     "figure3-positions": "Figure 3. The share of words whose most attended word is a neighbour, for each head.",
-    "figure4-tags": "Figure 4. Where the three cross-attention heads with the highest POS-KL (left) and NEP (right) "
-    "attend. A dash marks each head's null; grey is the share of words in the articles and in the summaries.",
+    "figure4-tags": "Figure 4. Where the three heads with the highest POS-KL (left) and NEP (right) attend, of those "
+    "through which the summary reads the article. A dash marks each head's null; grey is the share of words in the "
+    "articles and in the summaries.",
+    "tenths": "Where in the article the model attends while it writes: all heads together with 95% intervals (left), "
+    "and layer by layer (right). A head counts by how much attention it gives the article.",
 }
 _STYLE = {"font.size": 9, "pdf.fonttype": 42, "svg.hashsalt": "headwise", "axes.spines.top": False}
 _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
 
 
+def captions(audit: Audit) -> dict[str, str]:
+    """The figures that this audit has, by name."""
+    writes = audit.writing_kind is not None
+    has = {
+        "figure3-positions": audit.run["kinds"],
+        "figure4-tags": writes and audit.run["taggers"],
+        "tenths": writes and TENTHS[0] in audit.heads and model_tenths(audit) is not None,
+    }
+    found = {name: caption for name, caption in FIGURES.items() if has[name]}
+    if audit.decoder_only:
+        found["figure3-positions"] = (
+            "Figure 3. The share of summary words whose most attended word in the article is the word being written or "
+            "one beside it. A head that gives the article too little attention is blank."
+        )
+    return found
+
+
 def write_figures(audit: Audit, folder: Path) -> None:
-    if not audit.run["kinds"]:
-        return
+    draw = {"figure3-positions": _positions, "figure4-tags": _tags, "tenths": _tenths}
     with mpl.rc_context({**_STYLE, "axes.spines.right": False}):  # type: ignore[dict-item]
-        for name, figure in zip(FIGURES, (_positions(audit), _tags(audit)), strict=True):
+        for name in captions(audit):
+            figure = draw[name](audit)
             figure.get_layout_engine().execute(figure)  # type: ignore[union-attr]
             figure.set_layout_engine(None)  # or each format would lay it out again
             for suffix, metadata in _UNDATED.items():
@@ -37,12 +60,13 @@ def write_figures(audit: Audit, folder: Path) -> None:
 def _positions(audit: Audit) -> Figure:
     kinds = audit.run["kinds"]
     layers, heads = (max(kind[size] for kind in kinds) for size in ("layers", "heads"))
-    figure = Figure((10, 1.3 + min(0.4, 2.8 / heads) * layers), layout="constrained")
+    figure = Figure((10, 1.3 + min(0.4, max(2.8 / heads, 0.12), 5 / layers) * layers), layout="constrained")
+    shown = audit.heads
+    if audit.decoder_only:
+        shown = shown.assign(**{NEIGHBOR.name: audit.reading_heads[NEIGHBOR.name]})
     panels = figure.subplots(1, len(kinds), squeeze=False)[0]
     for axes, kind in zip(panels, kinds, strict=True):
-        grid = audit.heads[audit.heads["kind"] == kind["name"]].pivot(
-            index="layer", columns="head", values=NEIGHBOR.name
-        )
+        grid = shown[shown["kind"] == kind["name"]].pivot(index="layer", columns="head", values=NEIGHBOR.name)
         image = axes.imshow(grid, vmin=0, vmax=1, cmap="viridis", aspect="auto")
         axes.set_title(kind["name"], size=11 if len(kinds) <= 4 else 9)
         axes.set(xlabel="head", ylabel="layer", xticks=grid.columns, yticks=grid.index)
@@ -58,10 +82,35 @@ def _positions(audit: Audit) -> Figure:
 def _tags(audit: Audit) -> Figure:
     figure = Figure((10, 3.6), layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=(2.1, 1))
-    cross = audit.heads[(audit.heads["kind"] == "cross") & (audit.heads["role"] != "sink")]
+    cross = _writing(audit, audit.reading_heads)
     _bars(left, audit, cross, "pos_kl", "POS-KL", POS_COLUMNS)
     _bars(right, audit, cross, "nep", "NEP", ENTITY_COLUMNS)
-    left.set_ylabel("share of attention")
+    left.set_ylabel("share of the attention on the article")
+    return figure
+
+
+def _writing(audit: Audit, heads: pd.DataFrame) -> pd.DataFrame:
+    return heads[heads["kind"] == (audit.writing_kind and audit.writing_kind.name)]
+
+
+def _tenths(audit: Audit) -> Figure:
+    figure, names, places = Figure((10, 3.2), layout="constrained"), list(TENTHS), np.arange(1, len(TENTHS) + 1)
+    left, right = figure.subplots(1, 2)
+    if (model := model_tenths(audit)) is not None:
+        left.bar(places, model.loc[names, "share"], color=COLOURS[0])
+        left.vlines(places, model.loc[names, "low"], model.loc[names, "high"], color="black")
+    left.axhline(EVEN, color="#666666", linestyle="--", linewidth=1, label="even attention")
+    left.set(xlabel="tenth of the article", ylabel="share of the attention on the article", xticks=places)
+    left.yaxis.set_major_formatter(PercentFormatter(1))
+    left.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 1))
+    heads = _writing(audit, audit.heads)
+    weights = audit.live_heads["article_mass"].reindex(heads.index)
+    layers = heads[names].mul(weights, axis=0).groupby(heads["layer"]).sum()
+    extent = (0.5, len(TENTHS) + 0.5, len(layers) - 0.5, -0.5)
+    image = right.imshow(layers.div(layers.sum(axis=1), axis=0), vmin=0, cmap="viridis", aspect="auto", extent=extent)
+    right.set(xlabel="tenth of the article", ylabel="layer", xticks=places)
+    right.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    figure.colorbar(image, ax=right, format=PercentFormatter(1), pad=0.02)
     return figure
 
 
@@ -70,7 +119,7 @@ def _bars(axes: Axes, audit: Audit, heads: pd.DataFrame, metric: str, label: str
     slots: Iterator[np.ndarray] = (places + (slot - 2) * width for slot in range(5))
     for colour, (_, head) in zip(COLOURS, heads.dropna(subset=metric).nlargest(3, metric).iterrows(), strict=False):
         at = next(slots)
-        name = f"cross.{head['layer']}.{head['head']} ({label} {head[metric]:.2f})"
+        name = f"{head['kind']}.{head['layer']}.{head['head']} ({label} {head[metric]:.2f})"
         axes.bar(at, head[list(columns)].to_numpy(float), width, color=colour, label=name)
         nulls = head[[f"{column}_null" for column in columns]].to_numpy(float)
         axes.hlines(nulls, at - width / 2, at + width / 2, color="black", linewidth=1.2)

@@ -58,7 +58,7 @@ def read_articles(file: Path, run: Run) -> pd.DataFrame:
     rows = []
     for place, row in read_json_lines(file):
         ArticleFacts.check(row, place)
-        if not len(row["offsets"]) == len(row["pos"]) == len(row["ner"]):
+        if run["taggers"] and not len(row["offsets"]) == len(row["pos"] or ()) == len(row["ner"] or ()):
             raise damaged(place, "its words and tags differ in number")
         if any(run[key] and not row[key] for key in ("rouge", "lead_rouge")):
             raise damaged(place, "it lacks its ROUGE")

@@ -2,12 +2,16 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from headwise.heads.head import Head
 from headwise.jobs.audit.caveats import caveats as caveats
+from headwise.jobs.audit.coverage import coverage_claim, model_tenths
 from headwise.jobs.audit.folder import Audit
 from headwise.metrics.families.offsets import NEIGHBOR, OFFSETS
+from headwise.metrics.roles import FAMILIES, ON_REPEATS, families_of
+from headwise.report.formatting import percent
 
 Row = dict[str, Any]
 DESCRIBED = 3
@@ -16,6 +20,12 @@ _POSITIONAL = ("is positional", "are positional")
 _POS = ("favours a part of speech beyond chance", "favour a part of speech beyond chance")
 _ENTITY = ("favours named entities beyond chance", "favour named entities beyond chance")
 _SINK = ("is a sink, which mostly attends to no word", "are sinks, which mostly attend to no word")
+_COPYING = ("copies: it looks at the token being written", "copy: they look at the token being written")
+_REPEATS = {
+    "previous": ("a previous-token head", "previous-token heads", "the token before"),
+    "duplicate": ("a duplicate-token head", "duplicate-token heads", "the token's first occurrence"),
+    "induction": ("an induction head", "induction heads", "the token that followed its first occurrence"),
+}
 _PLACES = {
     "self": {-1: "the previous word", 1: "the next word"},
     "cross": {-1: "the word just written", 0: "the word being written", 1: "the word to be written next"},
@@ -46,9 +56,10 @@ def findings(audit: Audit) -> list[dict[str, Any]]:
         inherits = joins[head["kind"]] == "cross" and share is not None
         return f" and {share:.0%} of the summaries' words" if inherits else ""
 
-    def finding(role: str, claim: tuple[str, str], size: str, describe: Callable[[Row], str]) -> dict[str, Any]:
+    def finding(role: str, claim: tuple[str, str], describe: Callable[[Row], str]) -> dict[str, Any]:
         holders = sorted(
-            (head for head in heads if role in head["role"]), key=lambda head: (head["pruned"], -head[size])
+            (head for head in heads if role in families_of(head["role"])),
+            key=lambda head: (head["pruned"], -head[FAMILIES[role].strength]),
         )
         counts = [
             f"{count} of {kind['layers'] * kind['heads']} {kind['name']}"
@@ -62,22 +73,32 @@ def findings(audit: Audit) -> list[dict[str, Any]]:
             "others": [head["name"] for head in holders[DESCRIBED:]],
         }
 
-    found = [finding("positional", _POSITIONAL, NEIGHBOR.name, lambda head: _position(head, joins[head["kind"]]))]
-    if run["articles"] < settings["min_articles"]:
+    found = [finding("positional", _POSITIONAL, lambda head: _position(head, joins[head["kind"]]))]
+    if "copy_score" in audit.heads and audit.heads["copy_score"].notna().any():
+        found.append(finding("copying", _COPYING, _copying))
+    for role in ON_REPEATS:
+        if audit.heads.reindex(columns=[f"{role}_score"]).notna().any(axis=None):
+            one, several, target = _REPEATS[role]
+            found.append(finding(role, (f"is {one}", f"are {several}"), partial(_on_repeats, role, target)))
+    if not run["taggers"]:
+        pass
+    elif run["articles"] < settings["min_articles"]:
         claim = (
             f"No head is given a part-of-speech or entity role: with {run['articles']} articles, "
             f"fewer than {settings['min_articles']}, chance cannot be ruled out."
         )
         found.append({"claim": claim, "details": [], "others": []})
     else:
-        found.append(finding("pos:", _POS, "pos_kl_excess", lambda head: _part_of_speech(head, written)))
-        found.append(finding("entity:", _ENTITY, "nep_excess", lambda head: _entities(head, written)))
+        found.append(finding("pos", _POS, lambda head: _part_of_speech(head, written)))
+        found.append(finding("entity", _ENTITY, lambda head: _entities(head, written)))
         scored = [head for head in heads if head["nep_excess"] > 0 and head["role"] != "sink"]
         if scored and not found[-1]["details"]:
             nearest = max(scored, key=lambda head: head["nep_excess"])
             found[-1]["details"] = [(nearest["name"], f"comes nearest, but {_shortfall(nearest, settings)}.")]
     if any(head["role"] == "sink" for head in heads):
-        found.append(finding("sink", _SINK, "special_mass", _sink))
+        found.append(finding("sink", _SINK, _sink))
+    if (tenths := model_tenths(audit)) is not None and (sentence := coverage_claim(tenths)):
+        found.append({"claim": sentence, "details": [], "others": []})
     if any(head["pruned"] for head in heads) or audit.trained_with("architecture").get("pruning"):
         found.append(_survivors(heads))
     return found
@@ -140,6 +161,18 @@ def _shortfall(head: Row, settings: Row) -> str:
     if not head["nep_q"] <= settings["false_discovery_rate"]:
         return f"{share} is not significantly above the {head['nep_null']:.0%} of chance"
     return f"{share} is not significantly above the {head['nep_from_pos']:.0%} that its parts of speech predict"
+
+
+def _copying(head: Row) -> str:
+    return (
+        f"puts its largest weight on the token being written, in the article, for {percent(head['copy_score'])} of "
+        f"the tokens that occur there, against {percent(head['copy_score_null'])} by chance: "
+        f"{_excess(head, 'copy_score')}."
+    )
+
+
+def _on_repeats(role: str, target: str, head: Row) -> str:
+    return f"gives {target} {percent(head[f'{role}_score'])} of its attention, on repeated random tokens."
 
 
 def _sink(head: Row) -> str:

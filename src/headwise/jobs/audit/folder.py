@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from headwise.config import Analysis, validated
 from headwise.console import say
 from headwise.errors import HeadwiseError
 from headwise.files import read_versioned
+from headwise.heads.head import Kind
 from headwise.jobs.audit.facts import AuditFacts
 from headwise.jobs.audit.files import read_articles, read_heads, read_positions, read_rows, read_scores
+from headwise.metrics.roles import reads_article
 from headwise.results.file_list import has_changed
 from headwise.results.ownership import check_replaceable
 from headwise.results.result_folder import notebook_frame
@@ -51,6 +54,28 @@ class Audit:
     def live_heads(self) -> pd.DataFrame:
         """Less the pruned ones, which still attend but reach nothing."""
         return self.heads[~self.heads["pruned"].astype(bool)] if "pruned" in self.heads else self.heads
+
+    @cached_property
+    def reading_heads(self) -> pd.DataFrame:
+        """The live heads with enough attention on words for their tag metrics and offsets to mean something."""
+        rows = self.live_heads.to_dict("records")
+        return self.live_heads.loc[[head["role"] != "sink" and reads_article(head, self.analysis) for head in rows]]
+
+    @cached_property
+    def analysis(self) -> Analysis:
+        """A setting that is newer than the audit has its default."""
+        stated = {key: value for key, value in self.run["settings"]["analysis"].items() if key in Analysis.model_fields}
+        return validated(Analysis, stated, self.folder / "run.json")
+
+    @cached_property
+    def writing_kind(self) -> Kind | None:
+        """The heads through which the summary reads the article: cross-attention, or all of a decoder-only model's."""
+        kinds = (Kind(**kind) for kind in self.run["kinds"])
+        return next((kind for kind in kinds if kind.region == ("summary", "article")), None)
+
+    @property
+    def decoder_only(self) -> bool:
+        return self.writing_kind is not None and self.writing_kind.decoder_only
 
     @cached_property
     def scores(self) -> pd.DataFrame:

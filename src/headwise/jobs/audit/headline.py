@@ -4,19 +4,27 @@ from typing import Any
 
 from headwise.jobs.audit.folder import Audit
 from headwise.metrics.families.offsets import NEIGHBOR
+from headwise.metrics.roles import FAMILIES, families_of
 from headwise.metrics.rouge import ROUGE
 
-ROLES = ("positional", "pos", "entity", "sink")
+ROLES = ("positional", "pos", "entity", "sink")  # those that a table of runs has a column for
 LARGEST = ("pos_kl_excess", "nep_excess", NEIGHBOR.name)
+
+
+def measured_roles(audit: Audit) -> list[str]:
+    """A role that the audit could not look for has no count, which is not a count of 0."""
+    usual = ROLES if audit.run["taggers"] else ("positional", "sink")
+    strengths = audit.heads.reindex(columns=[family.strength for family in FAMILIES.values()]).notna().any()
+    return [*usual, *(role for role, family in FAMILIES.items() if role not in ROLES and strengths[family.strength])]
 
 
 def headline_metrics(audit: Audit) -> dict[str, float]:
     metrics: dict[str, float] = {"articles": audit.run["articles"]}
     for key, prefix in (("rouge", ""), ("lead_rouge", "lead_")):
         metrics |= {f"{prefix}{name}": audit.run[key][name] for name in ROUGE if audit.run[key]}
-    held = [{role.split(":")[0] for role in roles.split()} for roles in audit.live_heads["role"]]
-    metrics |= {f"{role}_heads": sum(role in roles for roles in held) for role in ROLES}
-    others = audit.live_heads[audit.live_heads["role"] != "sink"]
+    held = list(map(families_of, audit.live_heads["role"]))
+    metrics |= {f"{role}_heads": sum(role in roles for roles in held) for role in measured_roles(audit)}
+    others = audit.reading_heads
     return metrics | {f"max_{name}": float(others[name].max()) for name in LARGEST if others[name].notna().any()}
 
 
@@ -31,7 +39,7 @@ def result_row(model: str, seed: int | None, audit: Audit) -> dict[str, Any]:
         "sparsity": round(float(heads["sparsity"].mean()), 4) if "sparsity" in heads else None,
         "heads": len(audit.heads),
         "pruned_heads": len(audit.run.get("pruned_heads", ())),
-        **{f"{role}_heads": metrics[f"{role}_heads"] for role in ROLES},
+        **{f"{role}_heads": metrics.get(f"{role}_heads") for role in ROLES},
         "roles": " ".join(sorted({role for roles in heads["role"] for role in roles.split()})),
         "steps_per_cpu_second": training.get("steps_per_cpu_second"),
         **audit.speed,

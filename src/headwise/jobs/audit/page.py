@@ -10,7 +10,8 @@ from headwise.jobs.audit.findings import head_rows
 from headwise.jobs.audit.folder import Audit
 from headwise.jobs.audit.table import latex_table
 from headwise.jobs.audit.view import tagged_kinds, view_of
-from headwise.metrics.families.offsets import OFFSETS
+from headwise.metrics.families.offsets import NEIGHBOR, OFFSETS
+from headwise.metrics.families.tenths import TENTHS
 from headwise.metrics.head_table import HEAD_KEY
 from headwise.metrics.registry import described
 from headwise.report.pages import render
@@ -28,8 +29,10 @@ def write_audit_report(audit: Audit) -> None:
         (figures / f"table1-{kind}.tex").write_text(latex_table(audit, kind), encoding="utf-8")
     data = {
         "kinds": audit.run["kinds"],
-        "metrics": [[key, *words] for key, words in METRICS.items() if key in audit.heads],
-        "tags": {"pos": POS_TAGS, "ne": ENTITY_CLASSES},
+        "metrics": [[key, *words] for key, words in METRICS.items() if _is_measured(audit, key)],
+        "tags": {"pos": POS_TAGS, "ne": ENTITY_CLASSES} if audit.run["taggers"] else None,
+        "tenths": TENTHS,
+        "opening": _opening_head(audit),
         "offsets": list(OFFSETS.items()),
         "shares": {side: audit.run[f"{side}_shares"] for side in ("article", "summary")},
         "heads": {head["name"]: _compact(head) for head in head_rows(audit)},
@@ -37,6 +40,20 @@ def write_audit_report(audit: Audit) -> None:
         **audit.viewer,
     }
     render("jobs/audit/templates/page.html", audit.report, audit=view_of(audit), data=data)
+
+
+def _is_measured(audit: Audit, column: str) -> bool:
+    return column in audit.heads and (column == NEIGHBOR.name or audit.heads[column].notna().any())
+
+
+def _opening_head(audit: Audit) -> str | None:
+    """A head through which the summary reads the article: if possible one with a role, and best a tag role."""
+
+    def interest(head: dict[str, Any]) -> tuple[bool, ...]:
+        writes = audit.writing_kind is not None and head["kind"] == audit.writing_kind.name
+        return writes, ":" in head["role"], head["role"] not in ("", "sink")
+
+    return max(head_rows(audit), key=interest, default={"name": None})["name"]
 
 
 def _compact(head: dict[str, Any]) -> dict[str, Any]:
@@ -49,7 +66,9 @@ def _spread(scores: pd.DataFrame) -> dict[str, dict[str, Any]]:
     rows = scores.groupby(HEAD_KEY, sort=False).indices
     spread: dict[str, dict[str, Any]] = {}
     for metric in METRICS:
-        if (base := metric.removesuffix("_excess")) not in scores:  # an earlier release did not measure it
+        if (
+            base := metric.removesuffix("_excess")
+        ) not in scores:  # it needs no article, or an earlier release did not measure it
             continue
         column = scores[base].to_numpy(float) - (scores[f"{base}_null"].to_numpy(float) if base != metric else 0)
         spread[metric] = {}

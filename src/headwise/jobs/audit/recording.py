@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -10,11 +10,14 @@ import pandas as pd
 
 from headwise.config import Analysis
 from headwise.corpus.records import Record
-from headwise.heads.recorded import ArticleAttention, WordRecorder
+from headwise.heads.layer import LayerAttention, Listener
+from headwise.heads.recorded import ArticleAttention, ForcedTexts, WordRecorder
 from headwise.jobs.audit.row_sample import choose_sample, sampled_words
 from headwise.jobs.sharing import Arrays, SharedWork, chunked
+from headwise.metrics.families.repeats import LENGTH, SEEDS
 from headwise.metrics.layout import Layout
 from headwise.metrics.position_check import own_word_shares, position_table
+from headwise.metrics.registry import METRICS
 from headwise.metrics.score_table import ScoreTable
 from headwise.models.probes import Probed, listen
 from headwise.models.summarizer import Summarizer
@@ -33,7 +36,7 @@ class AuditedArticle:
 
     record: Record
     text: Text
-    tags: Tags
+    tags: Tags | None
     summary: str
     written: Summary | None = None  # if the model wrote it
 
@@ -41,12 +44,18 @@ class AuditedArticle:
     def forced(self) -> Summary:
         return self.written or Summary(self.summary)
 
+    @property
+    def for_matching(self) -> Summary:
+        """The reference, or without one the lead, so that the rows of different models line up."""
+        return Summary(lead(self.text.text) if self.record.summary is None else self.record.summary)
+
 
 @dataclass(frozen=True)
 class Recorded:
     scores: dict[str, pd.DataFrame]  # by view
     positions: pd.DataFrame
     summary_words: int  # that the model read
+    rows: Mapping[str, Mapping[str, Arrays]] = field(default_factory=dict)  # for matching, by article and view
 
 
 def _views(analysis: Analysis) -> tuple[str, ...]:
@@ -66,40 +75,91 @@ def record_scores(
 ) -> Recorded:
     tables = {view: ScoreTable(summarizer.kinds, layouts, analysis.partners) for view in _views(analysis)}
     rows = tables[PLAIN].rows
+    ready = [name for name in _matched(summarizer, items, analysis) if items[name].forced == items[name].for_matching]
+    ordered = sorted(items)  # so that the articles' order changes no interval
+    keys = {name: f"rows/{number}/" for number, name in enumerate(ordered) if name in ready}
 
     def score(names: Sequence[str]) -> Arrays:
-        words, shares = [], []
+        words, shares, kept = [], [], {}
         for name in names:
+            recorders = _row_recorders(name, analysis) if name in keys else {}
             with ExitStack() as scoring:
-                listeners = [scoring.enter_context(table.scoring(name)) for table in tables.values()]
+                listeners = [
+                    partial(_both, scoring.enter_context(table.scoring(name)), recorders.get(view))
+                    for view, table in tables.items()
+                ]
                 texts, inputs, states = listen(summarizer, items[name].text, items[name].forced, *listeners)
+            for view, recorder in recorders.items():
+                found = _kept_rows(summarizer, recorder, texts)
+                kept |= {f"{keys[name]}{view}/{part}": values for part, values in found.items()}
             words.append(len(texts.summary))
             shares.append(np.zeros((0, 2)) if inputs is None else own_word_shares(inputs, states))
         values = {view: table.values[:, [rows[name] for name in names]] for view, table in tables.items()}
-        return {**values, "words": np.array(words), "shares": np.stack(shares)}
+        return {**values, **kept, "words": np.array(words), "shares": np.stack(shares)}
 
-    ordered = sorted(items)  # so that the articles' order changes no interval
-    chunks, shares, words = chunked(ordered, ARTICLES_PER_CHUNK), [], 0
+    chunks, shares, words, matched = chunked(ordered, ARTICLES_PER_CHUNK), [], 0, {}
     for names, done in zip(chunks, work.map("scoring heads", chunks, score), strict=True):
         for view, table in tables.items():
             table.values[:, [rows[name] for name in names]] = done[view]
+        for name in keys.keys() & names:
+            matched[name] = {view: _under(f"{keys[name]}{view}/", done) for view in tables}
         shares.append(done["shares"])
         words += int(done["words"].sum())
     positions = position_table(np.concatenate(shares), analysis.resamples)
-    return Recorded({view: table.frame() for view, table in tables.items()}, positions, words)
+    return Recorded({view: table.frame() for view, table in tables.items()}, positions, words, matched)
 
 
-def record_rows(summarizer: Summarizer, items: Mapping[str, AuditedArticle], analysis: Analysis) -> dict[str, Arrays]:
-    """By view, the arrays of rows.npz. The reference is forced, or without one the lead, so that models line up."""
-    names = choose_sample(list(items), analysis.match_articles) if summarizer.kinds else []
+def record_repeats(summarizer: Summarizer) -> dict[str, np.ndarray]:
+    """Each head's scores on repeated random tokens, averaged over the seeds. Only a decoder-only model has any."""
+    found: dict[str, list[np.ndarray]] = {}
+    for seed in SEEDS:
+        if (attention := summarizer.attention_on_repeats(LENGTH, seed)) is None:
+            break
+        for measure in (metric.of_repeats for metric in METRICS if metric.of_repeats):
+            for name, values in measure(attention.detach()).items():
+                found.setdefault(name, []).append(values.cpu().numpy())
+    return {name: np.mean(values, 0, dtype=np.float64) for name, values in found.items()}
+
+
+def record_rows(
+    summarizer: Summarizer,
+    items: Mapping[str, AuditedArticle],
+    analysis: Analysis,
+    kept: Mapping[str, Mapping[str, Arrays]] | None = None,
+) -> dict[str, Arrays]:
+    """By view, the arrays of rows.npz. Only the articles whose rows the scored pass has not `kept` are read again."""
     found: dict[str, dict[str, np.ndarray]] = {view: {} for view in (PLAIN, NORM)}
-    for name in names:
-        item, row = items[name], list(items).index(name)
-        forced = lead(item.text.text) if item.record.summary is None else item.record.summary
-        recorders = [WordRecorder(partial(sampled_words, name)) for _ in _views(analysis)]
-        texts, *_ = listen(summarizer, item.text, forced, *recorders)
-        for view, recorder in zip(_views(analysis), recorders, strict=True):
-            for kind, rows in recorder.attention(summarizer.kinds, texts).attention.items():
-                found[view][f"{row}.{kind}.weights"] = rows.weights.astype(np.float16)
-                found[view][f"{row}.{kind}.words"] = rows.row_words
+    for name in _matched(summarizer, items, analysis):
+        views, line = (kept or {}).get(name), list(items).index(name)
+        if not views or not views[PLAIN]:
+            recorders = _row_recorders(name, analysis)
+            texts, *_ = listen(summarizer, items[name].text, items[name].for_matching.text, *recorders.values())
+            views = {view: _kept_rows(summarizer, recorder, texts) for view, recorder in recorders.items()}
+        for view, arrays in views.items():
+            found[view] |= {f"{line}.{part}": values for part, values in arrays.items()}
     return dict(found)
+
+
+def _matched(summarizer: Summarizer, items: Mapping[str, AuditedArticle], analysis: Analysis) -> list[str]:
+    return choose_sample(list(items), analysis.match_articles) if summarizer.kinds else []
+
+
+def _row_recorders(name: str, analysis: Analysis) -> dict[str, WordRecorder]:
+    return {view: WordRecorder(partial(sampled_words, name)) for view in _views(analysis)}
+
+
+def _kept_rows(summarizer: Summarizer, recorder: WordRecorder, texts: ForcedTexts) -> Arrays:
+    found = {}
+    for kind, rows in recorder.attention(summarizer.kinds, texts).attention.items():
+        found |= {f"{kind}.weights": rows.weights.astype(np.float16), f"{kind}.words": rows.row_words}
+    return found
+
+
+def _both(first: Listener, second: Listener | None, layer: LayerAttention) -> None:
+    first(layer)
+    if second:
+        second(layer)
+
+
+def _under(prefix: str, arrays: Arrays) -> Arrays:
+    return {name.removeprefix(prefix): values for name, values in arrays.items() if name.startswith(prefix)}

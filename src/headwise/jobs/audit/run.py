@@ -10,12 +10,14 @@ import numpy as np
 import pandas as pd
 
 from headwise.config import Analysis, Decoding
+from headwise.console import say
 from headwise.corpus.records import Record
 from headwise.files import digest, write_json, write_json_lines
 from headwise.heads.head import Head
+from headwise.jobs.audit.caveats import cut_notes
 from headwise.jobs.audit.folder import AUDIT_FORMAT, AUDITS, Audit
 from headwise.jobs.audit.page import write_audit_report
-from headwise.jobs.audit.recording import PLAIN, AuditedArticle, Recorded, record_rows, record_scores
+from headwise.jobs.audit.recording import PLAIN, AuditedArticle, Recorded, record_repeats, record_rows, record_scores
 from headwise.jobs.audit.viewer import viewer_data
 from headwise.jobs.sharing import ProcessGroup, SharedWork
 from headwise.jobs.summarize.run import search_all
@@ -46,7 +48,7 @@ class AuditSettings:
 def run_audit(
     summarizer: Summarizer,
     records: Sequence[Record],
-    taggers: Taggers,
+    taggers: Taggers | None,
     out: Path,
     settings: AuditSettings,
     *,
@@ -56,6 +58,7 @@ def run_audit(
     summaries: Sequence[str] | None = None,
 ) -> Audit:
     """`tags` cover each article's first `max_words` words. With `summaries`, nothing is decoded.
+    Without `taggers` there are no tag metrics.
 
     A stopped audit resumes. Under torchrun the processes share the articles, and the first writes the folder.
     """
@@ -66,7 +69,7 @@ def run_audit(
 def _audit(
     summarizer: Summarizer,
     records: Sequence[Record],
-    taggers: Taggers,
+    taggers: Taggers | None,
     out: Path,
     settings: AuditSettings,
     check: Check,
@@ -80,14 +83,18 @@ def _audit(
     texts = [summarizer.readable(text) for text in cut]
     for given in summaries or ():
         summarizer.readable_summary(given)
-    if tags is None:
+    cuts = _cuts(records, cut, texts)
+    for note in cut_notes(cuts, settings.max_words) if team.rank == 0 else ():
+        say(note)
+    if taggers and tags is None:
         taggers.tag(cut[team.rank :: team.size] if team.size > 1 else [])  # the cache passes them on to the others
         team.wait()
         tags = taggers.tag(cut)
+    labels: Sequence[Tags | None] = tags if taggers and tags else [None] * len(cut)
     stated = {"max_words": settings.max_words, "decoding": decoding, "analysis": analysis.model_dump()}
     inputs = [
-        digest(record.id, text.text, text.query, text.columns, found.pos, found.ner)
-        for record, text, found in zip(records, texts, tags, strict=True)
+        digest(record.id, text.text, text.query, text.columns, found and (found.pos, found.ner))
+        for record, text, found in zip(records, texts, labels, strict=True)
     ]
     work = SharedWork(out, team, summarizer, [stated, inputs, summaries and list(summaries)])
     started, resumed = time.process_time(), any(work.folder.iterdir())
@@ -99,12 +106,13 @@ def _audit(
     timed = decoding is not None and not resumed and team.size == 1
     speed = round(len(records) / (time.process_time() - started), 2) if timed else None
     items = {
-        record.id: AuditedArticle(record, text, found.first(len(text)), summary.text, summary)
-        for record, text, found, summary in zip(records, texts, tags, written, strict=True)
+        record.id: AuditedArticle(record, text, found and found.first(len(text)), summary.text, summary)
+        for record, text, found, summary in zip(records, texts, labels, written, strict=True)
     }
     layouts = {
-        name: Layout.of(item.tags.pos, item.tags.ner, summarizer.pieces_per_word(item.text))
+        name: Layout.of(item.tags.pos, item.tags.ner, pieces) if item.tags else Layout.untagged(pieces)
         for name, item in items.items()
+        for pieces in [summarizer.pieces_per_word(item.text)]
     }
     recorded = record_scores(summarizer, items, layouts, analysis, work)
     if team.rank == 0:
@@ -118,10 +126,10 @@ def _audit(
             "pruned_heads": [str(head) for head in summarizer.heads() if head in summarizer.pruned],
             "corpus": dict(corpus),
             "articles": len(items),
-            "taggers": taggers.describe(),
+            "taggers": taggers and taggers.describe(),
             "settings": stated,
             **{key: None if got is None else summarize_scores(got, analysis.resamples) for key, got in rouge.items()},
-            **_texts_facts(items, cut, layouts, taggers, recorded.summary_words),
+            **_texts_facts(items, cuts, layouts, taggers, recorded.summary_words),
             "versions": versions(),
         }
         with staged_folder(out, AUDITS) as folder:
@@ -133,23 +141,22 @@ def _audit(
 
 def _texts_facts(
     items: Mapping[str, AuditedArticle],
-    cut: Sequence[Text],
+    cuts: Mapping[str, int],
     layouts: Mapping[str, Layout],
-    taggers: Taggers,
+    taggers: Taggers | None,
     words_read: int,
 ) -> dict[str, Any]:
     """The tags' shares of the articles and the summaries, and counts of what was cut or is empty."""
     summaries = [split_words(item.summary) for item in items.values()]
-    whole = [len(list_words(item.record.article)) for item in items.values()]
+    summary_tags = taggers.tag(summaries, "summaries") if taggers else []
     return {
         "article_shares": word_shares(layouts.values()),
-        "summary_shares": word_shares(Layout.of(tags.pos, tags.ner) for tags in taggers.tag(summaries, "summaries")),
+        "summary_shares": word_shares(Layout.of(tags.pos, tags.ner) for tags in summary_tags),
         "counts": {
-            **_cuts("max_words", whole, list(map(len, cut))),
-            **_cuts("model_limit", list(map(len, cut)), [len(item.text) for item in items.values()]),
+            **cuts,
             "summary_words_past_model_limit": sum(map(len, summaries)) - words_read,
             "empty_summaries": sum(not text for text in summaries),
-            "articles_without_entities": sum(set(item.tags.ner) == {"O"} for item in items.values()),
+            "articles_without_entities": sum(set(item.tags.ner) == {"O"} for item in items.values() if item.tags),
         },
     }
 
@@ -165,11 +172,11 @@ def _write(
     analysis: Analysis,
 ) -> None:
     """The norm-weighted view is a whole audit of its own, in a subfolder. It comes first: the other's page cites it."""
-    rows = record_rows(summarizer, items, analysis)
+    rows, repeats = record_rows(summarizer, items, analysis, recorded.rows), record_repeats(summarizer)
     for view, scores in reversed(recorded.scores.items()):
         folder = root if view == PLAIN else root / view
         folder.mkdir(exist_ok=True)
-        heads = head_table(scores, list(layouts.values()), analysis, summarizer.copy_head)
+        heads = head_table(scores, list(layouts.values()), analysis, summarizer.copy_head, repeats=repeats)
         heads = heads.assign(pruned=[head in summarizer.pruned for head in summarizer.heads()])
         write_json(folder / "run.json", {**run, "view": view})
         write_json_lines(folder / "articles.jsonl", _article_rows(items, rouge))
@@ -189,9 +196,13 @@ def _rouge(records: Sequence[Record], summaries: Sequence[str]) -> dict[str, np.
     return {"rouge": score_articles(summaries, references), "lead_rouge": score_articles(leads, references)}
 
 
-def _cuts(limit: str, before: Sequence[int], after: Sequence[int]) -> dict[str, int]:
-    lost = np.subtract(before, after)
-    return {f"articles_cut_at_{limit}": int((lost > 0).sum()), f"words_past_{limit}": int(lost.sum())}
+def _cuts(records: Sequence[Record], cut: Sequence[Text], read: Sequence[Text]) -> dict[str, int]:
+    """What `max_words` left out, and then the model's own limit."""
+    whole = [len(list_words(record.article)) for record in records]
+    counts, lengths = {"articles": len(records), "words": sum(whole)}, [whole, [*map(len, cut)], [*map(len, read)]]
+    for limit, lost in zip(("max_words", "model_limit"), -np.diff(lengths, axis=0), strict=True):
+        counts |= {f"articles_cut_at_{limit}": int((lost > 0).sum()), f"words_past_{limit}": int(lost.sum())}
+    return counts
 
 
 def _article_rows(
@@ -202,8 +213,8 @@ def _article_rows(
             "id": name,
             "text": item.text.text,
             "offsets": item.text.offsets,
-            "pos": item.tags.pos,
-            "ner": item.tags.ner,
+            "pos": item.tags and item.tags.pos,
+            "ner": item.tags and item.tags.ner,
             "summary": item.summary,
             "reference": item.record.summary,
             **{

@@ -7,8 +7,22 @@ from typing import Any
 from headwise.jobs.audit.findings import head_rows
 from headwise.jobs.audit.folder import Audit
 from headwise.metrics.families.offsets import NEIGHBOR
+from headwise.metrics.roles import reads_article
 
 COLUMNS = ("Head", "POS-KL", "null", "NEP", "null", "NE-KL", "#1 POS", "#1 NE", "Neighbour", "Special", "Role")
+_BOLD = ("POS-KL", "NEP", "NE-KL", "#1 POS", "#1 NE", "Copy", "Induction")
+_ALIGNED_LEFT = ("Head", "#1 POS", "#1 NE", "Role")
+# By heading, the columns of heads.csv that are shown as they are.
+_PLAIN = {
+    "Neighbour": NEIGHBOR.name,
+    "Copy": "copy_score",
+    "Previous": "previous_score",
+    "Duplicate": "duplicate_score",
+    "Induction": "induction_score",
+    "Article": "article_mass",
+    "Summary": "summary_mass",
+    "Special": "special_mass",
+}
 _LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
     "^": r"\textasciicircum{}",
@@ -27,17 +41,28 @@ class Cell:
     bold: bool = False
 
 
+def table_columns(audit: Audit, kind: str) -> list[str]:
+    """Only those that the kind has. The paper's come first."""
+    has = audit.heads[audit.heads["kind"] == kind].reindex(columns=list(_PLAIN.values())).notna().any()
+    plain = [name for name, column in _PLAIN.items() if name in COLUMNS or has[column]]
+    plain = [name for name in plain if name != "Article" or audit.decoder_only]  # or it is 1 less the special mass
+    return [*COLUMNS[: 8 if audit.run["taggers"] else 1], *plain, "Role"]
+
+
 def table_rows(audit: Audit, kind: str) -> list[list[Cell]]:
-    """As in the paper, the three highest of each of its five columns are bold."""
-    rows = [_row(head) for head in head_rows(audit) if head["kind"] == kind]
-    for column in (1, 3, 5, 6, 7):
-        cells = [row[column] for row in rows if row[column].value is not None]
+    """As in the paper, a column's three highest are bold. A tag metric is so only for a head that reads the article."""
+    names, heads = table_columns(audit, kind), [head for head in head_rows(audit) if head["kind"] == kind]
+    rows = [_row(head, names) for head in heads]
+    reading = [row for head, row in zip(heads, rows, strict=True) if reads_article(head, audit.analysis)]
+    for column in (names.index(name) for name in _BOLD if name in names):
+        among = rows if names[column] in _PLAIN else reading
+        cells = [row[column] for row in among if row[column].value is not None]
         for cell in sorted(cells, key=lambda cell: cell.value or 0, reverse=True)[:3]:
             cell.bold = True
     return rows
 
 
-def _row(head: dict[str, Any]) -> list[Cell]:
+def _row(head: dict[str, Any], names: list[str]) -> list[Cell]:
     def cell(column: str, pattern: str = "{value:.2f}") -> Cell:
         if math.isnan(value := head[column]):
             return Cell("–", None)
@@ -47,12 +72,16 @@ def _row(head: dict[str, Any]) -> list[Cell]:
         return cell(column, f"{{value:.2f}} ± {{{column}_sd:.2f}}")
 
     name = head["name"] + " (copy)" * head["copy_head"] + " (pruned)" * head["pruned"]
-    return [
-        Cell(name, head["layer"] * 1000 + head["head"]),
+    tags = [
         *(spread("pos_kl"), cell("pos_kl_null"), spread("nep"), cell("nep_null"), spread("ne_kl")),
         cell("top_pos_share", "{top_pos}: {value:.2f}"),
         cell("top_ne_share", "{top_ne}: {value:.2f}"),
-        *(cell(NEIGHBOR.name), cell("special_mass"), Cell(head["role"], head["role"] or None)),
+    ]
+    return [
+        Cell(name, head["layer"] * 1000 + head["head"]),
+        *(tags if "POS-KL" in names else ()),
+        *(cell(_PLAIN[heading]) for heading in names if heading in _PLAIN),
+        Cell(head["role"], head["role"] or None),
     ]
 
 
@@ -60,21 +89,22 @@ def latex_table(audit: Audit, kind: str) -> str:
     def line(cells: list[Cell]) -> str:
         return " & ".join(rf"\textbf{{{_escape(c.text)}}}" if c.bold else _escape(c.text) for c in cells) + r" \\"
 
-    run = audit.run
+    run, names = audit.run, table_columns(audit, kind)
     view = " (norm-weighted)" * (run.get("view") == "norm")
     caption = (
-        f"The {kind} heads of {run['model']['name']} on {run['articles']} articles{view}: mean ± standard deviation. "
-        f"Taggers: {run['taggers']['pos']}; {run['taggers']['ner']}."
+        f"The {kind} heads of {run['model']['name']} on {run['articles']} articles{view}: mean ± standard deviation."
     )
+    if taggers := run["taggers"]:
+        caption += f" Tag metrics are of the attention on the article. Taggers: {taggers['pos']}; {taggers['ner']}."
     lines = [
         r"% Needs \usepackage{booktabs,adjustbox}",
         r"\begin{table*}[t]",
         r"\centering",
         rf"\caption{{{_escape(' '.join(caption.split()))}}}",
         r"\begin{adjustbox}{max width=\linewidth, max totalheight=0.9\textheight}",
-        r"\begin{tabular}{lrrrrrllrrl}",
+        rf"\begin{{tabular}}{{{''.join('l' if name in _ALIGNED_LEFT else 'r' for name in names)}}}",
         r"\toprule",
-        line([Cell(name, None) for name in COLUMNS]),
+        line([Cell(name, None) for name in names]),
         r"\midrule",
         *map(line, table_rows(audit, kind)),
         r"\bottomrule",

@@ -3,10 +3,10 @@
 from typing import Any
 
 from headwise.jobs.audit.caveats import caveats
-from headwise.jobs.audit.figures import FIGURES
+from headwise.jobs.audit.figures import captions
 from headwise.jobs.audit.findings import findings, head_rows
 from headwise.jobs.audit.folder import Audit
-from headwise.jobs.audit.table import COLUMNS, table_rows
+from headwise.jobs.audit.table import table_columns, table_rows
 
 
 def view_of(audit: Audit) -> dict[str, Any]:
@@ -14,11 +14,11 @@ def view_of(audit: Audit) -> dict[str, Any]:
         "run": audit.run,
         "findings": findings(audit),
         "caveats": caveats(audit),
-        "columns": COLUMNS,
+        "columns": {kind: table_columns(audit, kind) for kind in tagged_kinds(audit)},
         "tables": {kind: table_rows(audit, kind) for kind in tagged_kinds(audit)},
         "positions": [] if audit.positions is None else audit.positions.to_dict("records"),
         "norm_weighted": _role_changes(audit),
-        "captions": FIGURES,
+        "captions": captions(audit),
         "figures": audit.folder / "figures",
     }
 
@@ -32,6 +32,6 @@ def _role_changes(audit: Audit) -> list[tuple[str, str, str]] | None:
 
 
 def tagged_kinds(audit: Audit) -> list[str]:
-    """The kinds that attend to tagged words, the paper's cross-attention first."""
+    """The kinds that attend to the article, the paper's cross-attention first."""
     names = [kind["name"] for kind in audit.run["kinds"] if kind["keys"] == "article"]
     return sorted(names, key=lambda name: name != "cross")

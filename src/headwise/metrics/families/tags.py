@@ -20,7 +20,7 @@ _COLUMNS = (
     _tested(
         "pos_kl", "POS-KL", "How far the attention per part of speech is from the share of words, in nats.", high=100
     ),
-    _tested("nep", "NEP", "The share of attention on named entities."),
+    _tested("nep", "NEP", "Of the attention on the article's words, the share on named entities."),
     _tested(
         "ne_kl", "NE-KL", "How far the attention per entity class is from the share of entity words, in nats.", high=100
     ),
@@ -76,6 +76,8 @@ def null_metrics(mass: Mass, layout: Layout, partners: Sequence[Layout]) -> Floa
 
 
 def _with_nulls(mass: Mass, layout: Layout, partners: Sequence[Layout]) -> dict[str, np.ndarray]:
+    if not layout.tagged:
+        return {}
     both = {"": observed_metrics(mass, layout), "_null": null_metrics(mass, layout, partners)}
     return {
         name + end: values for end, table in both.items() for name, values in zip(TAG_METRICS, table.T, strict=True)
@@ -83,7 +85,7 @@ def _with_nulls(mass: Mass, layout: Layout, partners: Sequence[Layout]) -> dict[
 
 
 def _from_pos(mass: Mass, layout: Layout, partners: Sequence[Layout]) -> dict[str, np.ndarray]:
-    return {"nep_from_pos": nep_from_pos(mass, layout)}
+    return {"nep_from_pos": nep_from_pos(mass, layout)} if layout.tagged else {}
 
 
 METRICS = (

@@ -1,5 +1,6 @@
-// The chosen head: its tags against the baseline and the null, its offsets, and its spread over articles.
+// The chosen head: its tags against the baseline and the null, its offsets, its tenths, and its spread over articles.
 const MARKS = { observed: "this head", null: "its null", baseline: "words in the articles", summaries: "words in the summaries" };
+const PLAIN = ["special_mass", "article_mass", "summary_mass", "first_mass", "previous_score", "duplicate_score", "induction_score"];
 
 function bars(title, rows, least = 0.05) {
   const values = rows.flatMap(([, marks]) => Object.values(marks)).filter((value) => value != null);
@@ -26,7 +27,7 @@ function tagBars(title, head, family) {
 }
 
 function histogram(head) {
-  const metric = data.spread[state.metric][head.name] ? state.metric : "neighbor_ratio";
+  const metric = data.spread[state.metric]?.[head.name] ? state.metric : "neighbor_ratio";
   if (!data.spread[metric][head.name]) return element("p", { class: "note" }, "This head has no rows on any article.");
   const [low, high, counts] = data.spread[metric][head.name];
   const edge = (bin) => fixed(low + ((high - low) * bin) / counts.length);
@@ -49,21 +50,25 @@ function figuresOf(head) {
     `(${fixed(head[`${key}_excess_low`])} to ${fixed(head[`${key}_excess_high`])}).`);
   const lifts = ["pos", "ne"].filter((family) => head[`lift_${family}`]).map((family) =>
     `${head[`lift_${family}`]} × ${fixed(head[`lift_${family}_ratio`], 1)}`);
-  return [...tested, lifts.length ? `Largest lift: ${lifts.join(", ")}.` : "", `Special mass ${fixed(head.special_mass)}.`].join(" ");
+  const copying = head.copy_score == null ? [] : [`Copy score ${fixed(head.copy_score)}, null ${fixed(head.copy_score_null)}.`];
+  const plain = data.metrics.filter(([key]) => PLAIN.includes(key) && head[key] != null).map(([key, label]) => `${label} ${fixed(head[key])}.`);
+  return [...tested, lifts.length ? `Largest lift: ${lifts.join(", ")}.` : "", ...copying, ...plain].join(" ");
 }
 
 renderers.push(() => {
   const head = data.heads[state.head];
   const kind = kindOf(head);
-  const tagged = kind.keys === "article";
+  const tagged = kind.keys === "article" && data.tags;
   const title = kind.queries === kind.keys ? "Most attended word, by offset" : `Most attended word is ${kind.queries} word t + d`;
   const offsets = bars(title, data.offsets.map(([key, d]) => [d > 0 ? `+${d}` : String(d), { observed: head[key] }]), 1);
+  const tenths = head[data.tenths[0]] == null ? [] :
+    [bars("Attention on the article, by tenth", data.tenths.map((key, index) => [String(index + 1), { observed: head[key] }]), 0.2)];
   const key = Object.entries(MARKS).filter(([mark]) => mark !== "summaries" || kind.queries === "summary");
   $("detail").replaceChildren(
     element("h3", {}, `${head.name}${head.copy_head ? " (the copy head)" : ""}${head.pruned ? " (pruned)" : ""}: ${head.role || "no role"}`),
     element("p", { class: "note" }, figuresOf(head)),
     element("div", { class: "charts" },
       ...(tagged ? [tagBars("Parts of speech", head, "pos"), element("div", {}, tagBars("Entities", head, "ne"), offsets)] : [offsets]),
-      histogram(head)),
+      ...tenths, histogram(head)),
     element("p", { class: "note key" }, ...(tagged ? key.flatMap(([mark, label]) => [element("i", { class: mark }), label]) : [])));
 });

@@ -52,8 +52,7 @@ function chooseHead(head) {
 
 function readAddress() {
   const asked = new URLSearchParams(location.hash.slice(1));
-  const tagged = data.examples.find((example) => example.head.startsWith("cross") && example.role.includes(":"));
-  const head = Object.hasOwn(data.heads, asked.get("head")) ? asked.get("head") : (tagged?.head ?? "cross.0.0");
+  const head = Object.hasOwn(data.heads, asked.get("head")) ? asked.get("head") : data.opening;
   const article = data.articles.find(({ id }) => id === asked.get("article"))?.id;
   const metric = data.metrics.find(([key]) => key === asked.get("metric"))?.[0];
   update({ head, article: article ?? usualArticle(head) ?? data.articles[0].id, metric: metric ?? data.metrics[0][0] });

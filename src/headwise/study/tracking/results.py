@@ -130,7 +130,7 @@ def _head_metrics(heads: Any) -> Iterator[tuple[str, float]]:
 
     columns = [*HEAD_METRICS, *(f"{name}_{part}" for name in WITH_NULL for part in ("null", "excess"))]
     for (kind, layer, head, name), value in (
-        heads.set_index(["kind", "layer", "head"])[columns].stack().dropna().items()
+        heads.set_index(["kind", "layer", "head"]).reindex(columns=columns).stack().dropna().items()
     ):
         yield f"{kind}.{layer}.{head}/{name}", float(value)
 

@@ -1,0 +1,56 @@
+"""Which parts of the article a model attends to while it writes."""
+
+import numpy as np
+import pandas as pd
+
+from headwise.jobs.audit.folder import Audit
+from headwise.metrics.families.tenths import FIRST_WORD, LAST_WORD, TENTHS
+from headwise.metrics.roles import FEWEST_TESTED
+from headwise.report.formatting import percent
+from headwise.statistics.over_articles import bootstrap_interval, count_present, mean, ratio
+
+EVEN, FAVOURED = 0.1, 0.15  # a tenth's share of the attention
+
+
+def model_tenths(audit: Audit) -> pd.DataFrame | None:
+    """Per tenth, the `share` of all the summary's attention on the article, with `low`, `high` and `articles`.
+
+    A head counts by how much attention it gives the article, so one that hardly reads it hardly counts.
+    """
+    kind, scores, names = audit.writing_kind, audit.scores, [*TENTHS, FIRST_WORD, LAST_WORD]
+    if kind is None or TENTHS[0] not in scores:
+        return None
+    heads, by_id = audit.live_heads.query("kind == @kind.name").index, np.argsort(audit.articles["id"].to_numpy())
+
+    def column(name: str) -> np.ndarray:
+        return scores[name].to_numpy(float).reshape(len(by_id), -1)[by_id][:, heads]
+
+    weights = column("article_mass")
+    shares = np.stack([ratio(np.nansum(column(name) * weights, 1), np.nansum(weights, 1)) for name in names], 1)
+    low, high = bootstrap_interval(shares, audit.analysis.resamples)
+    table = pd.DataFrame({"share": mean(shares), "low": low, "high": high, "articles": count_present(shares)}, names)
+    return table if table["articles"].any() else None
+
+
+def coverage_claim(tenths: pd.DataFrame) -> str | None:
+    """A sentence, if the first or the last tenth clearly gets more than its share."""
+    ends = {"beginning": ("first", TENTHS[0], FIRST_WORD), "end": ("last", TENTHS[-1], LAST_WORD)}
+    share, favoured, figures = tenths["share"], [], []
+    for name, (which, tenth, word) in ends.items():
+        low, high, articles = tenths.loc[tenth, ["low", "high", "articles"]]
+        figure = f"the {which} tenth gets {percent(share[tenth])}"
+        if share[tenth] >= FAVOURED and low > EVEN and articles >= FEWEST_TESTED:
+            figure += f" (95% interval {percent(low)} to {percent(high)})"
+            # One word may hold most of the surplus, and leave the rest of its tenth unremarkable.
+            rest = share[tenth] - share[word]
+            alone = share[word] >= (share[tenth] - EVEN) / 2 and rest <= FAVOURED * (1 - share[word])
+            favoured.append(f"{which} word" if alone else name)
+            figure += f", with {percent(share[word])} on the {which} word alone" * bool(alone)
+        figures.append(figure)
+    if not favoured:
+        return None
+    return (
+        f"While it writes, the model favours the article's {' and its '.join(favoured)}. Of its attention on the words "
+        f"that it was given, {'; '.join(figures)}; and the other tenths {percent(share[list(TENTHS[1:-1])].mean())} "
+        "each on average."
+    )
