@@ -56,6 +56,7 @@ stages:
     cmd: python pipeline/audit.py ${item.model}-${item.seed}
     deps:
       - out/${profile}/fingerprints/audit.txt
+      - out/${profile}/fingerprints/running/${item.model}.txt
       - out/${profile}/splits
       - out/${profile}/tags
       - out/${profile}/models/${item.model}-${item.seed}

@@ -3,7 +3,16 @@
 from headwise.config.base import Count, Fraction, Name, Positive, Seed, Settings, Share, Weight, validated
 from headwise.config.interventions import Intervention, Interventions
 from headwise.config.loading import Loading
-from headwise.config.models import Architecture, CopyWarmup, Decoding, Lesson, PretrainedModel, TrainedModel, Training
+from headwise.config.models import (
+    Architecture,
+    CopyWarmup,
+    Decoding,
+    Lesson,
+    Lora,
+    PretrainedModel,
+    TrainedModel,
+    Training,
+)
 from headwise.config.params import (
     PARAMS_FORMAT,
     Analysis,
@@ -27,6 +36,7 @@ __all__ = [
     "Interventions",
     "Lesson",
     "Loading",
+    "Lora",
     "Name",
     "PARAMS_FORMAT",
     "Params",

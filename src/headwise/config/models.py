@@ -1,8 +1,9 @@
 """The settings of a model: its architecture, its training and its decoding."""
 
-from typing import Annotated, Literal, Self
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from headwise.config.attention import COATTENTION, ORACLE, Mechanism, Pruning, Recurrent, Supervision
 from headwise.config.base import Count, Fraction, Positive, Seed, Settings, Weight
@@ -16,6 +17,9 @@ from headwise.config.limits import (
     MAX_LENGTH_PENALTY,
     MAX_PARAMETERS,
 )
+from headwise.config.loading import Loading
+
+AFTER_TRAINING = {"decoding", "device", "dtype"}  # the settings of a trained model that its weights do not depend on
 
 Layers = Annotated[int, Field(ge=1, le=MAX_LAYERS)]
 BatchTokens = Annotated[int, Field(ge=1, le=MAX_BATCH_TOKENS)]
@@ -154,11 +158,39 @@ class Decoding(Settings):
         return self
 
 
-class TrainedModel(Settings):
+class Lora(Settings):
+    rank: Annotated[int, Field(ge=1, le=4096)] = 8
+    alpha: Annotated[Weight, Field(gt=0)] = 16.0
+    dropout: Fraction = 0.0
+    modules: Annotated[list[str], Field(min_length=1)] | None = None  # None: every linear layer but the output layer
+
+
+class _StudiedModel(Loading):
+    @property
+    def loading(self) -> Loading:
+        return Loading(**{name: getattr(self, name) for name in Loading.model_fields})
+
+    @property
+    def loading_files(self) -> list[str]:
+        """A tokenizer may be a hub name instead."""
+        texts = [
+            str(Path(text[1:]).expanduser()) for text in (self.prompt, self.system) if text and text.startswith("@")
+        ]
+        return [name for name in (*texts, self.tokenizer) if name]
+
+    @model_serializer(mode="wrap")
+    def _without_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Dumps name stored checkpoints and sweeps, so they are those of release 0.3.0 where these keys are unused."""
+        optional = (*Loading.model_fields, "lora")
+        return {name: value for name, value in dump(self).items() if value is not None or name not in optional}
+
+
+class TrainedModel(_StudiedModel):
     """Trained once per seed: a model from scratch, or a checkpoint fine-tuned."""
 
     architecture: Architecture | None = None
     checkpoint: str | None = None
+    lora: Lora | None = None
     training: Training
     decoding: Decoding
 
@@ -172,18 +204,26 @@ class TrainedModel(Settings):
         """The files and folders that its training reads, beside the corpus. A checkpoint may be a hub name instead."""
         supervision = self.training.supervision
         marks = [each.sentences for each in supervision if each.sentences != ORACLE]
-        return [name for name in (self.checkpoint, *(each.teacher for each in supervision), *marks) if name]
+        names = (self.checkpoint, *self.loading_files, *(each.teacher for each in supervision), *marks)
+        return [name for name in names if name]
 
     @model_validator(mode="after")
     def _check_origin(self) -> Self:
         if (self.architecture is None) == (self.checkpoint is None):
             raise ValueError("give either architecture (to train from scratch) or checkpoint (to fine-tune)")
+        given = [name for name in ("lora", *Loading.model_fields) if getattr(self, name) is not None]
+        if self.architecture and given:
+            raise ValueError(f"{given[0]} is for a checkpoint: leave it out of a model that is trained from scratch")
         return self
 
 
-class PretrainedModel(Settings):
+class PretrainedModel(_StudiedModel):
     """Audited as it is."""
 
     checkpoint: str
     articles: Positive | None = None
     decoding: Decoding = Decoding()
+
+    @property
+    def files(self) -> list[str]:
+        return [self.checkpoint, *self.loading_files]

@@ -11,8 +11,10 @@ from functools import cache
 from pathlib import Path
 
 from headwise.config import Params, TaggerTraining, TrainedModel
+from headwise.config.models import AFTER_TRAINING
 from headwise.errors import HeadwiseError
 from headwise.files import digest, digest_path, read_json, write_json
+from headwise.study.checkpoints import check_checkpoints, files_of
 from headwise.study.digests.kept import SAME_RESULTS, SHIPPED_SCRIPTS, released_list
 from headwise.study.digests.modules import file_digest, imported_modules
 from headwise.study.digests.normal_form import NormalForm
@@ -32,30 +34,38 @@ def fingerprint_file(study: Study, stage: str) -> Path:
 
 def write_fingerprints(study: Study, scripts: Path) -> None:
     params = study.params
+    check_checkpoints(params, scripts.resolve().with_name("dvc.yaml"))
     code = _code_of_stages(scripts, memo=study.out.with_name(".code.json"))
     lists = {stage: entries | _named_files(params, stage) for stage, entries in code.items()}
     lists["report"]["publish"] = digest(params.publish, params.publish_tables)
     # dvc.yaml cannot name a key that may be missing, such as `architecture`, `checkpoint` or `interventions`.
     for name, model in params.models.items():
-        origin = model.model_dump(include={"architecture", "checkpoint"})
-        lists[f"models/{name}"] = {"settings": digest(origin)} | _on_disk(*model.files) | model_code(model)
+        origin = model.model_dump(exclude={"training", *AFTER_TRAINING})
+        lists[f"models/{name}"] = {"settings": digest(origin)} | _on_disk(*files_of(model)) | model_code(model)
+        lists[f"running/{name}"] = _running(model)
         if model.needs_tags:
             tagging = digest(params.tagging.model_dump(), lists["train_taggers"], _released(params, scripts / "tag.py"))
             lists[f"models/{name}"]["tagging"] = tagging
     for name, given in params.pretrained.items():
-        lists[f"pretrained/{name}"] = {"settings": digest(given.checkpoint)} | _on_disk(given.checkpoint)
+        lists[f"pretrained/{name}"] = {"settings": digest(given.checkpoint)} | _on_disk(*files_of(given))
     for name in (*params.models, *params.pretrained):
         lists[f"interventions/{name}"] = {"settings": digest(params.interventions.of(name).model_dump())}
+        lists[f"interventions/{name}"] |= lists.get(f"running/{name}", {})
     for name, entries in lists.items():
         target = fingerprint_file(study, name)
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_text(_text(entries), encoding="utf-8")
 
 
+def _running(model: TrainedModel) -> Entries:
+    """The settings that change a trained model's audit, and not its weights."""
+    return {name: digest(value) for name, value in model.model_dump(include={"device", "dtype"}).items()}
+
+
 def model_code(model: TrainedModel) -> Entries:
     """The parts of the code that only some models' weights depend on."""
     taught = any(each.teacher for each in model.training.supervision)
-    used = {"fine-tuning": model.checkpoint, "teacher": taught, "tags": model.needs_tags}
+    used = {"fine-tuning": model.checkpoint, "lora": model.lora, "teacher": taught, "tags": model.needs_tags}
     return {name: found for part in used if used[part] for name, found in _changed(part).items()}
 
 

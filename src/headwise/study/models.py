@@ -7,7 +7,7 @@ from headwise.study.runs import Run
 
 
 def study_model(run: Run) -> Summarizer:
-    summarizer = load_model(run.checkpoint)
+    summarizer = load_model(run.checkpoint, run.loading)
     if run.seed is not None:  # params.yaml may have changed since training, and it alone counts
         summarizer.saved_decoding = Decoding()
     return summarizer

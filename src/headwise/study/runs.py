@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from headwise.config import Decoding, Params, load_params
+from headwise.config import Decoding, Loading, Params, load_params
 from headwise.errors import HeadwiseError
 
 CORPUS = Path("data")
@@ -19,6 +19,7 @@ class Run:
     checkpoint: str
     decoding: Decoding
     articles: int
+    loading: Loading = Loading()
 
 
 class Study:
@@ -42,12 +43,22 @@ class Study:
         """From the settings, never from the disk, where a removed seed's outputs stay."""
         tested = self.params.corpus.test_articles
         trained = [
-            Run(f"{name}-{seed}", name, seed, self.model_folder(f"{name}-{seed}").as_posix(), model.decoding, tested)
+            Run(
+                f"{name}-{seed}",
+                name,
+                seed,
+                self.model_folder(f"{name}-{seed}").as_posix(),
+                model.decoding,
+                tested,
+                Loading(device=model.device, dtype=model.dtype),  # its folder has its prompt and its tokenizer
+            )
             for name, model in self.params.models.items()
             for seed in self.params.seeds
         ]
         return trained + [
-            Run(name, name, None, model.checkpoint, model.decoding, min(tested, model.articles or tested))
+            Run(
+                name, name, None, model.checkpoint, model.decoding, min(tested, model.articles or tested), model.loading
+            )
             for name, model in self.params.pretrained.items()
         ]
 

@@ -3,18 +3,20 @@
 Batch n depends only on n and the data seed, so Trainer can resume anywhere, and loader workers need no state.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 from torch import Tensor
 
 from headwise.config import CopyWarmup, Lesson, Training
+from headwise.corpus.kept_columns import kept_columns
 from headwise.released import former_names
 from headwise.text.sentences import one_sentence_per_line
-from headwise.text.words import list_words
+from headwise.text.words import Text, list_words, split_words
 from headwise.training.census import Census, Examples
 from headwise.training.guides import Guide, guide_batch
 
@@ -59,6 +61,13 @@ class BatchSource:
     max_summary_words: int
     reads_query: bool = False
     guides: Sequence[Guide] = ()
+    columns: Sequence[str] = ()  # those that the model's prompt names
+
+    def article(self, text: str, row: Mapping[str, Any]) -> str | Text:
+        """A row's article, or a part of it, with what the prompt needs of that row."""
+        if not self.columns:
+            return text
+        return replace(split_words(text, self.max_words), columns=kept_columns(row, self.columns, "An example"))
 
 
 class SummaryBatches:
@@ -75,7 +84,8 @@ class SummaryBatches:
     def __getitem__(self, index: int) -> Batch:
         material, examples = self.material, self.batches[index]
         rows = [material.examples[example] for example in examples]
-        articles, summaries = [row["article"] for row in rows], [one_sentence_per_line(row["summary"]) for row in rows]
+        articles = [material.article(row["article"], row) for row in rows]
+        summaries = [one_sentence_per_line(row["summary"]) for row in rows]
         queries = {"queries": [row.get("query") for row in rows]} if material.reads_query else {}
         batch = material.collate(articles, summaries, self.max_words, material.max_summary_words, **queries)
         if material.guides:
@@ -100,9 +110,9 @@ class CopyBatches:
 
         windows, spans = [], []
         for example in random.integers(len(self.material.examples), size=self.settings.batch_size).tolist():
-            words = list_words(self.material.examples[example]["article"], self.material.max_words)
-            window = stretch(words, self.settings.window)
-            windows.append(" ".join(window))
+            row = self.material.examples[example]
+            window = stretch(list_words(row["article"], self.material.max_words), self.settings.window)
+            windows.append(self.material.article(" ".join(window), row))
             spans.append(" ".join(stretch(window, self.settings.span)))
         return self.material.collate(windows, spans, self.settings.window, self.settings.span)
 

@@ -1,13 +1,14 @@
 """A model before training, and the batches that it will learn from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from headwise.config import Architecture, TrainedModel
+from headwise.corpus.kept_columns import kept_columns
 from headwise.errors import HeadwiseError
-from headwise.models.loading import load_model
 from headwise.models.summarizer import Trainable
 from headwise.models.word.copy_transformer import CopyTransformer, VariantTransformer
 from headwise.models.word.recurrent import RecurrentModel
@@ -15,10 +16,12 @@ from headwise.models.word.summarizer import CopySummarizer
 from headwise.models.word.vocabulary import Vocabulary
 from headwise.text.sentences import one_sentence_per_line
 from headwise.training.batches import BatchSource, SummaryBatches, TrainingSchedule
-from headwise.training.census import Census, Examples, take_census
+from headwise.training.census import Census, Examples, rows_of, take_census
 from headwise.training.guides import supervise
+from headwise.training.trainee import Trainee
 
 _VARIANT_SETTINGS = ("attention", "recurrent", "memory_hops", "coattention", "pruning")
+_LONGEST_CHECKED = 16  # rows: a decoder-only model must fit an article and its summary together
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Setup:
     census: Census  # of the training articles
     course: TrainingSchedule
     validation: SummaryBatches
+    trainee: Trainee
 
 
 def set_up(
@@ -36,18 +40,21 @@ def set_up(
     limits = (max_words, training.max_summary_words)
     census = take_census(train, *limits, "training", queries=architecture is not None and architecture.coattention)
     validation_census = take_census(validation, *limits, "validation")
-    summarizer = _initialise(settings, census, max_words, seed)
+    trainee = _initialise(settings, census, max_words, seed)
+    summarizer = trainee.summarizer
     summarizer.make_savable()
     summarizer.decoding_settings(settings.decoding)  # a wrong one should not wait for training to end
-    _check_lengths(summarizer, train, census, limits, "training")
-    _check_lengths(summarizer, validation, validation_census, limits, "validation")
     reads_query = isinstance(summarizer, CopySummarizer) and summarizer.model.reads_query
-    guides = supervise(summarizer, training.supervision, train, *limits)
-    course = TrainingSchedule(
-        BatchSource(train, census, summarizer.training_batch, *limits, reads_query, guides), training, data_seed
+    source = BatchSource(
+        train, census, summarizer.training_batch, *limits, reads_query, columns=summarizer.prompt_columns()
     )
-    held_out = BatchSource(validation, validation_census, summarizer.training_batch, *limits, reads_query)
-    return Setup(summarizer, census, course, SummaryBatches(held_out, max_words, training.batch_tokens, [0]))
+    held_out = replace(source, examples=validation, census=validation_census)
+    _check_rows(source, "training")
+    _check_rows(held_out, "validation")
+    guides = supervise(summarizer, training.supervision, train, *limits)
+    course = TrainingSchedule(replace(source, guides=guides), training, data_seed)
+    batches = SummaryBatches(held_out, max_words, training.batch_tokens, [0])
+    return Setup(summarizer, census, course, batches, trainee)
 
 
 def build_model(architecture: Architecture, vocabulary: Vocabulary, **config: Any) -> CopySummarizer:
@@ -58,24 +65,31 @@ def build_model(architecture: Architecture, vocabulary: Vocabulary, **config: An
     return CopySummarizer(model(model.config_class(len(vocabulary), **values, **variant, **config)), vocabulary)
 
 
-def _check_lengths(
-    summarizer: Trainable, examples: Examples, census: Census, limits: tuple[int, int], what: str
-) -> None:
-    """A row that is too long would otherwise be refused only when its batch comes up."""
-    for index in census.long_rows:
-        row = examples[index]
+def _check_rows(source: BatchSource, what: str) -> None:
+    """A row that is too long, or lacks a column, would otherwise be refused only when its batch comes up."""
+    for number, row in enumerate(rows_of(source.examples) if source.columns else (), 1):
+        place = f"Row {number} of the {what} articles"
+        if empty := [name for name, text in kept_columns(row, source.columns, place) if not text]:
+            raise HeadwiseError(f"{place}: the column {empty[0]!r}, which the prompt names, is empty.")
+    census = source.census
+    longest = np.argsort(-(census.article_lengths + census.summary_lengths))[:_LONGEST_CHECKED]
+    for index in sorted({*census.long_rows, *longest.tolist()}):
+        row = source.examples[index]
+        article, summary = source.article(row["article"], row), one_sentence_per_line(row["summary"])
         try:
-            summarizer.training_batch([row["article"]], [one_sentence_per_line(row["summary"])], *limits)
+            source.collate([article], [summary], source.max_words, source.max_summary_words)
         except HeadwiseError as error:
             raise HeadwiseError(f"Row {index + 1} of the {what} articles: {error}") from None
 
 
-def _initialise(settings: TrainedModel, census: Census, max_words: int, seed: int) -> Trainable:
+def _initialise(settings: TrainedModel, census: Census, max_words: int, seed: int) -> Trainee:
     torch.manual_seed(seed)
     smoothing = settings.training.label_smoothing
     if settings.architecture is None:
         if smoothing:
             raise HeadwiseError("label_smoothing applies to a model trained from scratch. Leave it out to fine-tune.")
-        return load_model(str(settings.checkpoint))
+        from headwise.training.fine_tuning import from_checkpoint
+
+        return from_checkpoint(settings, seed)
     vocabulary = Vocabulary.most_frequent(census.counts, settings.architecture.vocabulary)
-    return build_model(settings.architecture, vocabulary, label_smoothing=smoothing, max_words=max_words)
+    return Trainee(build_model(settings.architecture, vocabulary, label_smoothing=smoothing, max_words=max_words))

@@ -13,6 +13,7 @@ from typing import Any
 from transformers import TrainerCallback
 
 from headwise.config import TrainedModel
+from headwise.config.models import AFTER_TRAINING
 from headwise.console import progress, say, without_weight_bars
 from headwise.errors import HeadwiseError
 from headwise.files import write_json
@@ -70,12 +71,12 @@ def _train(
         read_config(settings.checkpoint)  # a hub that cannot be reached is no fault of the settings
     with judging_settings():
         setup = set_up(settings, train, validation, seed=seed, data_seed=data_seed, max_words=max_words)
-    summarizer, census = setup.summarizer, setup.census
+    trainee, census = setup.trainee, setup.census
 
     if work is None and int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise HeadwiseError("Under torchrun, give `work`: a folder for checkpoints that every process can see.")
     work = work or Path(tempfile.mkdtemp())
-    trainer = build_trainer(summarizer.model, setup.course, setup.validation, training, data_seed, work)
+    trainer = build_trainer(trainee.model, setup.course, setup.validation, training, data_seed, work, trainee.loss)
     keep_last = settings.architecture is not None and settings.architecture.pruning is not None
     trainer.args.load_best_model_at_end = not keep_last
     first, processes, pace = trainer.is_world_process_zero(), trainer.args.world_size, Pace()
@@ -92,7 +93,8 @@ def _train(
         "format": TRAINING_FORMAT,
         "seed": seed,
         "data_seed": data_seed,
-        "settings": settings.model_dump(exclude={"decoding"}, exclude_none=True),
+        "settings": settings.model_dump(exclude=AFTER_TRAINING, exclude_none=True),
+        **trainee.facts,
         "decoding": settings.decoding.model_dump(exclude_none=True),
         "max_words": max_words,
         "articles": len(train),
@@ -111,7 +113,7 @@ def _train(
     }
     if first:
         with writing(out), staged_folder(out, MODELS) as folder:
-            summarizer.save(folder)
+            trainee.save(folder)
             write_json(folder / TRAINING_FILE, record)
             _write_curves(folder / CURVES_FILE, trainer.state.log_history)
         shutil.rmtree(work)

@@ -18,6 +18,7 @@ from headwise.models.summarizer import IGNORED
 from headwise.training.batches import Batch
 from headwise.training.callbacks import Pace, ProgressCallback  # noqa: F401  (released under this module's name)
 from headwise.training.failures import UnfitSettings, judging_settings, writing  # noqa: F401  (likewise)
+from headwise.training.losses import Loss, own_loss
 from headwise.training.schedule import learning_rate
 from headwise.training.sharding import UNCOUNTED_LABELS, Batches, share_out
 
@@ -42,8 +43,9 @@ class _OneDevice(TrainingArguments):
 class BatchTrainer(Trainer):
     """Each item of its data sets is a whole batch, already in order."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, loss: Loss = own_loss, **kwargs: Any) -> None:
         super().__init__(*args, data_collator=_only_item, compute_metrics=_loss_per_token, **kwargs)
+        self.batch_loss = loss
         self.model_accepts_loss_kwargs = True  # tells Trainer that compute_loss scales for accumulation itself
         self.remove_callback(PrinterCallback)
 
@@ -66,7 +68,7 @@ class BatchTrainer(Trainer):
         tokens = (inputs["labels"] != IGNORED).sum()
         if UNCOUNTED_LABELS in inputs:
             inputs["labels"] = inputs.pop(UNCOUNTED_LABELS)
-        loss = model(**inputs)["loss"]
+        loss = self.batch_loss(model, inputs)
         return loss if num_items_in_batch is None else loss * (tokens * self.args.world_size) / num_items_in_batch
 
     @torch.no_grad()
@@ -101,7 +103,13 @@ def _lacks_bfloat16() -> bool:
 
 
 def build_trainer(
-    model: Any, course: Batches, validation: Batches, settings: Training, data_seed: int, work: Path
+    model: Any,
+    course: Batches,
+    validation: Batches,
+    settings: Training,
+    data_seed: int,
+    work: Path,
+    loss: Loss = own_loss,
 ) -> BatchTrainer:
     gpu = torch.cuda.is_available()
     bf16 = settings.precision == "bfloat16" if settings.precision else gpu and torch.cuda.is_bf16_supported()
@@ -146,7 +154,7 @@ def build_trainer(
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda done: learning_rate(done + 1, settings, width))
     arguments.use_cache = getattr(model.config, "use_cache", False)  # Trainer 5 writes it into the model's config
     trainer = BatchTrainer(
-        model, arguments, train_dataset=course, eval_dataset=validation, optimizers=(optimizer, schedule)
+        model, arguments, train_dataset=course, eval_dataset=validation, optimizers=(optimizer, schedule), loss=loss
     )
     if arguments.process_index:  # Trainer seeds all alike, and each would drop the same units
         torch.manual_seed(data_seed + arguments.process_index * 0x9E3779B1)

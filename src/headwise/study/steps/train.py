@@ -1,5 +1,6 @@
 """Train one model from one seed."""
 
+from headwise.config.models import AFTER_TRAINING
 from headwise.corpus.splits import describe_splits
 from headwise.files import digest, digest_path
 from headwise.study.examples import training_examples
@@ -15,7 +16,7 @@ def train(study: Study, name: str) -> None:
     settings, data = study.params.models[run.model], describe_splits(study.splits)["data_hash"]
     # Trainer would resume a checkpoint made with other settings, data or code, so they name its folder.
     code = [digest_path(fingerprint_file(study, part)) for part in ("train", f"models/{run.model}")]
-    key = digest(settings.model_dump(exclude={"decoding"}), run.seed, max_words, data, code)[:16]
+    key = digest(settings.model_dump(exclude=AFTER_TRAINING), run.seed, max_words, data, code)[:16]
     with live_run(study.params.profile, name, key, study.params.machines.tracking_uri) as curves:
         train_model(
             settings,
