@@ -9,6 +9,7 @@ import pytest
 import tiny
 from studies import edit
 
+from headwise.errors import HeadwiseError
 from headwise.study.digests.kept import SAME_RESULTS, SHIPPED_SCRIPTS
 from headwise.study.digests.modules import imported_modules
 from headwise.study.digests.parts import HUB_ATTENTION, NEVER, PARTS, reach
@@ -152,3 +153,25 @@ def test_an_edited_script_trains_again_unless_only_its_words_changed(released_st
         replace(script, old, new)
         write_fingerprints(Study(), Path("pipeline"))
         assert (listed.read_text() == before) == same
+
+
+def test_a_model_depends_on_its_prompts_its_tokenizer_and_an_adapters_base(released_study):
+    def lists():
+        write_fingerprints(Study(), Path("pipeline"))
+        return {file.stem: file.read_text() for file in Path("out/demo/fingerprints").glob("[mp]*/*.txt")}
+
+    released = {file.stem: file.read_text() for file in Path("out/demo/fingerprints/models").iterdir()}
+    assert lists() == released
+    files = {"prompt.txt": "{article}", "words/vocab.json": "{}", "whole/config.json": "{}"}
+    for name, text in (files | {"adapter/adapter_config.json": '{"base_model_name_or_path": "./whole"}'}).items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(text)
+    keys = {"checkpoint": "adapter", "prompt": "@prompt.txt", "tokenizer": "words"}
+    edit(Path(), models={"tuned": keys}, pretrained={"given": keys})
+    for name in files:
+        before = lists()
+        Path(name).write_text(files[name] + " ")
+        assert {name for name, listed in lists().items() if listed != before[name]} == {"tuned", "given"}
+    edit(Path(), models={"tuned": {"dtype": "float16"}})
+    with pytest.raises(HeadwiseError, match="init --update"):
+        lists()

@@ -273,3 +273,34 @@ def test_a_new_budget_repeats_only_that_models_interventions(study, tmp_path):
     edit(copy, lambda params: params["interventions"]["per_model"]["t5"].update(articles=1))
     run(copy, "dvc", "repro", "fingerprint")
     assert set(json.loads(run(copy, "dvc", "status", "--json"))) == {"fingerprint", "track", "intervene-pretrained@t5"}
+
+
+def test_a_language_model_with_lora_and_a_prompt_that_names_a_column(study, language_model, tmp_path):
+    copy = shutil.copytree(study, tmp_path / "copy", ignore=shutil.ignore_patterns("mlruns", "mlflow.db"))
+    shutil.copytree(language_model, copy / "base")
+    (copy / "prompt.txt").write_text("Story {id}: {article}")
+    training = {"steps": 2, "schedule": "linear", "learning_rate": 0.01, "warmup_steps": 1, "validation_articles": 2}
+    model = {"checkpoint": "base", "prompt": "@prompt.txt", "lora": {}, "training": training, "decoding": {}}
+
+    def replace_models(params):
+        params.update(seeds=[1], models={"llama": model}, pretrained={})
+        params["corpus"].update(max_words=20, test_articles=3)
+        params["tagging"].update(allow_demo_tagger=True)
+        params["interventions"].update(
+            per_model={}, articles=2, decoded_articles=1, attack_articles=0, importance=False
+        )
+
+    edit(copy, replace_models)
+    assert "--keep-column 'id'" in run(copy, "dvc", "repro", fails=True)
+    run(copy, "headwise", "import", study / "data", "--keep-column", "id", "--drop-bad")
+    assert repro(copy) >= {f"{stage}@llama-1" for stage in PER_RUN}
+    (found,) = store(copy)[1]
+    assert (found.data.params["lora.rank"], found.data.params["prompt"]) == ("8", "Story {id}: {article}")
+    assert (
+        "Story {id}: {article}"
+        in json.loads((copy / "out/demo/audits/llama-1/run.json").read_text())["model"]["prompt"]
+    )
+    edit(copy, lambda params: params["models"]["llama"].update(dtype="bfloat16"))
+    run(copy, "dvc", "repro", "fingerprint")
+    stale = set(json.loads(run(copy, "dvc", "status", "--json")))
+    assert stale & {f"{stage}@llama-1" for stage in PER_RUN} == {"audit@llama-1", "intervene@llama-1"}

@@ -85,6 +85,10 @@ def describe(study: Study, result: Result) -> Description:
         "taggers": audit.run["taggers"],
         **audit.run["settings"],
         **training.get("settings", {}),
+        **training.get("loading", {}),  # the prompt's text, where the settings may name its file
+        "whole_prompt": audit.run["model"].get("prompt"),
+        "dtype": audit.run["model"].get("dtype"),
+        "base_revision": training.get("base_revision"),
     }
     metrics = headline_metrics(audit) | dict(_head_metrics(audit.heads))
     tags = {"headwise.version": audit.run["versions"]["headwise"]}
