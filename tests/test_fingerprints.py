@@ -83,12 +83,14 @@ def test_edits_that_cannot_change_weights_change_no_digest(package):
         ("models/word/scores.py", 'name="cosine"', 'name="cos"', {"train"}),
         ("models/word/base.py", "xavier_uniform_", "xavier_normal_", {"train"}),
         ("models/hub/summarizer.py", "ids(articles, max_words,", "ids(articles, max_words - 1,", {"fine-tuning"}),
+        ("training/losses.py", "[:, 1:], (0, 1)", "[:, 2:], (0, 2)", {"fine-tuning"}),
+        ("training/lora.py", "manual_seed(seed)", "manual_seed(0)", {"lora"}),
         ("tagging/flair_embeddings.py", "= 0.15", "= 0.2", {"train_taggers"}),
     ],
 )
 def test_an_edit_that_changes_weights_changes_their_digest_alone(package, file, old, new, parts):
     replace(package / file, old, new)
-    assert changed(package, [*TRAINING, "train_taggers"]) == parts
+    assert changed(package, [*TRAINING, "lora", "train_taggers"]) == parts
 
 
 @pytest.mark.parametrize("name", ["mixed", "luong", "tuned"])

@@ -48,7 +48,10 @@ class AdapterConfig(BaseModel):
             raise HeadwiseError(
                 f"{name} adds virtual tokens. Headwise takes adapters that change weights, as LoRA does."
             )
-        if not (base := self.base_model_name_or_path) or (base[0] in "./" and not Path(base).exists()):
+        if (base := self.base_model_name_or_path) and base[0] == "." and not Path(base).exists():
+            above = Path(name).resolve().parents  # a study's adapter names its base from the study's folder
+            base = next((str(folder / base) for folder in above if (folder / base).exists()), base)
+        if not base or (base[0] in "./" and not Path(base).exists()):
             raise HeadwiseError(
                 f"The base model of the adapter {name} is not at {base!r}. "
                 f"Correct base_model_name_or_path in its {ADAPTER_FILE}."

@@ -11,6 +11,7 @@ from filelock import FileLock
 from transformers import TrainerCallback
 
 from headwise.config import Params
+from headwise.config.models import AFTER_TRAINING
 from headwise.corpus.splits import describe_splits, load_records, split_facts
 from headwise.files import digest, read_json
 from headwise.jobs.audit.headline import headline_metrics
@@ -48,7 +49,7 @@ class Bench:
         params = self.study.params
         settings, max_words = params.models[self.plan.model], params.corpus.max_words
         tagging = params.tagging.model_dump() if settings.needs_tags else None
-        inputs = [settings.model_dump(exclude={"decoding"}), max_words, tagging, seed]
+        inputs = [settings.model_dump(exclude=AFTER_TRAINING), max_words, tagging, seed]
         out = self._cached("models", inputs) / self.run(seed).name
         work = out.with_name("unfinished")
         with FileLock(out.with_name("lock")):

@@ -16,6 +16,7 @@ from headwise.config.sweep import LOSS, Sweep
 from headwise.config.yaml_file import read_yaml
 from headwise.console import say
 from headwise.errors import HeadwiseError
+from headwise.study.checkpoints import files_of
 from headwise.study.runs import Study
 from headwise.study.sweep.space import DRAWS, Point, Space
 
@@ -24,6 +25,8 @@ RANDOM_TRIALS = 10
 _SEARCHABLE = ("corpus.max_words", "corpus.validation_articles", "tagging", "analysis")
 _CHANGE_THE_LOSS = (
     "checkpoint",
+    "tokenizer",
+    "chat_template",
     "architecture.vocabulary",
     "architecture.recurrent",
     "training.max_summary_words",
@@ -61,9 +64,10 @@ class SweepPlan:
     def named_files(self) -> list[str]:
         """What the trials may read beside the corpus: checkpoints, taggers and the like. Not all are files."""
         params = self.example
-        model = params.models[self.model].files if self.trains else [params.pretrained[self.model].checkpoint]
+        model = files_of(params.models[self.model] if self.trains else params.pretrained[self.model])
         choices = [each for each in self.sweep.space.values() if isinstance(each, list)]
-        return sorted(filter(None, {*model, *_texts([params.tagging.model_dump(), choices])}))
+        named = (text.removeprefix("@") for text in _texts([params.tagging.model_dump(), choices]))
+        return sorted(name for name in {*model, *named} if name and _fits_a_path(name))
 
     def propose(self, trials: Sequence[FrozenTrial]) -> Point | None:
         """Valid settings that no trial has had, or None when the sweep has all its trials."""
@@ -157,6 +161,11 @@ def _with(values: Any, changes: Mapping[str, Any]) -> dict[str, Any]:
         except (IndexError, TypeError, ValueError) as error:
             raise HeadwiseError(f"{key} cannot be set in params.yaml: {error}.") from None
     return result
+
+
+def _fits_a_path(text: str) -> bool:
+    """A prompt may be so long that looking for a file of that name is an error."""
+    return len(text.encode()) < 4096 and all(len(part) < 256 for part in text.encode().split(b"/"))
 
 
 def _texts(node: Any) -> list[str]:
