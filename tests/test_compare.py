@@ -10,6 +10,7 @@ import pytest
 import tiny
 from scipy import stats
 from scipy.spatial.distance import jensenshannon
+from statsmodels.stats.power import TTestPower
 from typer.testing import CliRunner
 
 import headwise
@@ -17,8 +18,11 @@ from headwise.cli.app import app
 from headwise.errors import HeadwiseError
 from headwise.jobs.compare.claims import count_heads, highest_head
 from headwise.jobs.compare.entries import entries_of
+from headwise.jobs.compare.folder import metric_name
 from headwise.jobs.compare.matching import head_distances, match_heads
 from headwise.jobs.compare.run import run_comparison
+from headwise.jobs.compare.scrambling import scrambled
+from headwise.jobs.compare.sentences import between_findings
 from headwise.statistics.across_seeds import over_seeds_and_articles, spearman
 
 ORDER = [2, 0, 3, 1]
@@ -54,6 +58,9 @@ def audits(demo, flair_taggers, tmp_path_factory):
     options["decoding"] = {"beams": 1, "min_length": 8, "max_length": 10}
     headwise.audit(model(demo, 0), rows, folder / "plain", **options)
     headwise.audit(permuted(demo), rows[::-1], folder / "$x$ <b>", **options)
+    nudged = model(demo, 0)
+    nudged.parts().attention["encoder"][1].module.query.weight.data[16:24] *= 1.3
+    headwise.audit(nudged, rows, folder / "nudged", **options)
     for seed in (1, 2):
         headwise.audit(
             blind(demo, seed),
@@ -74,8 +81,10 @@ def test_permuted_heads_are_matched_back_exactly(audits, tmp_path, browser):
     matches = found.tables["matches"]
     assert len(matches) == 24 and (matches["matched_layer"] == matches["layer"]).all()
     assert [ORDER[head] for head in matches["matched_head"]] == matches["head"].tolist()
-    assert matches["distance"].max() < 0.005 < 0.05 < matches["chance"].min()
-    assert (found.tables["matching"]["q"] < 0.01).all() and found.tables["matching"]["same_configuration"].all()
+    matching = found.tables["matching"].set_index("kind")
+    assert matches["distance"].max() < 0.005 < 0.05 < matching["any_distance"].min()
+    assert (matching["q"][["encoder", "cross"]] < 0.05).all() and matching["same_configuration"].all()
+    assert not matching["numbered_alike"].any() and "head_changes" not in found.tables
     page = browser.new_page()
     page.goto(found.report.as_uri())
     assert "plain, $x$ <b>" in " ".join(page.inner_text("#seeds").split())
@@ -90,13 +99,25 @@ def test_tag_blind_models_share_no_tag_role(audits, tmp_path):
 def test_independent_heads_match_no_better_than_chance():
     """Though on the articles that chose the pairs they always do."""
     random, results, flattered = np.random.default_rng(0), [], []
-    for _ in range(60):
-        distances = np.stack([head_distances(*random.dirichlet([0.2] * 20, (2, 6, 3))) for _ in range(8)])
-        results.append(found := match_heads(distances, 100))
+    for _ in range(20):
+        rows = random.dirichlet([0.2] * 40, (8, 2, 6, 3))
+        distances = np.stack([head_distances(ours, theirs) for ours, theirs in rows])
+        by_chance = np.stack([head_distances(ours, scrambled(theirs, None)) for ours, theirs in rows])
+        results.append(found := match_heads(distances, 50, by_chance))
         flattered.append(distances[::2].mean() - distances[::2, found.first, found.second].mean())
     gains = [found.summary["gain"] for found in results]
     assert min(flattered) > 0 and abs(np.mean(gains)) < np.mean(flattered) / 5
-    assert sum(found.summary["p"] <= 0.05 for found in results) <= 7
+    assert sum(found.summary["p"] <= 0.05 for found in results) <= 2
+
+
+def test_scrambled_rows_keep_their_weights_and_their_landmarks():
+    rows, attending = np.random.default_rng(0).dirichlet([5] * 300, (8, 2)).astype(np.float32), np.array([100, 200])
+    moved = scrambled(rows, attending)
+    assert (np.sort(moved) == np.sort(rows)).all() and (moved != rows).mean() > 0.7
+    for row, word in enumerate(attending):
+        kept = [0, 1, word - 1, word, word + 1, 298, 299]
+        assert (moved[:, row, kept] == rows[:, row, kept]).all()
+        assert np.abs(np.argsort(moved[0, row]) - np.argsort(rows[0, row])).max() < 16
 
 
 def test_distances_are_scipys_with_special_mass_as_one_more_entry():
@@ -111,14 +132,26 @@ def test_an_interval_covers_seeds_and_articles_together():
     seeds, articles = random.normal(size=20), random.normal(0, 3, size=200)
     found = over_seeds_and_articles([(seed + articles)[:, None] for seed in seeds], 4000, 0)
     assert found.value == pytest.approx(seeds.mean() + articles.mean())
-    assert found.draws.std() == pytest.approx((seeds.var() / 20 + articles.var() / 200) ** 0.5, rel=0.05)
+    reaches = [np.diff(stats.ttest_1samp(each, 0).confidence_interval())[0] for each in (seeds, articles)]
+    assert np.diff(found.interval())[0] == pytest.approx(np.hypot(*reaches), rel=0.03)
+    assert np.diff(found.of_these_runs().interval())[0] == pytest.approx(reaches[1], rel=0.05)
     shifted = over_seeds_and_articles([(seed + articles + 2)[:, None] for seed in seeds], 4000, 1) - found
     assert shifted.value == pytest.approx(2) and shifted.p() < 0.001
-    assert shifted.draws.std() == pytest.approx((2 * seeds.var() / 20) ** 0.5, rel=0.05)  # the articles cancel
+    assert np.diff(shifted.interval())[0] == pytest.approx(2**0.5 * reaches[0])  # the articles cancel
     assert over_seeds_and_articles([np.array([[1, 0], [1, 4]]), np.array([[5, np.nan], [3, 1]])], 100, 0).seeds == [
         0.5,
         4,
     ]
+
+
+def test_seeds_against_a_checkpoint_are_a_t_test_and_one_trained_seed_is_none():
+    def estimate(*values, **options):
+        return over_seeds_and_articles([np.full((10, 1), value) for value in values], 50, **options)
+
+    found = estimate(1.0, 3.0, 2.3) - estimate(0.5)
+    assert found.p() == pytest.approx(stats.ttest_1samp([1, 3, 2.3], 0.5).pvalue)
+    assert found.seeds_needed() == pytest.approx(TTestPower().solve_power(1.6 / 1.015, alpha=0.05, power=0.8), abs=1)
+    assert np.isnan((estimate(9.0, trained=True) - estimate(0.5)).p())
 
 
 def test_the_best_of_many_tag_blind_heads_has_no_excess():
@@ -160,6 +193,29 @@ def test_the_command_counts_recurrence_and_differences(audits, tmp_path):
     difference = found.tables["differences"].set_index("metric").loc["rouge1"]
     assert difference["difference"] == pytest.approx(rouge[0] - np.mean(rouge[1:]), abs=1e-3)
     assert difference["low"] < difference["difference"] < difference["high"]
+    assert any(
+        "Cannot tell whether they differ" in line
+        for line in between_findings(found)["plain against blind-1 and 1 more"]
+    )
+
+
+def test_a_model_and_its_nudged_copy_are_compared_head_by_head(audits, tmp_path, browser):
+    found = compare(audits, ["plain", "nudged"], tmp_path, ["base", "tuned"])
+    said = " ".join(between_findings(found)["base against tuned"])
+    assert "24 of 24 heads match the head of their own number, as after" in said and "encoder.1.2 lies farthest" in said
+    changes, (before, after) = (
+        found.tables["head_changes"],
+        (headwise.api.Audit(audits / name).heads for name in found.run["runs"]),
+    )
+    assert changes["delta_entropy"].to_numpy() == pytest.approx(after["entropy"] - before["entropy"], abs=1e-5)
+    assert changes["delta_entropy_high"][6] < 0
+    page = browser.new_page()
+    page.goto(found.report.as_uri())
+    assert "encoder.1.2" in page.locator("#changes tbody tr").first.text_content()
+
+
+def test_roles_of_different_tokens_have_different_metrics():
+    assert len({metric_name(f"a/seeds_with_piece:{token}") for token in (".", ",", "▁", "_", "/")}) == 5
 
 
 def test_a_count_of_heads_has_those_that_surely_and_possibly_meet_the_rule():
@@ -238,4 +294,4 @@ def test_an_audit_without_rows_is_compared_but_not_matched(audits, tmp_path):
     shutil.copytree(audits / "plain", tmp_path / "old", ignore=shutil.ignore_patterns("rows.npz"))
     found = run_comparison(entries_of([audits / "plain", tmp_path / "old"]), tmp_path / "out")
     assert "matches" not in found.tables and "not matched for old" in found.run["notes"][-1]
-    assert set(found.tables["configurations"]["seeds"]) == {2}
+    assert set(found.tables["configurations"]["seeds"]) == {1} and "do not count again: old" in found.run["notes"][0]

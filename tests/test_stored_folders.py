@@ -118,10 +118,10 @@ def test_its_audit_is_replaced_whatever_happens_meanwhile(monkeypatch):
 def test_its_own_scripts_replace_its_other_results(monkeypatch):
     monkeypatch.setattr("headwise.jobs.compare.run.write_comparison_report", lambda found: None)
     folders = (OUT / "comparison", OUT / "interventions/mixed-1")
-    runs = (OUT / "comparison/runs.csv").read_text()
+    runs = Comparison(OUT / "comparison").tables["runs"].filter(regex="(?<!_low)(?<!_high)$")
     stage("pipeline/compare.py")
     stage("pipeline/intervene.py", "mixed-1")
-    assert (OUT / "comparison/runs.csv").read_text() == runs
+    assert Comparison(OUT / "comparison").tables["runs"][list(runs)].equals(runs)
     assert all((folder / ".headwise-files.json").exists() for folder in folders)
 
 

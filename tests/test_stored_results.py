@@ -59,7 +59,7 @@ def test_its_audits_match_as_they_did():
     assert list(comparison_findings(stored)) == list(load_params().models)
     entries = [ComparedAudit(run, name, Audit(OUT / "audits" / run)) for run, name in stored.run["runs"].items()]
     pd.testing.assert_series_equal(
-        match_tables(entries, 100)[0]["matching"]["chance"], stored.tables["matching"]["chance"]
+        match_tables(entries, 100)[0]["matching"]["distance"], stored.tables["matching"]["distance"]
     )
 
 

@@ -181,6 +181,20 @@ def test_each_trial_that_no_other_beats_gets_a_params_file():
     assert (results.folder / "importance_rouge1.png").is_file()
 
 
+def test_the_best_trial_is_not_told_from_one_that_its_seeds_overlap():
+    chosen = plan(f"sampler: grid\nspace: {{{HEADS}: [1, 2, 4]}}", "{validation_loss: minimize}")
+    study = optuna.create_study()
+    for heads, losses in {1: (9.1, 9.4), 2: (1.0, 1.3), 4: (1.1, 1.4)}.items():
+        seeds = {f"copy-{seed}/best_validation_loss": loss for seed, loss in enumerate(losses)}
+        parts = {"params": {HEADS: heads}, "distributions": chosen.space.distributions, "user_attrs": {METRICS: seeds}}
+        study.add_trial(optuna.create_trial(value=sum(losses) / 2, **parts))
+    rivals = write_results(chosen, study).rivals["validation_loss"]
+    assert (rivals.trials, rivals.beaten) == ([2], [0])
+    assert "Cannot tell from 2 seeds whether it is better in validation_loss than trial 2." in rivals.sentence(
+        "validation_loss"
+    )
+
+
 def test_an_older_study_gets_the_new_stages_and_keeps_its_edits():
     Path("pipeline").mkdir()
     Path("profiles").mkdir()

@@ -35,6 +35,8 @@ def sweep(
     print(f"On the validation split, {what}: {figures}")
     for key, value in results.best[0].params.items() if results.best else ():
         print(f"  {key}: {value}")
+    for objective, rivals in list(results.rivals.items())[:1]:
+        print(rivals.sentence(objective))
     if others := [str(trial.number) for trial in results.best[1:]]:
         print(f"No trial beats these either: {', '.join(others)}. Each has a params file of its own.")
     print(f"The table and the plots are in {results.folder}. To run the study with these settings:")

@@ -7,32 +7,36 @@ import numpy as np
 import pandas as pd
 
 from headwise.heads.head import Head
-from headwise.jobs.compare.entries import ComparedAudit, shared_ids
+from headwise.jobs.compare.entries import ComparedAudit, distinct_seeds, shared_ids
 from headwise.metrics.families.offsets import NEIGHBOR
 from headwise.metrics.head_table import HEAD_KEY
 from headwise.metrics.rouge import ROUGE
+from headwise.statistics.across_seeds import mean_interval
 from headwise.statistics.effects import mean_effect
-from headwise.statistics.over_articles import Columns, bootstrap_interval, mean
+from headwise.statistics.over_articles import Columns, mean
 
 PAPERS_NEP_RATIO = 2  # its entity heads have at least twice the entities' share of words
 Row = dict[str, Any]
 
 
 def run_measures(entry: ComparedAudit, seeds: Sequence[ComparedAudit], resamples: int) -> Row:
-    """The entities' share of words, and ROUGE against the lead and the configuration's other `seeds`."""
+    """The entities' share of words, and ROUGE against the lead and the configuration's other `seeds`.
+
+    The intervals are of this run, over articles. `resamples` has no effect.
+    """
     ids = sorted(entry.articles)
-    row = _averaged("entity_share", _entity_shares(entry, ids), resamples)
+    row = _averaged("entity_share", entry.by_unit(entity_shares(entry, ids), ids))
     if not entry.audit.run["rouge"]:
         return row
     leads = entry.audit.articles.set_index("id")["lead_rouge"]
     for name in ROUGE:
         row[f"{name}_low"], row[f"{name}_high"] = entry.audit.run["rouge"]["intervals"][name]
         lead = np.array([leads[article][name] for article in ids])
-        row |= _averaged(f"{name}_over_lead", entry.rouge(name, ids) - lead, resamples)
-    if others := [other for other in seeds if other is not entry and other.audit.run["rouge"]]:
+        row |= _averaged(f"{name}_over_lead", entry.by_unit(entry.rouge(name, ids) - lead, ids))
+    if others := [other for other in distinct_seeds([entry, *seeds])[1:] if other.audit.run["rouge"]]:
         ids = shared_ids([entry, *others])
         theirs = np.mean([other.rouge("rouge1", ids) for other in others], 0)
-        row |= _averaged("rouge1_over_other_seeds", entry.rouge("rouge1", ids) - theirs, resamples)
+        row |= _averaged("rouge1_over_other_seeds", entry.by_unit(entry.rouge("rouge1", ids) - theirs, ids))
     return row
 
 
@@ -52,10 +56,10 @@ def _kind_measures(entry: ComparedAudit, every: pd.DataFrame) -> Row:
     settings = entry.audit.run["settings"]["analysis"]
 
     def scores(column: str) -> Columns:
-        return entry.scores(column, ids)[:, heads.index]
+        return entry.by_unit(entry.scores(column, ids)[:, heads.index], ids)
 
     def have(role: str) -> np.ndarray:
-        return heads["role"].str.contains(role).to_numpy(bool)
+        return heads["role"].str.contains(f"(?:^| ){role}").to_numpy(bool)
 
     row: Row = {"heads": len(every), "sink_heads": len(every) - len(heads)}
     row |= count_heads("positional_heads", have("positional"), scores(NEIGHBOR.name) - settings["positional_ratio"])
@@ -64,7 +68,7 @@ def _kind_measures(entry: ComparedAudit, every: pd.DataFrame) -> Row:
         return row
     names = [str(Head(*key)) for key in heads[HEAD_KEY].to_numpy()]
     pos_null, nep_null = scores("pos_kl_null"), scores("nep_null")
-    twice = nep - PAPERS_NEP_RATIO * _entity_shares(entry, ids)[:, None]
+    twice = nep - PAPERS_NEP_RATIO * entry.by_unit(entity_shares(entry, ids), ids)[:, None]
     return (
         row
         | highest_head("top_pos_kl", names, pos_kl, pos_null)
@@ -97,11 +101,11 @@ def highest_head(name: str, heads: Sequence[str], values: Columns, nulls: Column
     return {f"{name}_head": heads[best]} | {key: float(column[best]) for key, column in found.items()}
 
 
-def _entity_shares(entry: ComparedAudit, ids: Sequence[str]) -> np.ndarray:
+def entity_shares(entry: ComparedAudit, ids: Sequence[str]) -> np.ndarray:
     labels = entry.audit.articles.set_index("id")["ner"]
     return np.array([np.mean(np.array(labels[article]) != "O") for article in ids])
 
 
-def _averaged(name: str, values: np.ndarray, resamples: int) -> Row:
-    low, high = bootstrap_interval(values[:, None], resamples)[:, 0]
+def _averaged(name: str, values: np.ndarray) -> Row:
+    low, high = mean_interval(values)
     return {name: values.mean(), f"{name}_low": low, f"{name}_high": high}

@@ -20,12 +20,14 @@ def compare(
 ) -> None:
     """Match heads across seeds, and see which roles recur."""
     from headwise.jobs.compare.entries import by_configuration, entries_of
-    from headwise.jobs.compare.page import comparison_findings
     from headwise.jobs.compare.run import run_comparison
+    from headwise.jobs.compare.sentences import between_findings, comparison_findings
 
     entries = entries_of(audits, configuration or ())
     found = run_comparison(entries, out)
     for name, sentences in comparison_findings(found).items():
         print(f"{name} ({', '.join(entry.name for entry in by_configuration(entries)[name])}):")
         print(*(f"  {sentence}" for sentence in sentences), sep="\n")
+    for name, sentences in between_findings(found).items():
+        print(f"{name}:", *(f"  {sentence}" for sentence in sentences), sep="\n")
     print(*found.run["notes"], f"Report: {found.report}", sep="\n")

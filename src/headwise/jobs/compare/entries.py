@@ -1,22 +1,25 @@
 """The audits to compare: their names, their configurations, and whether they can be compared at all."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from headwise.errors import HeadwiseError
 from headwise.files import digest
 from headwise.jobs.audit.folder import Audit
 from headwise.released import former_names
+from headwise.text.copies import units_of
 
 __getattr__ = former_names(__name__)
 
 ENOUGH_SEEDS = 5
+_units_of = lru_cache(4)(units_of)  # seeds have the same articles
 
 
 @dataclass(frozen=True)
@@ -33,11 +36,33 @@ class ComparedAudit:
 
     def scores(self, column: str, ids: Sequence[str]) -> np.ndarray:
         """[article, head]."""
-        table = self.audit.scores[column].to_numpy(float).reshape(len(self.articles), len(self.audit.heads))
-        return table[[self.articles[name]["row"] for name in ids]]
+        return self._table(column)[[self.articles[name]["row"] for name in ids]]
+
+    @cached_property
+    def _table(self) -> Callable[[str], np.ndarray]:
+        scores, shape = self.audit.scores, (len(self.articles), len(self.audit.heads))
+        return cache(lambda column: scores[column].to_numpy(float).reshape(shape))
 
     def rouge(self, name: str, ids: Sequence[str]) -> np.ndarray:
         return np.array([self.articles[article]["rouge"][name] for article in ids])
+
+    @cached_property
+    def units(self) -> dict[str, int]:
+        """By id. Copies of an article share theirs."""
+        ids = sorted(self.articles)
+        return dict(zip(ids, _units_of(tuple(self.articles[name]["text"] for name in ids)).tolist(), strict=True))
+
+    def by_unit(self, values: np.ndarray, ids: Sequence[str]) -> np.ndarray:
+        """The articles' values, with one mean for all copies of an article."""
+        units = np.array([self.units[name] for name in ids])
+        if len(set(units)) == len(units):
+            return values
+        return pd.DataFrame(values).groupby(units).mean().to_numpy().reshape(-1, *values.shape[1:])
+
+    @property
+    def seed(self) -> int | None:
+        """If Headwise trained the model."""
+        return self.audit.run["model"].get("training", {}).get("seed")
 
 
 def shared_ids(entries: Sequence[ComparedAudit]) -> list[str]:
@@ -47,6 +72,22 @@ def shared_ids(entries: Sequence[ComparedAudit]) -> list[str]:
 def by_configuration(entries: Sequence[ComparedAudit]) -> dict[str, list[ComparedAudit]]:
     names = dict.fromkeys(entry.configuration for entry in entries)
     return {name: [entry for entry in entries if entry.configuration == name] for name in names}
+
+
+def distinct_seeds(group: Sequence[ComparedAudit]) -> list[ComparedAudit]:
+    """Two audits of one model would pass for seeds that agree."""
+    return [entry for place, entry in enumerate(group) if not any(_same_model(entry, other) for other in group[:place])]
+
+
+def repeated_runs(entries: Sequence[ComparedAudit]) -> list[str]:
+    counted = {entry.name for group in by_configuration(entries).values() for entry in distinct_seeds(group)}
+    return [entry.name for entry in entries if entry.name not in counted]
+
+
+def _same_model(first: ComparedAudit, second: ComparedAudit) -> bool:
+    ids = shared_ids([first, second])
+    ours, theirs = (entry.scores("entropy", ids) for entry in (first, second))
+    return ours.shape == theirs.shape and ours.size > 0 and np.allclose(ours, theirs, atol=1e-5, equal_nan=True)
 
 
 def entries_of(folders: Sequence[Path], configurations: Sequence[str] = ()) -> list[ComparedAudit]:
@@ -96,23 +137,32 @@ def check_comparable(entries: Sequence[ComparedAudit]) -> list[str]:
         return len({digest(value(entry.audit.run)) for entry in entries}) > 1
 
     thresholds = ("positional_ratio", "pos_kl_excess", "nep_ratio", "sink_mass", "false_discovery_rate", "min_articles")
-    few = [name for name, group in by_configuration(entries).items() if len(group) < ENOUGH_SEEDS]
-    small = [
-        entry.name for entry in entries if len(entry.articles) < entry.audit.run["settings"]["analysis"]["min_articles"]
+    groups = {name: distinct_seeds(group) for name, group in by_configuration(entries).items()}
+    few = [name for name, group in groups.items() if 1 < len(group) < ENOUGH_SEEDS]
+    repeated = repeated_runs(entries)
+    units = {entry.name: len(set(entry.units.values())) for entry in entries}
+    copies = [
+        f"{units[each.name]} of {len(each.articles)} in {each.name}"
+        for each in entries
+        if units[each.name] < len(each.articles)
     ]
+    small = [each.name for each in entries if units[each.name] < each.audit.run["settings"]["analysis"]["min_articles"]]
     twice = [
         f"{first.name} and {second.name}"
-        for first, second in combinations(entries, 2)
-        if first.configuration == second.configuration and _weights(first) == _weights(second) != [None] * 3
+        for group in groups.values()
+        for first, second in combinations(group, 2)
+        if _weights(first) == _weights(second) != [None] * 3
     ]
     notes = (
         (twice, f"These are counted as two seeds, but have the same seed or hub revision: {'; '.join(twice)}."),
         (
             few,
-            f"With fewer than {ENOUGH_SEEDS} seeds, an interval understates how much seeds differ, and with one "
-            f"it covers the articles only. That is so for {', '.join(few)}.",
+            f"With fewer than {ENOUGH_SEEDS} seeds, intervals over seeds are wide, and may miss what only some seeds "
+            f"learn. That is so for {', '.join(few)}.",
         ),
-        (small, f"Too few articles for any part-of-speech or entity role: {', '.join(small)}."),
+        (repeated, f"These attend exactly as an earlier seed does, and do not count again: {', '.join(repeated)}."),
+        (copies, f"Copies of an article count as one. Different articles: {', '.join(copies)}."),
+        (small, f"Too few articles for any part-of-speech or entity role, or correlation: {', '.join(small)}."),
         (
             differ(lambda run: run["articles"]),
             "Some audits cover fewer articles. Each figure uses those that its runs share.",

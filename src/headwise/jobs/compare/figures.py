@@ -21,13 +21,16 @@ METRIC_NAMES = {
 
 def comparison_figures(found: ResultFolder) -> Iterator[CaptionedFigure]:
     roles = found.tables["roles"].query("kind == 'any'")
+    runs, repeats = found.run["runs"], found.run.get("repeats", [])
     if len(roles):
-        yield CaptionedFigure("roles", "", _roles(roles, found.run["runs"]))
+        yield CaptionedFigure(
+            "roles", "", _roles(roles, {run: name for run, name in runs.items() if run not in repeats})
+        )
     scores = found.tables["configurations"].query("metric not in ('rouge2', 'rougeL', 'rougeLsum')")
     if len(scores):
         yield CaptionedFigure("scores", "", _scores(scores))
     if "matches" in found.tables:
-        matches, runs = found.tables["matches"], found.run["runs"]
+        matches = found.tables["matches"]
         of_seeds = matches[matches["first"].map(runs) == matches["second"].map(runs)]
         yield CaptionedFigure("matches", "", _matches(of_seeds if len(of_seeds) else matches))
 
@@ -68,6 +71,8 @@ def _scores(scores: pd.DataFrame) -> Figure:
     for axes, metric in zip(panels, metrics, strict=True):
         rows = scores[scores["metric"] == metric]
         axes.hlines(rows["configuration"].map(places), rows["low"], rows["high"], color=COLOURS[5], linewidth=5)
+        if "runs_low" in rows:
+            axes.hlines(rows["configuration"].map(places), rows["runs_low"], rows["runs_high"], color="black", lw=1)
         seeds = rows.assign(value=rows["per_seed"].str.split()).explode("value")
         axes.plot(seeds["value"].astype(float), seeds["configuration"].map(places), "o", color="black", ms=3.5)
         axes.set(xlabel=METRIC_NAMES[metric], ylim=(len(places) - 0.5, -0.5))
@@ -85,7 +90,7 @@ def _matches(matches: pd.DataFrame) -> Figure:
             chosen = rows[rows["role"].notna() == has_role]
             axes.plot(chosen["chance"], chosen["distance"], "o", ms=4, color=COLOURS[has_role], alpha=0.7, label=label)
         axes.axline((0, 0), slope=1, color="grey", linestyle="--", linewidth=1)
-        axes.set(title=kind, xlabel="distance to any head", xlim=(0, 0.85), ylim=(-0.02, 0.85))
+        axes.set(title=kind, xlabel="distance by chance", xlim=(0, 0.85), ylim=(-0.02, 0.85))
     panels[0].set_ylabel("distance to its match")
     panels[0].legend(frameon=False, loc="upper left")
     return figure

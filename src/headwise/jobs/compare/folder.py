@@ -21,6 +21,7 @@ _COLUMNS = {
         "first second kind", f"pairs articles distance chance {with_intervals('gain')} p q", "same_configuration"
     ),
     "matches": Columns("first second kind role matched_role", "layer head matched_layer matched_head distance chance"),
+    "head_changes": Columns("first second kind role second_role", "layer head distance"),
     "correlations": Columns("run metric kind role", "layer head articles rho p q"),
 }
 
@@ -34,8 +35,13 @@ class ComparisonFacts(TableFacts):
 
 
 def metric_name(name: str) -> str:
-    """With only the characters that MLflow takes."""
+    """With only the characters that MLflow takes. A token may have no others, so there they are numbered."""
+    name = re.sub(r"(?<=seeds_with_piece:).*", lambda token: re.sub(r"\W", _code_point, token[0]), name)
     return re.sub(r"[^/\w\- ]", "_", name)
+
+
+def _code_point(character: re.Match[str]) -> str:
+    return f"u{ord(character[0]):04X}"
 
 
 class Comparison(ResultFolder):
@@ -45,6 +51,11 @@ class Comparison(ResultFolder):
     @classmethod
     def columns(cls) -> Mapping[str, Columns]:
         return _COLUMNS
+
+    @property
+    def calibrated(self) -> bool:
+        """Releases up to 0.3.0 made tests that found too much."""
+        return "seeds_needed" in self.tables["differences"]
 
     def _check_whole(self, tables: Tables) -> None:
         self.check_listed(tables, "runs", "roles", "configurations", "differences", "correlations")

@@ -8,11 +8,14 @@ import torch
 from jaxtyping import Float, Int
 from scipy.optimize import linear_sum_assignment
 
+from headwise.jobs.compare.scrambling import Rows
+from headwise.statistics.across_seeds import mean_interval
 from headwise.statistics.entropy import negative_entropy
-from headwise.statistics.over_articles import bootstrap_interval
+from headwise.statistics.over_articles import q_values
 
-Rows = Float[np.ndarray, "head row word"]
 Distances = Float[np.ndarray, "article first second"]
+MIN_HEADS = 6  # fewer have too few ways of being reversed for a p-value below 0.05
+MIN_GAIN = 0.01  # moving weights even a word or two parts smooth heads by less than this
 
 
 def head_distances(first: Rows, second: Rows) -> Float[np.ndarray, "first second"]:
@@ -40,30 +43,45 @@ class Matching:
     first: Int[np.ndarray, " pair"]
     second: Int[np.ndarray, " pair"]
     distance: Float[np.ndarray, " pair"]
-    chance: Float[np.ndarray, " pair"]  # from the pair's first head to any head of the second model
+    chance: Float[np.ndarray, " pair"]  # with the second head's rows scrambled
     summary: dict[str, float]
 
 
-def match_heads(distances: Distances, resamples: int) -> Matching:
-    """Match on every other article and measure on the rest, since a best match beats chance even on noise."""
+def match_heads(distances: Distances, resamples: int, by_chance: Distances | None = None) -> Matching:
+    """Match on every other article and measure on the rest, since a best match beats chance even on noise.
+
+    `by_chance` has the distances to the second model's scrambled rows. Without it, nothing is tested.
+    """
+    by_chance = np.full(distances.shape, np.nan) if by_chance is None else by_chance
     first, second = linear_sum_assignment(distances[::2].mean(0))
-    held_out = distances[1::2].astype(float)
-    means, random = held_out.mean(0), np.random.default_rng(0)
-    matched, chance = held_out[:, first, second].mean(1), held_out.mean((1, 2))
-    low, high = bootstrap_interval((chance - matched)[:, None], resamples)[:, 0]
-    shuffled = [
-        means[random.permutation(means.shape[0])[: len(first)], random.permutation(means.shape[1])[: len(first)]].mean()
-        for _ in range(resamples)
-    ]
+    matched, chance = (each[1::2][:, first, second].astype(float) for each in (distances, by_chance))
+    gains = (chance - matched).mean(1)
+    low, high = mean_interval(gains)
     summary = {
-        "articles": len(held_out),
+        "articles": len(matched),
         "distance": matched.mean(),
+        "any_distance": distances[1::2].mean(dtype=float),
         "chance": chance.mean(),
-        "gain": (chance - matched).mean(),
+        "gain": gains.mean(),
         "gain_low": low,
         "gain_high": high,
-        "p": (1 + np.sum(np.array(shuffled) <= matched.mean() + 1e-9)) / (1 + resamples),
+        "p": math.nan,
     }
-    if math.perm(max(means.shape), min(means.shape)) < 20:  # too few ways to pair them for any to be significant
-        summary["p"] = np.nan
-    return Matching(first, second, means[first, second], means.mean(1)[first], summary)
+    if len(first) >= MIN_HEADS and not np.isnan(gains).any():
+        over_articles = q_values(gains[:, None] - MIN_GAIN)[0]
+        summary["p"] = max(over_articles, _p_over_heads(distances, by_chance, gains.mean(), resamples))
+    return Matching(first, second, matched.mean(0), chance.mean(0), summary)
+
+
+def _p_over_heads(distances: Distances, by_chance: Distances, gain: float, resamples: int) -> float:
+    """Among many unrelated heads, some like the same words by luck, on any article, and the matching finds those.
+
+    As many like opposite words. So heads' likings are reversed at random, and the heads are matched again.
+    """
+    choosing, measuring = ((by_chance[start::2] - distances[start::2]).mean(0) for start in (0, 1))
+    apart, random, as_high = by_chance[::2].mean(0), np.random.default_rng(0), 0
+    for ours, theirs in zip(*(random.choice([-1, 1], (resamples, heads)) for heads in apart.shape), strict=True):
+        signs = np.outer(ours, theirs)
+        pairs = linear_sum_assignment(apart - signs * choosing)
+        as_high += (signs * measuring)[pairs].mean() >= gain - 1e-6
+    return (1 + as_high) / (1 + resamples)

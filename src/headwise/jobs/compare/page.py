@@ -1,55 +1,46 @@
-"""A comparison's findings, its report.html, and its figures for MLflow."""
+"""A comparison's report.html, and its figures for MLflow."""
 
 import math
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from headwise.jobs.compare.figures import METRIC_NAMES, comparison_figures
 from headwise.jobs.compare.folder import Comparison as Comparison
 from headwise.jobs.compare.folder import metric_name
+from headwise.jobs.compare.sentences import between_findings, roles_of_any_kind
+from headwise.jobs.compare.sentences import comparison_findings as comparison_findings
 from headwise.report.drawing import save_figures
 from headwise.report.pages import render
 from headwise.results.result_folder import Row
 
-
-def comparison_findings(found: Comparison) -> dict[str, list[str]]:
-    """Sentences, by configuration."""
-    rate, runs = found.run["settings"]["false_discovery_rate"], found.run["runs"]
-    findings: dict[str, list[str]] = {name: [] for name in runs.values()}
-    for row in _roles(found):
-        heads = " and ".join(", ".join(row["heads_per_seed"].split()).rsplit(", ", 1))
-        findings[row["configuration"]].append(
-            f"{row['role']} in {row['seeds_with_role']} of {row['seeds']} seeds (heads: {heads})."
-        )
-    for name, sentences in findings.items():
-        sentences += [] if sentences else ["No head has a role."]
-        matched = [row for row in found.table("matching") if runs[row["first"]] == runs[row["second"]] == name]
-        for kind in dict.fromkeys(row["kind"] for row in matched):
-            pairs = [row for row in matched if row["kind"] == kind]
-            distance, chance = (sum(row[key] for row in pairs) / len(pairs) for key in ("distance", "chance"))
-            tested = [row["q"] <= rate for row in pairs if not math.isnan(row["q"])]
-            test = (
-                f"closer than chance in {sum(tested)} of {len(tested)} pairs of seeds" if tested else "too few to test"
-            )
-            sentences.append(
-                f"Matched {kind} heads lie {distance:.2f} apart, against {chance:.2f} for any two: {test}."
-            )
-    return findings
-
-
-def _roles(found: Comparison) -> list[Row]:
-    return sorted(
-        (row for row in found.table("roles") if row["kind"] == "any"), key=lambda row: -row["seeds_with_role"]
-    )
+MOVED_HEADS = 10
+_PAIR = itemgetter("first", "second")
 
 
 def comparison_view(found: Comparison) -> dict[str, Any]:
     """What the study's page shows too."""
-    rate, correlations = found.run["settings"]["false_discovery_rate"], found.tables["correlations"]
-    strongest = [
-        {**rows.loc[rows["rho"].abs().idxmax()], "heads": len(rows), "significant": int((rows["q"] <= rate).sum())}
-        for _, rows in correlations.groupby(["run", "metric"], sort=False)
+    view = {"found": found, "findings": comparison_findings(found), "between": between_findings(found)}
+    tables = {"correlations": _strongest_correlations(found), "changes": _largest_changes(found)}
+    return view | tables | {"names": METRIC_NAMES}
+
+
+def _strongest_correlations(found: Comparison) -> list[Row]:
+    if not found.calibrated:
+        return []
+    rate, tested = found.run["settings"]["false_discovery_rate"], found.tables["correlations"].dropna(subset="q")
+    return [
+        {**rows.loc[rows["p"].idxmin()], "heads": len(rows), "significant": int((rows["q"] <= rate).sum())}
+        for _, rows in tested.groupby(["run", "metric"], sort=False)
     ]
-    return {"found": found, "findings": comparison_findings(found), "correlations": strongest, "names": METRIC_NAMES}
+
+
+def _largest_changes(found: Comparison) -> list[Row]:
+    """Of each pair of runs, the heads whose roles differ, and those that moved farthest."""
+    changes, shown = sorted(found.table("head_changes"), key=lambda row: -row["distance"]), []
+    for _, pair in groupby(sorted(changes, key=_PAIR), _PAIR):
+        shown += [row for place, row in enumerate(pair) if place < MOVED_HEADS or row["role"] != row["second_role"]]
+    return shown
 
 
 def write_comparison_report(found: Comparison) -> None:
@@ -63,7 +54,9 @@ def comparison_metrics(found: Comparison) -> dict[str, float]:
     for row in found.table("configurations"):
         ends = {"": "mean", "_low": "low", "_high": "high"}
         metrics |= {f"{row['configuration']}/{row['metric']}{end}": row[key] for end, key in ends.items()}
-    metrics |= {f"{row['configuration']}/seeds_with_{row['role']}": row["seeds_with_role"] for row in _roles(found)}
+    metrics |= {
+        f"{row['configuration']}/seeds_with_{row['role']}": row["seeds_with_role"] for row in roles_of_any_kind(found)
+    }
     if "matching" in found.tables:
         seeds = found.tables["matching"].query("same_configuration")
         means = seeds.groupby([seeds["first"].map(runs), "kind"])[["distance", "chance"]].mean()

@@ -6,7 +6,7 @@ from pathlib import Path
 from headwise import __version__
 from headwise.files import write_json
 from headwise.jobs.compare.claims import kind_table
-from headwise.jobs.compare.entries import ComparedAudit, check_comparable
+from headwise.jobs.compare.entries import ComparedAudit, check_comparable, repeated_runs
 from headwise.jobs.compare.matches import match_tables
 from headwise.jobs.compare.page import Comparison, comparison_metrics, write_comparison_report
 from headwise.jobs.compare.tables import configuration_tables, correlation_table, role_table, run_table
@@ -34,6 +34,7 @@ def _compare(entries: Sequence[ComparedAudit], out: Path) -> Comparison:
     }
     run = {
         "runs": {entry.name: entry.configuration for entry in entries},
+        "repeats": repeated_runs(entries),
         "generated": any(entry.audit.run["corpus"].get("generated") for entry in entries),
         "settings": {name: analysis[name] for name in ("resamples", "false_discovery_rate")},
         "notes": notes + unmatched,

@@ -16,7 +16,8 @@ from headwise.study.sweep.pruning import CURVE, loss_study
 TRIALS_FOR_IMPORTANCE = 10  # the ranking from fewer is noise
 
 
-def write_plots(plan: SweepPlan, trials: Sequence[FrozenTrial], folder: Path) -> None:
+def write_plots(plan: SweepPlan, trials: Sequence[FrozenTrial], folder: Path, by_luck: Sequence[str] = ()) -> None:
+    """`by_luck` are the objectives in which no trial is shown to differ from the best."""
     from matplotlib import pyplot, rc_context, ticker
 
     # Optuna sets a style for the whole process, where later audits draw their figures.
@@ -27,6 +28,8 @@ def write_plots(plan: SweepPlan, trials: Sequence[FrozenTrial], folder: Path) ->
                 for axis in (axes.xaxis, axes.yaxis):
                     if axis.get_label_text() in ("Trial", "Step"):
                         axis.set_major_locator(ticker.MaxNLocator(integer=True))
+            if name in (f"importance_{objective}" for objective in by_luck):
+                figure.supxlabel("Cannot tell whether the trials differ by more than luck: this ranking may be noise.")
             figure.savefig(folder / f"{name}.png", dpi=130, bbox_inches="tight")
             pyplot.close(figure)
 
