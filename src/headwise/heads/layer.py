@@ -16,6 +16,7 @@ BLOCK = 1 << 20  # about the most weights that exist at once
 
 # Works out the weights of some queries. It can be called only while the layer's listener runs.
 PieceRows = Callable[[Int[Tensor, " query"]], Float[Tensor, "head query key"]]
+AllowedKeys = Callable[[Int[Tensor, " query"]], Bool[Tensor, "query key"]]  # likewise
 WordPair = tuple[Sequence[str], Sequence[str]]  # the attending words and the attended words
 
 
@@ -85,6 +86,7 @@ class LayerAttention:
     links: Links
     rows: PieceRows
     queries: int  # in pieces
+    allowed: AllowedKeys | None = None  # for heads that may see only a window of the keys
 
     def row_words(self) -> Int[Tensor, " row"]:
         """A word without pieces has no row."""
@@ -140,6 +142,9 @@ class LayerAttention:
             regions = {Region(kind.queries, side): links.sum_columns(rows) for side, links in keys.items()}
             is_special = torch.ones(rows.shape[-1]).index_fill_(0, torch.cat([each.piece for each in keys.values()]), 0)
             visible = has_pieces[None]
+            if self.allowed:
+                in_window = part.average_own_rows(self.allowed(part.piece)[None].float())
+                visible = keys[kind.keys].sum_columns(in_window)[0].cpu() > 0
             if kind.keys == "summary":  # a word sees only itself and those before it
                 visible = visible & (torch.arange(len(has_pieces)) <= chosen[:, None])
             special, device = rows @ is_special.to(rows.device), rows.device

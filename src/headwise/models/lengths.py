@@ -15,14 +15,17 @@ _REMEDIES = {
 }
 
 
-def token_limit(words: int, what: str) -> int:
-    return min(MAX_TOKENS[what], BASE_TOKENS + TOKENS_PER_WORD * words)
+def token_limit(words: int, what: str, context: int | None = None) -> int:
+    """A model that declares a `context` of more tokens may read articles that long."""
+    most = max(MAX_TOKENS[what], context or 0) if what == "article" else MAX_TOKENS[what]
+    return min(most, BASE_TOKENS + TOKENS_PER_WORD * words)
 
 
-def check_tokens(text: Text, tokens: int, what: str) -> None:
+def check_tokens(text: Text, tokens: int, what: str, context: int | None = None) -> None:
     """`what` is "article" or "summary"."""
-    if tokens > (limit := token_limit(len(text), what)):
-        rule = "" if limit == MAX_TOKENS[what] else f" ({BASE_TOKENS:,}, and {TOKENS_PER_WORD} for each word)"
+    if tokens > (limit := token_limit(len(text), what, context)):
+        by_words = limit == BASE_TOKENS + TOKENS_PER_WORD * len(text)
+        rule = f" ({BASE_TOKENS:,}, and {TOKENS_PER_WORD} for each word)" if by_words else ""
         raise _refusal(text, what, f"has {tokens:,} tokens in {len(text):,} words. The limit is {limit:,} tokens{rule}")
 
 

@@ -33,7 +33,7 @@ class _Inputs:
     key: PerHead
     value: PerHead
     mask: Tensor | None  # [batch, 1, query, key]: true where allowed, or to be added. It holds any sliding window.
-    bias: Float[Tensor, "#batch head query key"] | None
+    bias: Tensor | None  # [batch, head, query, key], or by distance: [1, head, key - query + tokens - 1]
     causal: bool  # and there is no mask to say so
     scaling: float
     softcap: float | None
@@ -46,6 +46,8 @@ class _Inputs:
             blocks = torch.arange(query.shape[2], device=query.device).split(max(1, _SCORES_AT_ONCE // size))
             rows = (functional.dropout(self.weights(slice(None), block), dropout) for block in blocks)
             return torch.cat([each.to(values.dtype) @ values for each in rows], 2)
+        if self.bias is not None and self.bias.dim() == 3:
+            return self._fused_in_blocks(dropout)
         if self.bias is not None:
             mask = self._masked(self.bias, self._mask_of(None))
         if beams > 1:  # each has one query, and they become several queries onto their article's one copy
@@ -61,6 +63,21 @@ class _Inputs:
         context = context.reshape(*self.query.shape[:3], -1) if grouped else context
         return unfold_beams(context, beams) if beams > 1 else context
 
+    def _fused_in_blocks(self, dropout: float) -> PerHead:
+        size, contexts = self.query.shape[:2].numel() * self.key.shape[2], []
+        for block in torch.arange(self.query.shape[2], device=self.query.device).split(max(1, _SCORES_AT_ONCE // size)):
+            mask = self._masked(self._bias_of(slice(None), block), self._mask_of(block))
+            given = _rows(self.query, block), self.key, self.value, mask, dropout
+            contexts.append(functional.scaled_dot_product_attention(*given, scale=self.scaling))
+        return torch.cat(contexts, 2)
+
+    def _bias_of(self, heads: list[int] | slice, queries: Tensor | None) -> Tensor:
+        assert self.bias is not None
+        if self.bias.dim() == 4:
+            return _rows(self.bias[:, heads], queries)
+        last_first = self.bias[:, heads].unfold(-1, tokens := self.key.shape[2], 1)  # a view of every query's row
+        return last_first.flip(2) if queries is None else last_first[:, :, tokens - 1 - queries]
+
     def weights(self, heads: list[int] | slice, queries: Tensor | None = None) -> Weights:
         """In float32 whatever the model's type, as the fused kernel has them."""
         query = _rows(self.query[:, heads], queries).float() * self.scaling
@@ -68,7 +85,7 @@ class _Inputs:
         if self.softcap is not None:
             scores = (scores / self.softcap).tanh() * self.softcap
         if self.bias is not None:
-            scores = scores.add_(_rows(self.bias[:, heads], queries))
+            scores = scores.add_(self._bias_of(heads, queries))
         scores = self._masked(scores, self._mask_of(queries))
         if self.sinks is None:
             return scores.softmax(-1)
@@ -86,6 +103,10 @@ class _Inputs:
         if mask is None:
             return self.query.new_ones((), dtype=torch.bool).expand(shape)
         return (mask if mask.dtype == torch.bool else is_allowed(mask, mask.dtype))[:, 0].expand(shape)
+
+    def allowed_rows(self, queries: Tensor) -> Bool[Tensor, "query key"]:
+        """The first article's."""
+        return self.allowed()[0][queries.to(self.query.device)]
 
     def _mask_of(self, queries: Tensor | None) -> Tensor | None:
         if self.causal:
@@ -173,8 +194,7 @@ def _record(tap: Tap, given: _Inputs, heads: list[int], edited: Weights | None) 
             weights[..., 0] += 1 - weights.sum(-1)
         return weights[0]
 
-    assert tap.listener is not None
-    tap.listener(rows, queries)
+    tap.show(rows, queries, None if given.mask is None or given.mask.shape[2] == 1 else given.allowed_rows)
     if 4 * missing.sum() > queries:
         return None
     rows(missing.nonzero()[:, 0])

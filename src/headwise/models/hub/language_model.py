@@ -84,7 +84,8 @@ class LanguageModel(HubModel):
     def _within_limits(self, text: Text, what: str) -> Text:
         if what == "article":
             text = self._fit_article(text, self.limit and self.limit - self._room)
-        check_tokens(text, len((self._source if what == "article" else self._target)(text).ids), what)
+        context = self.limit if self._layers.implementation == NAME else None  # the others hold whole matrices
+        check_tokens(text, len((self._source if what == "article" else self._target)(text).ids), what, context)
         return text
 
     def source_links(self, article: Text) -> Alignment:
@@ -164,7 +165,9 @@ class LanguageModel(HubModel):
             def of_steps(steps: Tensor) -> Tensor:
                 return rows(steps + first)
 
-            listener(LayerAttention(kind, number, texts.by_side(), links, of_steps, len(target.ids)))
+            window = self._wrapper.taps[KIND][number].allowed
+            allowed = None if window is None else lambda steps: window(steps + first)
+            listener(LayerAttention(kind, number, texts.by_side(), links, of_steps, len(target.ids), allowed))
 
         self._listen(_prompted(source), fed, hear)
         return texts

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache, EncoderDecoderCache, GenerationConfig
 from transformers.modeling_outputs import BaseModelOutput
 
@@ -25,21 +26,22 @@ class _SharedSource(EncoderDecoderCache):
         self.self_attention_cache.reorder_cache(beam_idx)
 
 
-def generate(wrapper: Wrapper, inputs: Mapping[str, Tensor], settings: Mapping[str, Any]) -> list[list[int]]:
-    """Each article's tokens after the start token, up to and with the end token if one was written."""
-    model, mask, config = wrapper.model, inputs["attention_mask"], GenerationConfig(**settings)
-    # One at a time: no arithmetic goes to padding, and one article's attention is all that memory holds.
-    alone = (ids[None, :length] for ids, length in zip(inputs["input_ids"], mask.sum(1).tolist(), strict=True))
-    states = [model.get_encoder()(input_ids=ids).last_hidden_state[0] for ids in alone]
+def generate(wrapper: Wrapper, states: list[Tensor], settings: Mapping[str, Any], share: bool) -> list[list[int]]:
+    """From the encoder's `states` for each article, its tokens after the start token, up to and with any end token.
+
+    Without `share`, every beam has its own copy of the article.
+    """
+    model, config = wrapper.model, GenerationConfig(**settings)
+    mask = pad_sequence([each.new_ones(len(each), dtype=torch.long) for each in states], batch_first=True)
     given = {
-        "encoder_outputs": BaseModelOutput(torch.nn.utils.rnn.pad_sequence(states, batch_first=True)),
+        "encoder_outputs": BaseModelOutput(pad_sequence(states, batch_first=True)),
         "attention_mask": mask,
     }
-    if settings.get("num_beams", 1) > 1:  # one step without beams fills the cache
+    if share and settings.get("num_beams", 1) > 1:  # one step without beams fills the cache
         keyword = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
         filled = EncoderDecoderCache(DynamicCache(), DynamicCache())
         with replaced(wrapper.state, "edits_apply", False):
-            model(**given, decoder_input_ids=inputs["input_ids"][:, :1], use_cache=True, **{keyword: filled})
+            model(**given, decoder_input_ids=mask[:, :1], use_cache=True, **{keyword: filled})
         given[keyword] = _SharedSource(DynamicCache(), filled.cross_attention_cache)
     # Or the model's own generation config would fill in what `settings` leave out.
     with replaced(model, "generation_config", config), telling_written(model, wrapper.state, 1):

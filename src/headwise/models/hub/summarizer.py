@@ -1,6 +1,5 @@
 """A Hugging Face encoder-decoder as a Summarizer."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from headwise.heads.head import Kind, transformer_kinds
 from headwise.heads.layer import LayerAttention, Links, Listener, PieceRows, Tokens
 from headwise.heads.recorded import ForcedTexts
 from headwise.models.evaluating import evaluating
+from headwise.models.hub.attention import NAME
 from headwise.models.hub.base import HubModel, fit
 from headwise.models.hub.chat import whole_prompt
 from headwise.models.hub.checkpoints import load_network, load_tokenizer, tokenizer_source
@@ -44,55 +44,84 @@ class HubSummarizer(HubModel):
         self.splitter = PieceSplitter(tokenizer, prompt, max(len(table.weight) for table in tables))
         if (language := self.splitter.language) and model.generation_config.decoder_start_token_id is None:
             self.own_decoding.setdefault("decoder_start_token_id", language)
-        self.limit: int | None = getattr(config, "max_position_embeddings", None)  # T5's positions are relative
+        self._family = family = FAMILIES[config.model_type]
+        self.limit, self.summary_limit = family.limits(config)
+        self._global_attention = family.global_first_token and self._wants_global_attention()
 
         self._modules = {
-            kind: [module for path, module in model.named_modules() if re.fullmatch(pattern, path)]
-            for kind, pattern in FAMILIES[config.model_type].items()
+            kind: [block.get_submodule(paths.core) for block in paths.blocks(model)]
+            for kind, paths in family.attention.items()
         }
-        heads = [
-            getattr(config, f"{side}_attention_heads", config.num_attention_heads) for side in ("encoder", "decoder")
-        ]
+        heads = family.head_counts(config)
         self.kinds = transformer_kinds(len(self._modules["encoder"]), heads[0], len(self._modules["cross"]), heads[1])
         # Two lengths, so that the check has padding to mask.
         pieces = [self.splitter.summary(text).ids[:8] for text in ("It is so.", "So")]
-        trial = self._forced_inputs(pieces, pieces)
+        trial, attention = self._forced_inputs(pieces, pieces), "eager" if family.eager else NAME
         with evaluating(model), plain_outputs(model):
-            self._wrapper = wrap(model, self._modules, self.kinds, lambda: model(**trial, use_cache=False).logits, name)
+            self._wrapper = wrap(
+                model, self._modules, self.kinds, lambda: model(**trial, use_cache=False).logits, name, attention
+            )
+        if getattr(config, "encoder_attention_type", None) == "transient-global":
+            self.note(f"The transient global keys of {name} are no words, so their weight counts as special mass.")
+
+    def _wants_global_attention(self) -> bool:
+        """The first token has it in LED's own recipe for summarization. A checkpoint does not record its training's."""
+        if not isinstance(wanted := getattr(self.model.config, "global_attention", True), bool):
+            raise HeadwiseError(f"{self.name} has a global_attention that is not true or false. Correct config.json.")
+        self.facts["global_attention"] = wanted
+        if wanted:
+            self.note(
+                f"The first token has global attention in {self.name}, as is usual for summarization. If the model was "
+                'trained without it, add "global_attention": false to its config.json.'
+            )
+        return wanted
 
     @classmethod
     def load(cls, name: str) -> "HubSummarizer":
         return cls(load_network(name, Loading(device="cpu")), load_tokenizer(tokenizer_source(name, None)), name)
 
     def _within_limits(self, text: Text, what: str) -> Text:
-        kept = self._fit_article(text, self.limit) if what == "article" else fit(text, self._target, self.limit)
-        check_tokens(kept, len((self._source if what == "article" else self._target)(kept).ids), what)
+        is_article, context = what == "article", self.limit or self._family.context
+        kept = self._fit_article(text, self.limit) if is_article else fit(text, self._target, self.summary_limit)
+        check_tokens(kept, len((self._source if is_article else self._target)(kept).ids), what, context)
         return kept
 
     def source_links(self, article: Text) -> Alignment:
         return Alignment.of(self._source(article).spans, article)
 
     def parts(self) -> Parts:
-        encoder, t5 = self.model.get_encoder(), self.model.config.model_type == "t5"
+        encoder = self.model.get_encoder()
         attention = {
             kind: [
-                AttentionParts(each, each.v if t5 else each.v_proj, (each.o if t5 else each.out_proj).weight)
-                for each in modules
+                AttentionParts(
+                    block.get_submodule(paths.core),
+                    block.get_submodule(paths.values) if paths.values else tap.values,
+                    block.get_submodule(paths.output).weight,
+                )
+                for block, tap in zip(paths.blocks(self.model), self._wrapper.taps[kind], strict=True)
             ]
-            for kind, modules in self._modules.items()
+            for kind, paths in self._family.attention.items()
         }
-        return Parts(self.model, encoder.embed_tokens, list(encoder.block if t5 else encoder.layers), attention)
+        return Parts(self.model, encoder.embed_tokens, list(getattr(encoder, self._family.encoder_layers)), attention)
 
     def decoding_settings(self, decoding: Decoding | None = None) -> dict[str, Any]:
         config, asked = self.model.generation_config, self._asked(decoding)
-        vocabulary = self.model.config.vocab_size
-        return generate_settings(config, self.own_decoding, asked, self.name, self.limit, vocabulary, self.note)
+        limit, vocabulary = self.summary_limit, self.model.config.vocab_size
+        return generate_settings(config, self.own_decoding, asked, self.name, limit, vocabulary, self.note)
 
     @torch.inference_mode()
     def _generate(self, sources: Sequence[Pieces], settings: dict[str, Any]) -> list[list[int]]:
-        rows = [source.ids for source in sources]
-        batches = fitting_batches(rows, max(map(len, rows)), *search_size(settings))
-        return [ids for batch in batches for ids in generate(self._wrapper, self._inputs(batch, None), settings)]
+        rows, (beams, length) = [source.ids for source in sources], search_size(settings)
+        share, found = self._family.beams_share_article, []
+        for batch in fitting_batches(rows, max(map(len, rows)) * (1 if share else beams), beams, length):
+            found += generate(self._wrapper, [self._encode(ids)[0] for ids in batch], settings, share)
+        return found
+
+    def _encode(self, ids: list[int]) -> Tensor:
+        """One at a time: no arithmetic goes to padding, and one article's attention is all that memory holds."""
+        inputs = self._inputs([ids], None)
+        del inputs["attention_mask"]
+        return self.model.get_encoder()(**inputs).last_hidden_state
 
     def log_probs(self, articles: Sequence[Article], summaries: Sequence[Forced]) -> NextTokens:
         targets = [
@@ -108,7 +137,7 @@ class HubSummarizer(HubModel):
     def record(self, article: Article, summary: Forced, listener: Listener) -> ForcedTexts:
         article, ids, summary = self.readable(article), self._own_ids(article, summary), Summary.of(summary)
         if ids:
-            written, target = split_words(summary.text), self.splitter.written(ids, summary.text, self.limit)
+            written, target = split_words(summary.text), self.splitter.written(ids, summary.text, self.summary_limit)
         else:
             written = self.readable_summary(summary.text)
             target = self.splitter.summary(written.text)
@@ -122,11 +151,12 @@ class HubSummarizer(HubModel):
 
         def hear(kind: Kind, number: int, rows: PieceRows, queries: int) -> None:
             links = Links(sides[kind.name][0], {kind.keys: sides[kind.name][1]}, tokens[kind.name])
-            listener(LayerAttention(kind, number, texts.by_side(), links, rows, queries))
+            allowed = self._wrapper.taps[kind.name][number].allowed
+            listener(LayerAttention(kind, number, texts.by_side(), links, rows, queries, allowed))
 
         inputs = self._forced_inputs([source.ids], [target.ids])
         with self._listening(hear), replaced(self._wrapper.state, "written", inputs["decoder_input_ids"][:, 1:]):
-            states = self.model.get_encoder()(input_ids=inputs["input_ids"]).last_hidden_state
+            states = self._encode(source.ids)
             self.model.get_decoder()(
                 input_ids=inputs["decoder_input_ids"], encoder_hidden_states=states, use_cache=False
             )
@@ -148,7 +178,7 @@ class HubSummarizer(HubModel):
             return [split(self._within_limits(text, what)).ids for text in cut]
 
         sources, targets = ids(articles, max_words, "article"), ids(summaries, max_summary_words, "summary")
-        return model_inputs(sources, targets, self.model.config.pad_token_id)
+        return self._with_global_attention(model_inputs(sources, targets, self.model.config.pad_token_id))
 
     def _forced_inputs(self, sources: Sequence[list[int]], targets: Sequence[list[int]]) -> dict[str, Tensor]:
         """The decoder starts with the token that the search starts with."""
@@ -167,12 +197,19 @@ class HubSummarizer(HubModel):
     def _whole_target(self, summary: str) -> list[int]:
         self.readable_summary(summary)
         ids = self.splitter.summary(summary).ids
-        if self.limit and len(ids) > self.limit:
+        if self.summary_limit and len(ids) > self.summary_limit:
             raise HeadwiseError(
-                f"The summary that begins {opening(summary)} is longer than the {self.limit} pieces "
+                f"The summary that begins {opening(summary)} is longer than the {self.summary_limit} pieces "
                 f"that {self.name} can write. Shorten or remove it."
             )
         return ids
 
     def _inputs(self, sources: Sequence[list[int]], targets: Sequence[list[int]] | None) -> dict[str, Tensor]:
-        return model_inputs(sources, targets, self.model.config.pad_token_id, self.model.device)
+        inputs = model_inputs(sources, targets, self.model.config.pad_token_id, self.model.device)
+        return self._with_global_attention(inputs)
+
+    def _with_global_attention(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        if self._global_attention:
+            inputs["global_attention_mask"] = torch.zeros_like(inputs["input_ids"])
+            inputs["global_attention_mask"][:, 0] = 1
+        return inputs

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from headwise.heads.edits import HeadEdit, HeadWeights, Site
-from headwise.heads.layer import PieceRows
+from headwise.heads.layer import AllowedKeys, PieceRows
 
 RowListener = Callable[[PieceRows, int], None]  # given the first article's rows, and their number
 _TINY = 1e-20
@@ -44,7 +44,17 @@ class Tap:
     state: PassState
     edits: dict[int, HeadEdit] = field(default_factory=dict)
     listener: RowListener | None = None
+    allowed: AllowedKeys | None = None
     values: nn.Module = field(default_factory=nn.Identity)  # a recorded pass sends each head's values through it
+
+    def show(self, rows: PieceRows, queries: int, allowed: AllowedKeys | None = None) -> None:
+        """While the listener runs, `allowed` says which keys are in a row's window, if it has one."""
+        self.allowed = allowed
+        try:
+            if self.listener:
+                self.listener(rows, queries)
+        finally:
+            self.allowed = None
 
     def live_edits(self) -> dict[int, HeadEdit]:
         live = {head: edit for head, edit in self.edits.items() if edit.reaches_context and self.state.edits_apply}

@@ -13,6 +13,7 @@ from headwise.heads.edits import HeadEdit, HeadWeights, Site
 from headwise.heads.head import Kind
 from headwise.models.hub.attention import NAME
 from headwise.models.hub.fallback import caught
+from headwise.models.hub.t5_encoder import bias_by_distance
 from headwise.models.hub.taps import TAPS, PassState, Tap
 
 
@@ -36,6 +37,7 @@ class Wrapper:
             if self._blocks == 1:
                 self._undo.enter_context(implementation(self.model, self._attention))
                 self._undo.enter_context(_registered(self._by_module))
+                self._undo.enter_context(bias_by_distance(self._by_module))
                 self._undo.enter_context(caught(self._needing_fallback))
             yield
         finally:
