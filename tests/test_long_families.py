@@ -19,7 +19,10 @@ from headwise.models.probes import probe
 from headwise.models.reuse import ForcedPass
 from headwise.text.words import split_words
 
-ARTICLES = ["Police arrested Ada Belson in Corford on suspicion of fraud, and a storm struck Dunwick.", "Rain is a risk."]
+ARTICLES = [
+    "Police arrested Ada Belson in Corford on suspicion of fraud, and a storm struck Dunwick.",
+    "Rain is a risk.",
+]
 SUMMARY = "Ada Belson is held."
 RADIUS, RUN, WINDOWS = 4, 3, [4, 8]
 T5 = {"d_model": 12, "d_kv": 4, "d_ff": 16, "num_layers": 2, "num_heads": 3, "decoder_start_token_id": 0}
@@ -169,7 +172,9 @@ def test_special_mass_and_norms_take_in_the_global_keys(pair):
     assert special == pytest.approx(1 - float(first_word[links.piece.unique()].sum()), abs=1e-5)
     if model.name == "led":
         layer = plain.get_encoder().layers[0].self_attn
-        vectors = layer.longformer_self_attn.value(own.encoder_hidden_states[0][0])[:, :4] @ layer.output.weight[:, :4].T
+        vectors = (
+            layer.longformer_self_attn.value(own.encoder_hidden_states[0][0])[:, :4] @ layer.output.weight[:, :4].T
+        )
         sizes = row[links.piece[links.word == 0]] * vectors.detach().norm(dim=-1)
         expected = float((sizes[:, 0] / sizes.sum(1)).mean())
         assert probed.norm_weighted.attention["encoder"].special[0, 0] == pytest.approx(expected, abs=1e-5)

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tiny
+import tiny_language
 import torch
 
 import headwise
@@ -42,11 +43,11 @@ def shading(page, side):
     return np.array(page.eval_on_selector_all(f"#{side}-text .word", "words => words.map(w => +w.dataset.weight)"))
 
 
-def test_a_long_article_scrolls_to_the_attended_word_beside_its_summary(opened, demo, flair_taggers, tmp_path):
+def test_a_long_article_scrolls_to_the_attended_word_beside_its_summary(opened, demo, tmp_path):
     model = tiny.copy_summarizer(["the", "."], encoder_layers=1, decoder_layers=1)
     rows = [{"article": " ".join(row["article"] for row in tiny.rows(demo, "train")), "summary": "Rain is a risk."}]
     with model.edited({"cross.0.1": Far()}):
-        audit = headwise.audit(model, rows, tmp_path / "a", summaries="references", max_words=WORDS, **flair_taggers)
+        audit = headwise.audit(model, rows, tmp_path / "a", summaries="references", max_words=WORDS, taggers="none")
     page = opened(audit, "cross.0.1")
     (pointed := page.locator("#summary-text .word").nth(3)).hover()
     assert np.flatnonzero(shading(page, "article")).tolist() == [WORDS - 31]
@@ -56,6 +57,32 @@ def test_a_long_article_scrolls_to_the_attended_word_beside_its_summary(opened, 
     page = opened(audit, "encoder.0.0")
     box = page.locator("#matrix").bounding_box()
     assert box["width"] < 1280 and box["height"] < 900
+
+
+def test_a_decoder_only_head_shows_both_texts_and_its_three_shares(opened, language_tokenizer, tmp_path):
+    class Planted(HeadEdit):
+        """A half on the first position, 0.2 on the article's last token, and 0.3 on the summary's first."""
+
+        def __call__(self, weights, site):
+            row = torch.zeros(weights.shape[-1])
+            row[[0, last, len(prompt)]] = torch.tensor([0.5, 0.2, 0.3])
+            return torch.where((site.steps > 0)[:, None], row, weights)
+
+    network = tiny_language.network("llama", len(language_tokenizer))
+    model = headwise.load(network, tokenizer=language_tokenizer, prompt="{article} Sum up.")
+    rows = [{"article": "The storm hit the port", "summary": "The storm closed the port."}]
+    source = model.splitter.article(rows[0]["article"])
+    prompt, last = source.ids, max(place for place, span in enumerate(source.spans) if span)
+    with model.edited({"decoder.1.2": Planted()}):
+        audit = headwise.audit(model, rows, tmp_path / "a", summaries="references", taggers="none")
+    page = opened(audit, "decoder.1.2")
+    page.locator("#summary-text .word").nth(3).hover()
+    assert shading(page, "article") == pytest.approx([0, 0, 0, 0, 0.2], abs=0.004)
+    assert shading(page, "summary") == pytest.approx([0.3, 0, 0, 0, 0, 0], abs=0.004)
+    said = r"“The” \(30%\), word 1 of the summary.* article takes 20%, the summary so far 30%, and the prompt.* 50%"
+    assert re.search(said, page.inner_text("#status")) and not page.is_visible("#tags")
+    page.locator("#summary-text").press("Escape")
+    assert not shading(page, "summary").any()
 
 
 def test_past_the_bound_every_role_keeps_three_examples_with_their_true_ranks():

@@ -1,5 +1,6 @@
 """The head edit that steers."""
 
+import torch
 from jaxtyping import Float
 from torch import Tensor
 from torch.nn import functional
@@ -21,4 +22,5 @@ class Steer(HeadEdit):
     def __call__(self, weights: HeadWeights, site: Site) -> HeadWeights:
         chosen = functional.pad(self.chosen, (0, weights.shape[-1] - len(self.chosen))).to(weights.device)
         target = (weights.float() + 1e-30) * chosen * site.allowed  # evenly, where the head gives them all nothing
-        return weights.lerp((target / target.sum(-1, keepdim=True)).to(weights.dtype), self.strength)
+        total = target.sum(-1, keepdim=True)  # 0 in a row whose window has none of them, which stays as it is
+        return weights.lerp(torch.where(total > 0, target / total, weights).to(weights.dtype), self.strength)
