@@ -59,7 +59,7 @@ def write_fingerprints(study: Study, scripts: Path) -> None:
 
 def _running(model: TrainedModel) -> Entries:
     """The settings that change a trained model's audit, and not its weights."""
-    return {name: digest(value) for name, value in model.model_dump(include={"device", "dtype"}).items()}
+    return {"device and dtype": digest(model.device, model.dtype)}
 
 
 def model_code(model: TrainedModel) -> Entries:

@@ -26,6 +26,11 @@ SHIPPED_SCRIPTS = {
     "train": ("8d9501ea9ab014b7", "df97d67ffa30824e"),
     "audit": ("642839449f754e30", "ae360708533f583c"),
 }
+# That release's settings under `analysis`.
+RELEASED_ANALYSIS = set(
+    """batch_size partners resamples min_articles false_discovery_rate positional_ratio pos_kl_excess nep_ratio
+    sink_mass norm_weighted match_articles""".split()
+)
 
 
 @cache

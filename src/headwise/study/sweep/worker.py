@@ -16,6 +16,7 @@ from headwise.corpus.splits import describe_splits
 from headwise.errors import HeadwiseError, check_format
 from headwise.files import digest, digest_path
 from headwise.jobs.torchrun import under_torchrun
+from headwise.study.digests.kept import RELEASED_ANALYSIS
 from headwise.study.fingerprint import fingerprint_file, model_code, released_digest
 from headwise.study.sweep.plan import SweepPlan
 from headwise.study.sweep.results import Results, write_results
@@ -47,13 +48,14 @@ def _identity(plan: SweepPlan) -> dict[str, str]:
     """What trials must have in common to be compared. The searched settings' values in params.yaml are no part."""
     params = plan.example
     model = params.models[plan.model] if plan.trains else params.pretrained[plan.model]
-    sections = [model, params.tagging, params.analysis]
+    # A setting that a later release added counts only once it is changed, so that an earlier sweep goes on.
+    analysis = params.analysis.model_dump(include=RELEASED_ANALYSIS) | params.analysis.model_dump(exclude_defaults=True)
     return {
         "sweep file": digest(
             plan.sweep.model_dump(include={"fixed", "space"}), list(plan.sweep.objectives.items()), plan.model
         ),
         "settings": digest(
-            [section.model_dump() for section in sections],
+            [model.model_dump(), params.tagging.model_dump(), analysis],
             params.corpus.model_dump(exclude={"test_articles"}),
             params.seeds if plan.trains else None,
         ),
