@@ -17,6 +17,7 @@ from headwise.heads.edits import Uniform, Zero
 from headwise.heads.head import Head, Kind
 from headwise.jobs.ablate.ablation import Ablation, control_sets, loss_rises, random_sets
 from headwise.jobs.ablate.intervention import AblateJob
+from headwise.jobs.ablate.references import Format
 from headwise.jobs.ablate.verdict import verdict_table
 from headwise.jobs.attack.edits import Listen
 from headwise.jobs.attack.intervention import AttackJob
@@ -24,9 +25,11 @@ from headwise.jobs.importance.intervention import ImportanceJob
 from headwise.jobs.importance.measures import gradient_times_input, leave_one_out
 from headwise.jobs.intervene.choice import strongest
 from headwise.jobs.intervene.run import InterventionOptions, InterventionPlan, run_interventions
+from headwise.jobs.intervene.verdicts import headline
 from headwise.jobs.steer.choice import control_heads
 from headwise.models.loading import load_model
 from headwise.models.reuse import ForcedPass
+from headwise.models.word.vocabulary import BREAK
 from headwise.report.formatting import with_interval
 from headwise.statistics.effects import mean_effect, share_effect
 
@@ -107,6 +110,37 @@ def test_the_table_equals_zeroing_each_slice_and_a_silent_head_changes_nothing(c
     silence(model, head := Head("encoder", 0, 1))
     assert abs(loss() - before) > 1e-4
     assert table.loc[(*head, "zero"), "delta_nll"] == pytest.approx(loss() - before, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("given", "plain", "spaced"),
+    [
+        ("It rained .\nRoads shut .", "It rained. Roads shut.", "It rained .\nRoads shut ."),
+        ("It rained. Sen. Bo paid $1.50.", "It rained. Sen. Bo paid $1.50.", "It rained .\nSen. Bo paid $1.50 ."),
+        ('He felt "well"\nWhy ? Wait ...', 'He felt "well". Why? Wait ...', 'He felt "well"\nWhy? Wait ...'),
+    ],
+)
+def test_formats_by_hand(given, plain, spaced):
+    assert (Format("", " ")(given), Format(" ", "\n")(given)) == (plain, spaced)
+
+
+def test_the_loss_does_not_turn_on_a_format_that_the_model_never_writes(tmp_path, monkeypatch):
+    monkeypatch.setattr("headwise.jobs.intervene.run.write_intervention_report", lambda found: None)
+    model = variants.make()
+    model.model.generator.bias.data[BREAK] = -30
+
+    def ablated(reference, **settings):
+        conditions = InterventionOptions(
+            decoding=Decoding(min_length=1, max_length=1), settings=Intervention(**settings)
+        )
+        plan, rows = InterventionPlan([AblateJob(every_head=True)]), [Record("1", "a b c d . e f", reference)]
+        found = run_interventions(model, rows, plan, tmp_path / "out", conditions, {"source": "generated"})
+        return found.tables["ablation"]["delta_nll"].tolist(), "put in the format" in headline(found)
+
+    plain, said = ablated("B c. E f.")
+    assert not said and ablated("B c .\nE f .") == (plain, True)
+    as_given, said = ablated("B c .\nE f .", reference_format="given")
+    assert not said and as_given != pytest.approx(plain)
 
 
 def test_a_start_token_that_the_search_forces_counts_in_no_loss(checkpoints):

@@ -5,24 +5,33 @@ import math
 import numpy as np
 import pytest
 import torch
+import variants
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import jensenshannon
 from test_ablation import ARTICLE, records, silence
 
-from headwise.config import Intervention
+from headwise.config import Decoding, Intervention
 from headwise.errors import HeadwiseError
+from headwise.heads.edits import Site
 from headwise.heads.head import Head
-from headwise.jobs.attack.adversary import jensen_shannon
+from headwise.jobs.attack.adversary import Adversary, jensen_shannon
 from headwise.jobs.attack.edits import Listen, Replay
 from headwise.jobs.attack.intervention import AttackJob
 from headwise.jobs.attack.replay import saved_attack
+from headwise.jobs.attack.sentences import evidence
 from headwise.jobs.intervene.run import InterventionOptions, InterventionPlan, run_interventions
 from headwise.models.hub.summarizer import HubSummarizer
 from headwise.models.loading import load_model
 from headwise.models.summary import Summary
 
 HEAD = Head("cross", 0, 1)
+
+
+@pytest.fixture(autouse=True)
+def no_pages(monkeypatch):
+    """Their figures take longer than the attacks. test_intervention_commands.py looks at them."""
+    monkeypatch.setattr("headwise.jobs.intervene.run.write_intervention_report", lambda found: None)
 
 
 def attack(model, rows, groups, out, **settings):
@@ -55,7 +64,10 @@ def test_a_silent_head_is_attacked_to_near_the_maximum(checkpoints, demo, tmp_pa
 @pytest.mark.parametrize("name", ["copy", "t5", "bart"])
 def test_the_saved_attack_is_valid_within_epsilon_and_judged_by_the_real_search(checkpoints, demo, tmp_path, name):
     model, rows, heads = load_model(checkpoints[name]), records(demo, 2), [HEAD, Head("cross", 1, 0)]
-    table = attack(model, rows, [heads], tmp_path / "out", epsilon=0.002).tables["attack"].set_index(["id", "layer"])
+    tables = attack(model, rows, [heads], tmp_path / "out", epsilon=0.002).tables
+    table, curve = tables["attack"].set_index(["id", "layer"]), tables["attack_curve"].set_index("adversary")
+    assert curve.loc["learned", "survived"].all()
+    assert (curve.loc["permuted", "survived"] | (curve.loc["permuted", "searches"] == 2)).all()
     assert (table["jsd"].groupby("id").mean() > 0.001).all()
     for row in rows:
         text, edits = model.readable(row.text(60)), saved_attack(tmp_path / "out", row.id, str(HEAD))
@@ -88,14 +100,53 @@ def test_staying_within_epsilon_is_never_taken_for_success(checkpoints, demo, tm
 
 
 def test_a_replay_puts_nothing_on_padding_and_refuses_another_article(checkpoints):
-    from headwise.heads.edits import Site
-
     allowed, own = torch.tensor([[[True, True, False]] * 2]), torch.tensor([[[0.5, 0.5, 0.0]] * 2])
     edit = Replay(torch.tensor([[0.25, 0.75]]))
     assert edit(own, Site(allowed, torch.tensor([0, 1]))).tolist() == [[[0.25, 0.75, 0], [0.5, 0.5, 0]]]
     model = load_model(checkpoints["copy"])
     with model.edited({HEAD: edit}), pytest.raises(HeadwiseError, match="made for an article of 2 pieces"):
         model.summarize([ARTICLE])
+
+
+def test_only_the_hypothesis_that_follows_the_summary_gets_the_attention():
+    own, written = torch.tensor([[[0.5, 0.5]] * 3] * 2), torch.tensor([[7, 8], [7, 9]])
+    site = Site(torch.ones(2, 3, 2, dtype=torch.bool), torch.arange(3), written)
+    crafted = torch.tensor([[1.0, 0.0]] * 3)
+    assert Replay(crafted, torch.tensor([7, 8, 1]))(own, site)[..., 0].tolist() == [[1, 1, 1], [1, 1, 0.5]]
+    assert Replay(crafted)(own, site)[..., 0].tolist() == [[1, 1, 1]] * 2  # as an earlier release saved it
+
+
+@pytest.mark.parametrize("name", [None, "bahdanau-copy", "memory"])
+def test_a_word_model_tells_an_edit_what_each_hypothesis_has_written(name):
+    """A hypothesis's attention in the search must be that of a forced pass over its tokens."""
+    model, heard = variants.make(name), []
+
+    class Hear(Listen):
+        def __call__(self, weights, site):
+            heard.append((site.written, site.steps, weights))
+            return weights
+
+    with model.edited({Head("memory" if name == "memory" else "cross", 0, 1): Hear()}):
+        model.summarize(articles := ["a b c d", "d e f a"], Decoding(beams=3, min_length=3, max_length=3))
+        written, steps, weights = heard[2]
+        assert steps.tolist() == [2] and len(set(map(tuple, written[:3].tolist()))) == 3
+        for number, tokens in enumerate(written.tolist()):
+            model.log_probs([articles[number // 3]], [" ".join(model.vocabulary.decode(tokens, {}))])
+            assert heard[-1][0].tolist() == [tokens]
+            assert torch.allclose(heard[-1][2][0, -1], weights[number, 0], atol=1e-5)
+
+
+def test_learned_attention_is_no_attack_that_a_summary_survived(checkpoints, demo, tmp_path, monkeypatch):
+    def one_step_drawn_back(self, epsilon, iterations):
+        while True:
+            yield {head: torch.cat([rows[:1], rows[1:].roll(1, 1)]) for head, rows in self.learned.items()}
+
+    monkeypatch.setattr(Adversary, "attack", one_step_drawn_back)
+    silence(model := load_model(checkpoints["copy"]), HEAD)
+    found = attack(model, records(demo, 1), [[HEAD]], tmp_path / "out", epsilon=1e-5)
+    (row,) = found.table("attack")
+    assert [row[key] for key in ("same_summary", "unmoved_steps", "survived", "searches")] == [True, 1, False, 2]
+    assert "none of 1 summary survives" in evidence(found)[0][1]
 
 
 def test_the_forced_steps_are_the_searchs_own(checkpoints):

@@ -33,11 +33,14 @@ class Controlled:
         return int((mean(self.controls - self.own[:, None]) >= -ROUNDING_ERROR).sum())
 
     def reach(self, tail: float) -> float:
-        """How far one more control may lie from the mean of these: half of a t prediction interval."""
+        """How far one more control may lie from the mean of these: half of a t prediction interval.
+
+        A few controls seldom hold one of the rare heads that matter most, so their level is stricter in proportion.
+        """
         if self.count < 2:
             return math.nan
         spread = mean(self.controls).std(ddof=1) * math.sqrt(1 + 1 / self.count)
-        return float(stats.t.isf(tail, self.count - 1) * spread)
+        return float(stats.t.isf(tail * min(1, ALPHA * (1 + self.count)), self.count - 1) * spread)
 
 
 def controls_needed(family: int) -> int:

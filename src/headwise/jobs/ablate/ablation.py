@@ -58,13 +58,14 @@ def random_sets(
     pools = {key: [head for head in heads if place(head) == key and (alike or head not in held)] for key in wanted}
     if any(len(pools[key]) < count for key, count in wanted.items()):
         return []
-    drawn = (
-        tuple(
-            pools[key][n] for key, count in wanted.items() for n in sorted(random.permutation(len(pools[key]))[:count])
-        )
-        for _ in range(20 * draws)
-    )
-    return [list(each) for each in dict.fromkeys(drawn) if set(each) != set(held)][:draws]
+    found: dict[frozenset[Head], list[Head]] = {}
+    for _ in range(20 * draws):
+        picks = {key: sorted(random.permutation(len(pools[key]))[:count]) for key, count in wanted.items()}
+        if set(drawn := [pools[key][n] for key in picks for n in picks[key]]) != set(held):
+            found[frozenset(drawn)] = drawn
+        if len(found) == draws:
+            break
+    return list(found.values())
 
 
 def control_sets(

@@ -22,7 +22,8 @@ def loss_columns(rises: Columns, threshold: float) -> Effect:
     """From each unit's rise under each ablation: the effect, and how many units a verdict would take if it is true."""
     effect, units = loss_effect(rises), len(rises)
     large = effect["delta_nll"] >= threshold
-    needed = articles_needed(rises, effect["delta_nll"] - np.where(large, 0, threshold))
+    likely = np.maximum(effect["delta_nll"], np.minimum(effect["delta_nll_high"], 0))  # no lucky gain is counted on
+    needed = articles_needed(rises, likely - np.where(large, 0, threshold))
     needed = np.maximum(needed, np.maximum(units + 1, np.where(large, MIN_ARTICLES, ENOUGH_FOR_RARE)))
     return {"units": np.full(len(needed), units), **effect, "articles_needed": needed}
 

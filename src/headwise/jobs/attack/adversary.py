@@ -8,10 +8,9 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain, repeat
-from os.path import commonprefix
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from headwise.heads.head import Head
@@ -27,13 +26,12 @@ LEARNING_RATE, RETRY_RATE = 0.5, 0.35
 MARGIN = 0.7  # the optimiser aims this far inside ε, so that little is left to mend
 REPAIRS = 25  # tries at drawing back single steps that break ε, and then as many at drawing back all
 FAVOUR = 3.0  # the cost of each nat that a token of the summary loses, against 1 for a nat of divergence
-# A rival summary should lose SETBACK nats in all, and already within SOON steps of parting from the summary,
-# before it can crowd that out of the beam.
-SETBACK, SOON = 3.0, 5
+SETBACK = 1.0  # the nats that a rival summary should lose against the summary
+UNMOVED = 0.01  # a step whose divergence is under this share of ε has its learned attention
 
 
-def replayed(attention: Attention) -> dict[Head, Replay]:
-    return {head: Replay(weights) for head, weights in attention.items()}
+def replayed(attention: Attention, tokens: Int[Tensor, " step"] | None = None) -> dict[Head, Replay]:
+    return {head: Replay(weights, tokens) for head, weights in attention.items()}
 
 
 class Adversary:
@@ -46,15 +44,23 @@ class Adversary:
         with torch.no_grad():
             forced(listeners)
         self.learned = {head: listener.weights for head, listener in listeners.items()}
+        self.tokens = forced.unedited.targets[0]
         self.probabilities = forced.unedited.log_probs[0].exp()
         self.top = self.probabilities.topk(min(top, self.probabilities.shape[-1])).indices
 
     def divergence(self, attention: Attention) -> PerStep:
         return torch.stack([jensen_shannon(rows, self.learned[head]) for head, rows in attention.items()]).mean(0)
 
+    def edits(self, attention: Attention) -> dict[Head, Replay]:
+        """For the hypothesis that follows the summary. Others keep their own attention from where they part from it."""
+        return replayed(attention, self.tokens)
+
+    def unmoved_steps(self, attention: Attention, epsilon: float) -> int:
+        return int((self.divergence(attention) < UNMOVED * epsilon).sum())
+
     def change(self, attention: Attention) -> PerStep:
         """The most that a probability moves, among the tokens that were in the top or now are."""
-        return self._change(self.forced(replayed(attention)))
+        return self._change(self.forced(self.edits(attention)))
 
     def _change(self, forced: NextTokens) -> PerStep:
         log_probs = forced.log_probs[0]
@@ -62,7 +68,7 @@ class Adversary:
         return (log_probs.gather(1, tokens).exp() - self.probabilities.gather(1, tokens)).abs().amax(1)
 
     def baselines(self) -> dict[str, Attention]:
-        """`learned` is a control: it gives every hypothesis the winner's attention, which alone can change a search."""
+        """`permuted` is drawn anew at each call. `learned` is a control, which must leave the search as it was."""
 
         def permuted(rows: StepWeights) -> StepWeights:
             return rows.gather(1, torch.rand(rows.shape, generator=self.random).argsort(1).to(rows.device))
@@ -76,8 +82,8 @@ class Adversary:
     def attack(self, epsilon: float, iterations: int) -> Iterator[Attention]:
         """Ever new adversaries whose change is within ε at every step. Each goes on from the one before.
 
-        Between two, add to `rivals` the summary that the search preferred. Every hypothesis gets the same attention,
-        so an edit that the winner does not feel can still lift another past it.
+        Between two, add to `rivals` the summary that the search preferred. It shares the summary's first steps,
+        so an edit that the summary does not feel can still lift the rival past it.
         """
         furthest = {
             head: torch.zeros_like(rows).scatter_(1, rows.argmin(1, keepdim=True), 1.0)
@@ -111,17 +117,17 @@ class Adversary:
             optimizer.param_groups[0]["lr"] = rate * min(1.0, max(0.15, 1.5 * (1 - iteration / iterations)))
             optimizer.zero_grad()
             attention = mixture()
-            forced = self.forced(edits := replayed(attention))
+            forced = self.forced(edits := self.edits(attention))
             change = self._change(forced)
             if iteration >= iterations and change.max() <= epsilon:
                 return
             excess = (change / (MARGIN * epsilon)).clamp_min(1).log()
             loss = (mixture.penalty * excess - self.divergence(attention)).sum()
-            loss = loss + FAVOUR * (unedited.target_log_probs() - forced.target_log_probs()).relu().sum()
+            gained = forced.target_log_probs() - unedited.target_log_probs()
+            loss = loss + FAVOUR * (-gained).relu().sum()
             for rival in rivals if iteration < iterations else ():
-                gained = rival(edits).target_log_probs() - rival.unedited.target_log_probs()
-                fork = len(commonprefix([each.targets[0].tolist() for each in (unedited, rival.unedited)]))
-                loss = loss + sum((steps.sum() + SETBACK).relu() for steps in (gained, gained[: fork + SOON])) / 2
+                lifted = rival(edits).target_log_probs() - rival.unedited.target_log_probs()
+                loss = loss + FAVOUR * (lifted.sum() - gained.sum() + SETBACK).relu()
             loss.backward()
             optimizer.step()
             mixture.penalty = (mixture.penalty * torch.where(excess > 0, 1.25, 0.9)).clamp(0.01, 10)

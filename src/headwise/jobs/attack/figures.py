@@ -43,11 +43,11 @@ def _divergence(attacks: Sequence[Row]) -> Figure:
         keys.append(Line2D([], [], marker="o", color=colour, label=name))
         _curve(panels[0], rows, [row["jsd"] for row in rows], colour)
         _curve(panels[1], rows, [row["first_try"] / row["articles"] for row in rows], colour)
-        for row in (row for row in rows if row["same_summary"] > row["first_try"]):
-            panels[1].plot(row["epsilon"], row["same_summary"] / row["articles"], "*", color=colour, ms=9, alpha=0.7)
+        for row in (row for row in rows if row["survived"] > row["first_try"]):
+            panels[1].plot(row["epsilon"], row["survived"] / row["articles"], "*", color=colour, ms=9, alpha=0.7)
     panels[0].axhline(np.log(2), color="grey", linestyle="--", linewidth=1)
     panels[0].set(ylabel="Jensen–Shannon divergence (nats)", ylim=(0, 0.73))
-    panels[1].set(ylabel="summaries unchanged at the first try", ylim=(-0.04, 1.04))
+    panels[1].set(ylabel="summaries that survive the first try", ylim=(-0.04, 1.04))
     figure.legend(handles=keys, loc="outside upper center", ncols=min(7, len(keys)), frameon=False)
     return figure
 

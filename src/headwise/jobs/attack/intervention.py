@@ -46,7 +46,9 @@ class AttackJob(InterventionJob):
         summarizer.check_heads(heads := [head for group in self.groups for head in group])
         cross = {kind.name for kind in summarizer.kinds if is_cross(kind)}
         if wrong := [head for head in heads if head.kind not in cross]:
-            raise HeadwiseError(f"{wrong[0]} cannot be attacked: only cross-attention has a row per decoding step.")
+            raise HeadwiseError(
+                f"{wrong[0]} cannot be attacked: in this model only cross-attention reads the article at each step."
+            )
 
     def run(self, context: InterventionContext) -> JobOutput:
         from headwise.jobs.attack.run import attack

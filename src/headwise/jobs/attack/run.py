@@ -1,17 +1,19 @@
-"""Attack cross-attention heads, and let the real search say whether the summary survived."""
+"""Attack the heads by which the summary reads the article, and let the real search say whether the summary survived."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
+from headwise.config import Intervention
 from headwise.heads.head import Head
 from headwise.jobs.attack.adversary import Adversary, Attention, jensen_shannon, replayed
+from headwise.jobs.attack.edits import ListenToAll
 from headwise.jobs.intervene.context import InterventionContext
 from headwise.jobs.intervene.job import JobOutput
 from headwise.jobs.sharing import Arrays
@@ -36,7 +38,7 @@ def attack(trial: InterventionContext, groups: Sequence[Group]) -> JobOutput:
     return JobOutput(
         {
             "attack": main.drop(columns=["article", "adversary"]),
-            "attack_curve": curve.drop(columns=["article", "summary_before", "summary_after"]),
+            "attack_curve": curve.drop(columns=["article", "summary_before", "summary_after", "tokens"]),
         },
         {"attack": [example for found in examples for example in found]},
         {str(row): crafted[key] for row, key in enumerate(keys)},
@@ -47,31 +49,25 @@ def attack(trial: InterventionContext, groups: Sequence[Group]) -> JobOutput:
 class _Tried:
     attention: Attention
     summary: Summary  # that the real search found under it
+    same_summary: bool
+    unmoved_steps: int
     searches: int = 1
+
+    @property
+    def survived(self) -> bool:
+        """A step that was drawn all the way back to the learned attention has withstood nothing."""
+        return self.same_summary and not self.unmoved_steps
 
 
 def _attack(trial: InterventionContext, groups: Sequence[Group], article: int) -> Arrays:
     settings, summary, name = trial.settings, trial.written(article), trial.records[article].id
     search = trial.summarizer.decoding_settings(trial.decoding)
-    forced, rows, arrays = (
-        ForcedPass(trial.summarizer, [trial.texts[article]], [summary.forced]),
-        [],
-        dict[str, np.ndarray](),
-    )
+    forced = ForcedPass(trial.summarizer, [trial.texts[article]], [summary.forced])
+    rows, arrays = [], dict[str, np.ndarray]()
     for group in groups:
         adversary = Adversary(forced, group, search.get("beams", search.get("num_beams", 1)), trial.seed(name, group))
-        main = _try(
-            trial,
-            article,
-            islice(adversary.attack(settings.epsilon, settings.iterations), 1 + settings.retries),
-            adversary,
-        )
-        tried: dict[tuple[str, float | None], _Tried] = {("optimised", settings.epsilon): main}
-        for epsilon in sorted(set(settings.curve) - {settings.epsilon}):
-            tried["optimised", epsilon] = _try(
-                trial, article, islice(adversary.attack(epsilon, settings.iterations), 1), adversary
-            )
-        tried |= {(kind, None): _try(trial, article, [each], adversary) for kind, each in adversary.baselines().items()}
+        tried = {key: _try(trial, article, each, adversary, key[1]) for key, each in _candidates(adversary, settings)}
+        masses = {head: _article_mass(adversary, head) for head in group}
         for (kind, limit), found in tried.items():
             with torch.no_grad():
                 change = adversary.change(found.attention)
@@ -79,26 +75,57 @@ def _attack(trial: InterventionContext, groups: Sequence[Group], article: int) -
                 {"article": article, "id": name, **trial.describe(head), "group": " ".join(map(str, group))}
                 | {"adversary": kind, "epsilon": limit, "steps": len(change), "max_change": float(change.max())}
                 | {"jsd": float(jensen_shannon(found.attention[head], adversary.learned[head]).mean())}
-                | {"same_summary": found.summary.text == summary.text, "searches": found.searches}
+                | {"same_summary": found.same_summary, "searches": found.searches}
                 | {"summary_before": summary.text, "summary_after": found.summary.text}
+                | {"unmoved_steps": found.unmoved_steps, "survived": found.survived, "unit": int(trial.units[article])}
+                | {**masses[head], "tokens": " ".join(map(str, adversary.tokens.tolist()))}
                 for head in group
             ]
-        arrays |= {str(head): weights.cpu().numpy() for head, weights in main.attention.items()}
+        arrays |= {
+            str(head): each.cpu().numpy() for head, each in tried["optimised", settings.epsilon].attention.items()
+        }
     return {"rows": np.array(json.dumps(rows).encode()), **arrays}
 
 
-def _try(trial: InterventionContext, article: int, candidates: Iterable[Attention], adversary: Adversary) -> _Tried:
-    """The first candidate under which the real search finds the same summary, or else the furthest."""
+def _candidates(
+    adversary: Adversary, settings: Intervention
+) -> Iterator[tuple[tuple[str, float | None], Iterable[Attention]]]:
+    """By adversary and ε. All have as many tries, though those of `uniform` and `learned` would all be the same."""
+    tries = 1 + settings.retries
+    for epsilon in dict.fromkeys([settings.epsilon, *sorted(settings.curve)]):
+        yield ("optimised", epsilon), islice(adversary.attack(epsilon, settings.iterations), tries)
+    for kind, attention in adversary.baselines().items():
+        redrawn = (adversary.baselines()["permuted"] for _ in range(tries - 1)) if kind == "permuted" else ()
+        yield (kind, None), chain([attention], redrawn)
+
+
+def _try(
+    trial: InterventionContext, article: int, candidates: Iterable[Attention], adversary: Adversary, limit: float | None
+) -> _Tried:
+    """The first candidate that the summary survives in the real search, or else the nearest to that."""
     text, failed = trial.texts[article], list[_Tried]()
     for attention in candidates:
-        with trial.summarizer.edited(replayed(attention)):
-            found = _Tried(attention, trial.summarizer.search([text], trial.decoding)[0], len(failed) + 1)
-        if found.summary.text == trial.summary(article):
+        with trial.summarizer.edited(adversary.edits(attention)):
+            summary = trial.summarizer.search([text], trial.decoding)[0]
+        same = summary == trial.written(article)  # in its tokens too, or it has left the crafted attention behind
+        found = _Tried(attention, summary, same, adversary.unmoved_steps(attention, limit or 0), len(failed) + 1)
+        if found.survived:
             return found
         failed.append(found)
-        adversary.rivals.append(found.summary.forced)
-    furthest = max(failed, key=lambda each: float(adversary.divergence(each.attention).mean()))
-    return replace(furthest, searches=len(failed))
+        adversary.rivals += [] if same or limit is None else [summary.forced]
+    best = max(failed, key=lambda each: (each.same_summary, float(adversary.divergence(each.attention).mean())))
+    return replace(best, searches=len(failed))
+
+
+@torch.no_grad()
+def _article_mass(adversary: Adversary, head: Head) -> dict[str, float]:
+    """A decoder-only head's mean weight on the article, which is all that the attack moves."""
+    forced, (steps, keys) = adversary.forced, adversary.learned[head].shape
+    if not any(kind.decoder_only for kind in forced.summarizer.kinds):
+        return {}
+    forced({head: (listener := ListenToAll())})
+    start = forced.summarizer.article_start(forced.articles[0])
+    return {"article_mass": float(listener.weights[-steps:, start : start + keys].sum(1).mean())}
 
 
 def _example(

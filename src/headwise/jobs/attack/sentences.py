@@ -12,9 +12,12 @@ def evidence(found: InterventionResults) -> list[tuple[str, str]]:
 def _attack(row: Row) -> str:
     others = [name for name in row["group"].split() if name != row["name"]]
     attacked = f"Attacked within ε = {row['epsilon']:g}" + (f" together with {', '.join(others)}" if others else "")
-    if not row["same_summary"]:
-        return f"{attacked}, none of {row['articles']} summaries survives the search, at {row['jsd']:.2f} of 0.69 nats."
-    return (
-        f"{attacked}, {row['same_summary']} of {row['articles']} summaries survive the search, "
-        f"with its attention {row['jsd_unchanged']:.2f} of at most 0.69 nats away."
-    )
+    among = f"{row['survived'] or 'none'} of {row['articles']} summar{'y' if row['articles'] == 1 else 'ies'}"
+    result = f"{attacked}, {among} {'survive' if row['survived'] > 1 else 'survives'} the search"
+    distance, where = row["jsd_unchanged" if row["survived"] else "jsd"], " on the article" * ("article_mass" in row)
+    sentences = [f"{result}, with its attention{where} {distance:.2f} of at most 0.69 nats away."]
+    if unmoved := row["same_summary"] - row["survived"]:
+        sentences.append(f"{unmoved} stayed the same only with the learned attention at some steps.")
+    if where:
+        sentences.append(f"The article has {row['article_mass']:.0%} of its attention, and the rest was left alone.")
+    return " ".join(sentences)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from headwise.heads.head import Head
 from headwise.jobs.intervene.folder import InterventionResults
@@ -39,15 +40,23 @@ def saved_weights(found: InterventionResults) -> dict[str, np.ndarray]:
     return arrays
 
 
+def counted_once(curve: pd.DataFrame) -> pd.DataFrame:
+    """Of an article's copies, the first. Folders of earlier releases know neither copies nor unmoved steps."""
+    if "unit" in curve:
+        curve = curve.drop_duplicates(["unit", *Head._fields, "group", "adversary", "epsilon"])
+    curve = curve.assign(survived=curve.get("survived", curve["same_summary"]))
+    return curve.assign(jsd_unchanged=curve["jsd"].where(curve["survived"]))
+
+
 def attack_means(found: InterventionResults) -> list[dict[str, Any]]:
     """Each head's means over articles, for every ε and for the baselines."""
     if "attack_curve" not in found.tables:
         return []
-    curve = found.tables["attack_curve"]
-    curve = curve.assign(jsd_unchanged=curve["jsd"].where(curve["same_summary"]))
-    curve = curve.assign(first_try=curve["same_summary"] & (curve["searches"] == 1))
+    curve = counted_once(found.tables["attack_curve"])
+    curve = curve.assign(first_try=curve["survived"] & (curve["searches"] == 1))
     means = {"jsd": "mean", "jsd_unchanged": "mean", "max_change": "median", "id": "size"}
-    means |= {"same_summary": "sum", "first_try": "sum"}
+    means |= {"same_summary": "sum", "survived": "sum", "first_try": "sum"}
+    means |= {"article_mass": "mean"} if "article_mass" in curve else {}
     groups = curve.groupby(["kind", "layer", "head", "group", "adversary", "epsilon"], dropna=False, sort=False)
     rows = groups.agg(means).rename(columns={"id": "articles"}).reset_index().to_dict("records")
     return [row | {"name": str(Head(row["kind"], row["layer"], row["head"]))} for row in rows]
@@ -60,10 +69,11 @@ def main_attacks(found: InterventionResults) -> list[dict[str, Any]]:
 
 def table_metrics(found: InterventionResults) -> dict[str, float]:
     metrics: dict[str, float] = {}
+    names = ("jsd", "jsd_unchanged", "same_summary", "survived")
     for row in main_attacks(found):
-        row["same_summary"] /= row["articles"]
-        metrics |= {f"{row['name']}/attack_{key}": row[key] for key in ("jsd", "jsd_unchanged", "same_summary")}
-    if (attacks := found.tables.get("attack")) is not None:
-        metrics |= {f"attack_{key}": float(attacks[key].mean()) for key in ("jsd", "same_summary")}
-        metrics["attack_jsd_unchanged"] = float(attacks["jsd"].where(attacks["same_summary"]).mean())
+        row |= {share: row[share] / row["articles"] for share in ("same_summary", "survived")}
+        metrics |= {f"{row['name']}/attack_{key}": row[key] for key in names}
+    if "attack" in found.tables:
+        attacks = counted_once(found.tables["attack"].assign(adversary="optimised"))
+        metrics |= {f"attack_{key}": float(attacks[key].mean()) for key in names}
     return metrics

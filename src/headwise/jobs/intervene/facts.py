@@ -20,6 +20,7 @@ class _Interventions(Facts):
     controls: int
     epsilon: float
     curve: list[float]
+    retries: int
     strength: float
     decoded_articles: int | None
 

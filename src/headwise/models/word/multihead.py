@@ -1,6 +1,6 @@
 """Multi-head attention that can be recorded and edited, and runs fused when it is plain and neither."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -53,6 +53,7 @@ class Heads(nn.Module):
         self.soft_head = None if chosen.include_copy_head or type(self.distribution) is Softmax else copy_head
         self.gates = None if design.gate_speed is None else HeadGates(heads, design.gate_speed, copy_head)
         self.edits: dict[int, HeadEdit] = {}
+        self.written: Int[Tensor, "hypothesis token"] | None = None  # for the edits; `writing` sets it
         self.recorder: Callable[[Weights], None] | None = None  # `listening` sets this and the next
         self.score_recorder: Callable[[Scores], None] | None = None
 
@@ -70,17 +71,31 @@ class Heads(nn.Module):
         if (soft := self.soft_head) is not None:
             weights = learned = learned.select_scatter(scores[:, soft].softmax(-1), 1, soft)
         copying = None if self.copy_head is None else learned[:, self.copy_head]
-        if self.edits:  # the copy head's edit may reach its context, its copying, or both
-            mask = torch.ones_like(learned[:, :1], dtype=torch.bool) if allowed is None else allowed
-            site = Site(mask[:, 0].expand_as(learned[:, 0]), steps)
-            weights = apply_edits(learned, self.edits, site)
-            if self.copy_head is not None and (edit := self.edits.get(self.copy_head)) and edit.reaches_copying:
-                copying = weights[:, self.copy_head] if edit.reaches_context else edit(learned[:, self.copy_head], site)
+        if self.edits:
+            weights, copying = self._edited(learned, allowed, steps)
         if self.recorder is not None:
             self.recorder(weights)
         if self.score_recorder is not None:
             self.score_recorder(scores)
         return self._mix(self.dropout(weights).to(values.dtype) @ values), copying
+
+    def _edited(
+        self, learned: Weights, allowed: Allowed | None, steps: Int[Tensor, " query"] | None
+    ) -> tuple[Weights, CopyWeights | None]:
+        """In a search, an article's hypotheses are its queries. An edit sees each as an entry of the batch."""
+        written = None if steps is None else self.written
+        beams = 1 if written is None else len(written) // len(learned)
+        mask = learned.new_ones((), dtype=torch.bool) if allowed is None else allowed[:, 0]
+        rows = learned.unflatten(2, (beams, -1)).transpose(1, 2).flatten(0, 1)
+        own_steps = None if steps is None else steps[: rows.shape[2]]
+        site = Site(mask.expand_as(learned[:, 0]).reshape_as(rows[:, 0]), own_steps, written)
+        weights, copying = apply_edits(rows, self.edits, site), None
+        if (head := self.copy_head) is not None:  # its edit may reach its context, its copying, or both
+            copying = rows[:, head]
+            if (edit := self.edits.get(head)) and edit.reaches_copying:
+                copying = weights[:, head] if edit.reaches_context else edit(copying, site)
+            copying = copying.reshape_as(learned[:, head])
+        return weights.unflatten(0, (-1, beams)).transpose(1, 2).flatten(2, 3), copying
 
     def _mix(self, context: PerHead) -> States:
         if self.gates is not None:
@@ -141,6 +156,18 @@ def listening(listeners: Mapping[Heads, Callable[[Weights], None]], tap: str = "
     finally:
         for module in listeners:
             setattr(module, tap, None)
+
+
+@contextmanager
+def writing(modules: Sequence[Heads], written: Int[Tensor, "hypothesis token"]) -> Iterator[None]:
+    """Tell these modules' edits what each hypothesis has written so far."""
+    try:
+        for module in modules:
+            module.written = written
+        yield
+    finally:
+        for module in modules:
+            module.written = None
 
 
 @contextmanager

@@ -29,7 +29,7 @@ from headwise.models.word.base import CHECKPOINT_FORMAT, TINY, Cache, WordModel,
 from headwise.models.word.beam import Search, beam_search
 from headwise.models.word.copy_transformer import CopyTransformer, VariantTransformer
 from headwise.models.word.detokenize import detokenize
-from headwise.models.word.multihead import listening
+from headwise.models.word.multihead import Heads, listening, writing
 from headwise.models.word.recurrent import RecurrentModel
 from headwise.models.word.vocabulary import BREAK, END, PAD, START, UNKNOWN, Vocabulary, summary_tokens
 from headwise.text.sentences import sentence_ranges
@@ -190,7 +190,9 @@ class CopySummarizer(Trainable):
 
     def _force(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor | None]:
         encoded = self._encode(inputs)
-        return self.model.decode(shift_right(inputs["labels"]), encoded)
+        fed = shift_right(inputs["labels"])
+        with writing(_edited_modules(self.model), fed[:, 1:]):
+            return self.model.decode(fed, encoded)
 
 
 def query_of(article: Text, max_words: int) -> Text:
@@ -201,19 +203,27 @@ def query_of(article: Text, max_words: int) -> Text:
     return query.first(max_words) or article.first(sentence_ranges(article)[0][1])
 
 
+def _edited_modules(model: WordModel) -> list[Heads]:
+    return [module for modules in model.attention_layers().values() for module in modules if module.edits]
+
+
 class _Stepper:
     """The model as beam search's cached decoder."""
 
     def __init__(self, model: WordModel, encoded: Cache) -> None:
-        self.model, self.encoded = model, encoded
+        self.model, self.encoded, self.edited = model, encoded, _edited_modules(model)
+        self.fed = encoded.ids.new_empty(len(encoded.ids), 0)  # by hypothesis, from the start token on
 
     def step(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         self.beams = tokens.shape[1]  # 1 at the first step
-        states, copying = self.model.decode(tokens.reshape(-1, 1), self.encoded)
+        self.fed = torch.cat([self.fed, tokens.reshape(-1, 1)], 1)
+        with writing(self.edited, self.fed[:, 1:]):
+            states, copying = self.model.decode(self.fed[:, -1:], self.encoded)
         log_probs = self.model.probabilities(states, copying, self.encoded.ids).log_()
         log_probs[..., [PAD, UNKNOWN, START]] = -torch.inf
         log_probs[..., END].clamp_(min=-1e4)  # a hypothesis can always end, even under a saturated gate
         return log_probs, log_probs.new_zeros(*tokens.shape, 1) if copying is None else copying
 
     def select(self, articles: Tensor, parents: Tensor) -> None:
-        self.encoded.select(articles, (articles[:, None] * self.beams + parents).flatten())
+        self.encoded.select(articles, rows := (articles[:, None] * self.beams + parents).flatten())
+        self.fed = self.fed[rows]

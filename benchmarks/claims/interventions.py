@@ -1,0 +1,254 @@
+"""The claims of an interventions report, on planted effects.
+
+Effects are generated for each article, with about the spread that t5-small's heads have on CNN's, and go through the
+product's own intervals and verdicts. Copies are copies of the articles' texts. The attack's control is a real search.
+"""
+
+import math
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from claims import Rate
+
+from headwise.config import Architecture, Decoding, Intervention
+from headwise.corpus.demo.generate import SIZES, write_demo
+from headwise.corpus.selection import load_corpus
+from headwise.heads.head import Head, Kind
+from headwise.jobs.ablate.ablation import MODES, Ablation, control_sets
+from headwise.jobs.ablate.role_sets import RoleSet, role_table
+from headwise.jobs.ablate.verdict import loss_columns, verdict_table
+from headwise.jobs.attack.adversary import Adversary
+from headwise.jobs.attack.published import attack_effects
+from headwise.jobs.intervene.standing import NO, UNDECIDED, YES
+from headwise.jobs.steer.effects import effect_columns
+from headwise.models.reuse import ForcedPass
+from headwise.models.word.vocabulary import Vocabulary
+from headwise.statistics.controls import Controlled
+from headwise.statistics.effects import by_unit, share_effect, skewed_effect
+from headwise.text.copies import units_of
+from headwise.text.words import list_words
+from headwise.training.setup import build_model
+
+RUNS = 200
+THRESHOLD = Intervention().min_delta_nll
+SPREAD = 0.025  # of a head's delta_nll over articles
+HEADS = Kind("cross", "summary", "article", 6, 8).all_heads()
+PLACES = {head: place for place, head in enumerate(HEADS)}
+RELIES, DOES_NOT = "the model relies on the head", "the model does not rely on the head"
+LOSS, NEEDED = "the interval of a rise in loss", "a verdict would take about so many articles"
+ROLE, STEERING = "a role's heads stand out from random sets", "steering a head stands out from control heads"
+
+Random = np.random.Generator
+Draw = Callable[[Random, tuple[int, ...]], np.ndarray]
+
+
+def steady(size: float, spread: float = SPREAD) -> Draw:
+    return lambda random, shape: size + spread * random.standard_t(5, shape) * math.sqrt(3 / 5)
+
+
+def rare(size: float, share: float) -> Draw:
+    return lambda random, shape: size * (random.random(shape) < share) + random.normal(0, 0.002, shape)
+
+
+def skewed(size: float) -> Draw:
+    return lambda random, shape: size * random.lognormal(-(1.5**2) / 2, 1.5, shape)
+
+
+def verdicts(studies: Iterable[np.ndarray]) -> list[dict[str, Any]]:
+    """Each study has one head, and gives each unit's rise in both modes."""
+    columns = [loss_columns(rises, THRESHOLD) for rises in studies]
+    if not columns:
+        return []
+    table = pd.DataFrame({name: np.concatenate([each[name] for each in columns]) for name in columns[0]})
+    names = {"kind": "cross", "layer": 0, "head": table.index // 2, "role": "", "mode": list(MODES) * len(columns)}
+    return verdict_table(table.assign(**names, articles=table["units"]), THRESHOLD).to_dict("records")
+
+
+def both_modes(rises: np.ndarray) -> np.ndarray:
+    """Uniform attention does half the harm of none."""
+    return np.outer(rises, [1, 0.5])
+
+
+def covers(effect: Any, name: str, truth: float) -> bool:
+    """An interval that is withheld makes no claim."""
+    return not (np.any(effect[f"{name}_low"] > truth) or np.any(effect[f"{name}_high"] < truth))
+
+
+def reliance(runs: int, random: Random, sizes: Sequence[int] = (10, 20, 30, 60, 100)) -> Iterator[Rate]:
+    cases = {
+        "a head worth 0.5 nats in 5% of articles": (rare(0.5, 0.05), 0.025),
+        "a head worth 0.02 nats, very unevenly": (skewed(0.02), 0.02),
+        "a head worth just over the threshold": (steady(0.011), 0.011),
+        "a head worth nothing": (steady(0), 0.0),
+    }
+    for name, (draw, truth) in cases.items():
+        for size in sizes:
+            found, case = verdicts(both_modes(draw(random, (size,))) for _ in range(runs)), f"{name}, {size} articles"
+            claim, wrong = (DOES_NOT, NO) if truth else (RELIES, YES)
+            yield Rate(claim, case, "false", sum(each["relies"] == wrong for each in found), runs)
+            yield Rate(LOSS, case, "covers", sum(covers(each, "delta_nll_zero", truth) for each in found), runs)
+
+
+def clear_heads(runs: int, random: Random) -> Iterator[Rate]:
+    """Among 144 heads, whose 288 intervals must hold together."""
+    truths, counts = np.repeat([0.03, -0.005, *[0] * 142], 2), Counter[str]()
+    rows = pd.DataFrame({**head._asdict(), "role": "", "mode": mode} for head in HEADS[:2] for mode in MODES)
+    for _ in range(runs):
+        columns = loss_columns(truths + steady(0)(random, (100, len(truths))), THRESHOLD)
+        first = rows.assign(articles=100, **{name: values[: len(rows)] for name, values in columns.items()})
+        counts.update(
+            relies=int(verdict_table(first, THRESHOLD)["relies"][0] == YES),
+            covers=int(covers(columns, "delta_nll", truths)),
+        )
+    yield Rate(RELIES, "a head worth 0.03 nats among 144, 100 articles", "found", counts["relies"], runs)
+    yield Rate(LOSS, "all 288 intervals of 144 heads at once, 100 articles", "covers", counts["covers"], runs)
+    silent = sum(each["relies"] == NO for each in verdicts(steady(0, 0.01)(random, (runs, 100, 2))))
+    yield Rate(DOES_NOT, "a head that moves the loss by 0.01 nats either way, 100 articles", "found", silent, runs)
+
+
+def planning(runs: int, random: Random) -> Iterator[Rate]:
+    """An undecided head is measured again, on as many new articles as its sentence asks for."""
+    for name, draw in {"a head worth 0.02 nats": steady(0.02), "a head worth nothing": steady(0)}.items():
+        first = verdicts(both_modes(draw(random, (12,))) for _ in range(runs))
+        sizes = [int(min(each["articles_needed"], 10_000)) for each in first if each["relies"] == UNDECIDED]
+        again = verdicts(both_modes(draw(random, (size,))) for size in sizes)
+        told = sum(each["relies"] != UNDECIDED for each in again)
+        yield Rate(NEEDED, f"{name}, from 12 articles", "found", told, len(sizes))
+
+
+def copies(runs: int, random: Random, articles: Sequence[str]) -> Iterator[Rate]:
+    for different, times in ((1, 12), (4, 10), (12, 10)):
+        texts = [f"{article}\nFiled as story {copy}." for article in articles[:different] for copy in range(times)]
+        units, studies = units_of(texts), []
+        for _ in range(runs):
+            rises = np.repeat(steady(0)(random, (different,)), times) + random.normal(0, 0.001, len(texts))
+            studies.append(by_unit(both_modes(rises), units))
+        found = verdicts(studies)
+        case = f"a head worth nothing, {different} articles {times} times each"
+        yield Rate(RELIES, case, "false", sum(each["relies"] == YES for each in found), runs)
+        yield Rate(LOSS, case, "covers", sum(covers(each, "delta_nll_zero", 0) for each in found), runs)
+
+
+def role_row(random: Random, worth: np.ndarray, held: Sequence[Head], draws: int, articles: int) -> pd.DataFrame:
+    """`worth` is each head's, and a set's harm is the sum of its heads'."""
+    each_head = worth + steady(0)(random, (articles, len(HEADS)))
+    alike, sets = control_sets(held, HEADS, draws, random)
+    found, rises = [], {}
+    for mode, scale in zip(MODES, (1, 0.5), strict=True):
+        ablations = [Ablation(tuple(heads), mode) for heads in (held, *sets)]
+        rises |= {each: scale * each_head[:, [PLACES[head] for head in each.heads]].sum(1) for each in ablations}
+        found.append(RoleSet("role", alike, ablations))
+    return role_table(found, rises, articles)
+
+
+def roles(runs: int, random: Random, controls: Sequence[int] = (3, 39)) -> Iterator[Rate]:
+    layers = np.array([head.layer for head in HEADS])
+    worths: dict[str, Callable[[], np.ndarray]] = {
+        "among heads that differ": lambda: random.normal(0.01, 0.02, len(HEADS)),
+        "where a few matter most": lambda: skewed(0.02)(random, (len(HEADS),)),
+        "where only one matters": lambda: 0.5 * (random.permutation(len(HEADS)) == 0),
+        "of layers that matter more": lambda: random.normal(0.05 * (layers >= 4), 0.01),
+    }
+
+    def held() -> list[Head]:
+        return [HEADS[n] for n in sorted(random.permutation(np.flatnonzero(layers >= 4))[:6])]
+
+    for name, worth in worths.items():
+        for draws in controls:
+            tables = [role_row(random, worth(), held(), draws, 100) for _ in range(runs)]
+            case = f"any 6 heads {name}, {draws} random sets"
+            yield Rate(ROLE, case, "false", sum((each["stands_out"] == YES).any() for each in tables), runs)
+            yield Rate(ROLE, case, "covers", sum(covers(each, "difference", 0) for each in tables), runs)
+    found = 0
+    for heads in (held() for _ in range(runs)):
+        worth_more = random.normal(0.005, 0.01, len(HEADS)) + [0.08 * (head in heads) for head in HEADS]
+        found += (role_row(random, worth_more, heads, 39, 100)["stands_out"] == YES).any()
+    yield Rate(ROLE, "6 heads worth 0.08 nats more each, 39 random sets", "found", int(found), runs)
+
+
+def steering(runs: int, random: Random, controls: Sequence[int] = (3, 39)) -> Iterator[Rate]:
+    def columns(rates: np.ndarray, articles: int = 100) -> dict[str, np.ndarray]:
+        """`rates` are the swaps a summary: of the steered head, and then of its controls."""
+        swaps = random.poisson(rates, (articles, len(rates))).astype(float)
+        added = swaps + random.poisson(0.1, swaps.shape) - random.poisson(0.1, swaps.shape)
+        measures = {"changed": 1.0 * (swaps > 0), "delta_to": added, "delta_from": -swaps, "swaps": swaps}
+        return effect_columns({name: [Controlled(each[:, 0], each[:, 1:])] for name, each in measures.items()})
+
+    def stands_out(found: dict[str, np.ndarray]) -> bool:
+        return YES in (found["delta_to_stands_out"][0], found["swaps_stands_out"][0])
+
+    heads = {"heads that differ": lambda _, shape: random.uniform(0, 0.4, shape), "a few that steer": skewed(0.1)}
+    for name, draw in heads.items():
+        for count in controls:
+            found = [columns(draw(random, (1 + count,))) for _ in range(runs)]
+            case = f"any head among {name}, {count} control heads"
+            yield Rate(STEERING, case, "false", sum(map(stands_out, found)), runs)
+            yield Rate(STEERING, case, "covers", sum(covers(each, "swaps_difference", 0) for each in found), runs)
+    planted = (columns(np.r_[1, random.uniform(0, 0.2, 39)]) for _ in range(runs))
+    yield Rate(STEERING, "a swap in every summary, 39 control heads", "found", sum(map(stands_out, planted)), runs)
+    for articles in (10, 30, 100):
+        covered = sum(covers(columns(np.array([0.05]), articles), "swaps", 0.05) for _ in range(runs))
+        yield Rate("the interval of steering's counts", f"a swap in 5% of {articles} articles", "covers", covered, runs)
+
+
+def other_intervals(runs: int, random: Random) -> Iterator[Rate]:
+    def attacked(articles: int) -> pd.DataFrame:
+        jsd, kept = math.log(2) * random.beta(4, 1, articles), random.random(articles) < 0.75
+        facts = {**HEADS[0]._asdict(), "role": "", "group": "", "adversary": "optimised", "epsilon": 0.01}
+        return attack_effects(pd.DataFrame(facts | {"jsd": jsd, "same_summary": kept}))
+
+    for size in (4, 10, 30):
+        attacks, shape, counts = [attacked(size) for _ in range(runs)], (size, 1), Counter[str]()
+        for _ in range(runs):
+            rouge = (random.random(shape) < 0.3) * random.normal(-2, 8, shape)
+            taus = 2 * random.beta(12, 6, shape) - 1
+            counts.update(
+                changed=int(covers(share_effect("s", 1.0 * (random.random(shape) < 0.3)), "s", 0.3)),
+                rouge=int(covers(skewed_effect("d", rouge, stepwise=True), "d", -0.6)),
+                tau=int(covers(skewed_effect("t", taus, within=(-1, 1)), "t", 1 / 3)),
+            )
+        covered = {
+            "an attack's divergence": sum(covers(each, "jsd", 0.8 * math.log(2)) for each in attacks),
+            "the summaries that survive an attack": sum(covers(each, "survived", 0.75) for each in attacks),
+            "the summaries that an ablation changes": counts["changed"],
+            "an ablation's change in ROUGE": counts["rouge"],
+            "attention's correlation with importance": counts["tau"],
+        }
+        for what, count in covered.items():
+            yield Rate(f"the interval of {what}", f"{size} articles", "covers", count, runs)
+
+
+def replays(runs: int, articles: Sequence[str]) -> Iterator[Rate]:
+    """A head's own attention is no attack. The model has random weights, so its hypotheses lie very close."""
+    torch.manual_seed(0)
+    texts = [" ".join(list_words(article, 60)) for article in articles[:runs]]
+    sizes = Architecture(encoder_layers=1, decoder_layers=2, heads=2, width=16, feed_forward=16)
+    model = build_model(sizes, Vocabulary.most_frequent(Counter(" ".join(texts).lower().split()), 100))
+    decoding, lost = Decoding(beams=4, min_length=6, max_length=10), 0
+    for text in map(model.readable, texts):
+        (summary,) = model.summarize([text], decoding)
+        adversary = Adversary(ForcedPass(model, [text], [summary]), [Head("cross", 1, 0)], 4, 0)
+        with model.edited(adversary.edits(adversary.learned)):
+            lost += model.summarize([text], decoding) != [summary]
+    case = "the copy head's own attention, in a model with random weights"
+    yield Rate("other attention loses the summary", case, "false", lost, len(texts))
+
+
+def generated_articles() -> list[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        write_demo(out := Path(folder) / "demo", sizes=dict.fromkeys(SIZES, 100))
+        return [record.article for record in load_corpus(str(out), "test", None)[0]]
+
+
+def measure(runs: int, articles: Sequence[str] | None) -> Iterator[Rate]:
+    random, articles = np.random.default_rng(0), articles or generated_articles()
+    for claims in (reliance, clear_heads, planning, roles, steering, other_intervals):
+        yield from claims(runs, random)
+    yield from copies(runs, random, articles)
+    yield from replays(min(runs, 100), articles)
