@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from claims import Rate
 
+from claims import Rate
 from headwise.config import Architecture, Decoding, Intervention
 from headwise.corpus.demo.generate import SIZES, write_demo
 from headwise.corpus.selection import load_corpus

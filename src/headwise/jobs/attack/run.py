@@ -90,10 +90,11 @@ def _attack(trial: InterventionContext, groups: Sequence[Group], article: int) -
 def _candidates(
     adversary: Adversary, settings: Intervention
 ) -> Iterator[tuple[tuple[str, float | None], Iterable[Attention]]]:
-    """By adversary and ε. All have as many tries, though those of `uniform` and `learned` would all be the same."""
+    """By adversary and ε. A baseline has the attack's tries, though those of `uniform` and `learned` are all one."""
     tries = 1 + settings.retries
-    for epsilon in dict.fromkeys([settings.epsilon, *sorted(settings.curve)]):
-        yield ("optimised", epsilon), islice(adversary.attack(epsilon, settings.iterations), tries)
+    yield ("optimised", settings.epsilon), islice(adversary.attack(settings.epsilon, settings.iterations), tries)
+    for epsilon in sorted(set(settings.curve) - {settings.epsilon}):  # for the plot, which compares first tries
+        yield ("optimised", epsilon), islice(adversary.attack(epsilon, settings.iterations), 1)
     for kind, attention in adversary.baselines().items():
         redrawn = (adversary.baselines()["permuted"] for _ in range(tries - 1)) if kind == "permuted" else ()
         yield (kind, None), chain([attention], redrawn)
