@@ -175,6 +175,24 @@ def test_a_layer_without_softmax_attention_has_no_heads_and_is_named(build):
     assert model.facts["attention_layers"] == [0, 2] and "1 of the 3 layers" in model.facts["notes"][0]
 
 
+def test_attention_that_cannot_be_recorded_is_refused_and_not_called_absent(build):
+    with pytest.raises(HeadwiseError, match="this xglm model has a form of attention that Headwise cannot record"):
+        build("xglm", d_model=16, ffn_dim=16, num_layers=1, attention_heads=2)
+    assert build("mamba", hidden_size=8, num_hidden_layers=1)[1].kinds == []
+
+
+@pytest.mark.skipif(not hasattr(hf, "Gemma4TextConfig"), reason="transformers 4 has no Gemma 4")
+def test_layers_that_share_keys_and_skip_the_prompts_queries(build, language_tokenizer):
+    sizes = {"num_hidden_layers": 4, "num_kv_shared_layers": 2, "hidden_size_per_layer_input": 0, "global_head_dim": 8}
+    kinds = {"layer_types": ["sliding_attention", "full_attention"] * 2}
+    network, model = build("gemma4_text", **tiny_language.FAMILIES["llama"] | sizes | kinds)
+    forced = ForcedPass(model, [model.readable(ARTICLES[0])], [SUMMARY])
+    network.model.layers[3].self_attn.o_proj.weight.data[:, :8], ablated = 0, forced({Head("decoder", 3, 0): Zero()})
+    prompt, target = asked(language_tokenizer, ARTICLES[0]), answer(language_tokenizer)
+    own = network(torch.tensor([prompt + target[:-1]])).logits[:, len(prompt) - 1 :].log_softmax(-1)
+    assert torch.allclose(ablated.log_probs, own, atol=1e-4)
+
+
 def test_learned_sinks_count_as_the_first_position(build, language_tokenizer):
     sizes = tiny_language.FAMILIES["mistral"] | {"num_local_experts": 2, "num_experts_per_tok": 1}
     network, model = build("gpt_oss", **sizes)

@@ -69,7 +69,10 @@ class ForcedPass:
         output = forward(*args, **kwargs)
         results = _leaves(output)
         # Any other object, such as a cache, may be changed by the call.
-        if all(leaf is None or isinstance(leaf, Tensor | int | float | str) for leaf in arguments + results):
+        unchanged = len(_leaves((args, kwargs))) == len(arguments)  # layers may pass keys on through a dict
+        if unchanged and all(
+            leaf is None or isinstance(leaf, Tensor | int | float | str) for leaf in arguments + results
+        ):
             self._calls[module] = _Call(arguments, output, versions + _versions(results))
         return output
 

@@ -32,7 +32,7 @@ class _Inputs:
     query: PerHead
     key: PerHead
     value: PerHead
-    mask: Tensor | None  # [batch, 1, query, key]: true where allowed, or to be added. It holds any sliding window.
+    mask: Tensor | None  # [batch, 1 or head, query, key]: true where allowed, or to be added. It holds any window.
     bias: Tensor | None  # [batch, head, query, key], or by distance: [1, head, key - query + tokens - 1]
     causal: bool  # and there is no mask to say so
     scaling: float
@@ -86,7 +86,8 @@ class _Inputs:
             scores = (scores / self.softcap).tanh() * self.softcap
         if self.bias is not None:
             scores = scores.add_(self._bias_of(heads, queries))
-        scores = self._masked(scores, self._mask_of(queries))
+        mask = self._mask_of(queries)
+        scores = self._masked(scores, mask if mask is None or mask.shape[1] == 1 else mask[:, heads])
         if self.sinks is None:
             return scores.softmax(-1)
         sinks = self.sinks[heads].float()[:, None, None].expand(*scores.shape[:3], 1)
@@ -153,6 +154,9 @@ def attend(
     tap, queries, keys = TAPS.get(module) or Tap("", PassState()), query.shape[2], key.shape[2]
     tap.note_step(queries, keys)
     causal = bool(getattr(module, "is_causal", False) if is_causal is None else is_causal)
+    if causal and attention_mask is None and 1 < queries < keys and tap.state.prompt is not None:
+        # Gemma 4's last layers drop the queries that get no logits. The fused kernel would take the rest for the first.
+        attention_mask = query.new_ones(1, 1, queries, keys, dtype=torch.bool).tril(keys - queries)
     given = _Inputs(
         *(query, key, value, None if attention_mask is None else attention_mask[..., :keys]),
         bias=None if position_bias is None else _contiguous(position_bias, tap.state),

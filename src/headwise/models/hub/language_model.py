@@ -54,7 +54,6 @@ class LanguageModel(HubModel):
             raise HeadwiseError(f"{name} has no end token. Set eos_token_id in its generation_config.json.")
         with evaluating(model), plain_outputs(model), torch.no_grad():
             self._find_heads()
-        self._decoder = Decoder(self._wrapper)
 
     def _find_heads(self) -> None:
         def logits() -> Tensor:
@@ -62,15 +61,23 @@ class LanguageModel(HubModel):
 
         self._layers = layers = find_layers(self.model, logits, len(_TRIAL[0]))
         family = f"{self.name} cannot be audited: this {self.model.config.model_type} model"
+        if layers.unread:
+            raise HeadwiseError(f"{family} has a form of attention that Headwise cannot record.")
         if len(set(layers.heads)) > 1:
             raise HeadwiseError(f"{family} has layers with different numbers of heads.")
         if len(set(layers.modules)) < len(layers.modules):
             raise HeadwiseError(f"{family} uses one attention module several times in a pass.")
-        if not agree(*logits()[:, :3], self.model.dtype):
+        if not agree(*(own := logits())[:, :3], self.model.dtype):
             raise HeadwiseError(f"{family} is not decoder-only, since a token sees those after it.")
         self.kinds = [Kind(KIND, "summary", "article", len(layers.modules), layers.heads[0])] if layers.modules else []
         modules = {KIND: layers.modules} if layers.modules else {}
         self._wrapper = wrap(self.model, modules, self.kinds, logits, self.name, layers.implementation)
+        self._decoder = Decoder(self._wrapper)
+        with self._running():
+            if not agree(
+                self._decoder.forced((_TRIAL[0][:8], range(0)), _TRIAL[0][8:]), own[0, 7:].float(), self.model.dtype
+            ):
+                raise HeadwiseError(f"{family} gives other logits when it is asked for the summary's alone.")
         if any(getattr(module, "sinks", None) is not None for module in layers.modules):
             self.note(f"{self.name} has learned attention sinks. Their weight is counted as the first position's.")
         if layers.blocks and layers.numbers != list(range(len(layers.blocks))):
@@ -78,7 +85,7 @@ class LanguageModel(HubModel):
             without = len(layers.blocks) - len(set(layers.numbers))
             self.note(
                 f"{without} of the {len(layers.blocks)} layers of {self.name} have no softmax attention, and so no "
-                f"heads. Layers 0 to {len(layers.numbers) - 1} here are its layers {str(layers.numbers)[1:-1]}."
+                f"heads. Headwise numbers the others from 0: they are its layers {str(layers.numbers)[1:-1]}."
             )
 
     def _within_limits(self, text: Text, what: str) -> Text:
