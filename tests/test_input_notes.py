@@ -55,10 +55,27 @@ def test_an_imported_text_is_not_changed_by_a_second_reading(text):
         ("Kaupunki sulki sillan maanantaina, koska insinöörit löysivät halkeamia. " * 4, True),
         ("Zoë de la Cruz was in Los Angeles with the mayor, and she said that it rained.", False),
         ("Heavy rain closes three roads.", False),
+        ("(CNN) Politiet siger, at broen er lukket for trafik i dag, og at den åbner for biler i næste uge.", True),
+        ("Grad je zatvorio most i cestu, a to je i danas problem za sve koji putuju na posao i u školu.", True),
+        ("Silta on suljettu, ja se on kaupungin mukaan liian vaarallinen, koska siinä on suuria halkeamia.", True),
+        ("HEAVY RAIN CLOSES THREE ROADS NEAR LONDON, LEAVING THOUSANDS WITHOUT POWER, OFFICIALS SAY.", False),
     ],
 )
 def test_other_languages(text, foreign):
     assert is_foreign(text) == foreign
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("London (CNN)the mayor closed the bridge on monday, and said that it was unsafe.", "all lower case"),
+        ("THE MAYOR CLOSED THE BRIDGE ON MONDAY, Reuters SAID, AND IT WAS UNSAFE.", "in capitals"),
+        ("(CNN)The mayor closed the bridge, and NASA and the FBI said that it was unsafe.", None),
+    ],
+)
+def test_letter_case_that_misleads_the_taggers(text, said):
+    notes = load_corpus([text])[1]["notes"]
+    assert [note.partition(".")[0] for note in notes] == [f"1 of 1 articles are {said}"] * bool(said)
 
 
 def test_warnings_are_said_and_kept(demo, capsys):

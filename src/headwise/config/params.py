@@ -59,6 +59,9 @@ class Analysis(Settings):
     article_mass: Share = 0.1
     copy_score: Share = 0.1
     repeat_score: Share = 0.4
+    piece_share: Share = 0.25
+    piece_ratio: Weight = 3
+    class_ratio: Weight = 1.5
     norm_weighted: bool = False
     match_articles: Count = 32
 

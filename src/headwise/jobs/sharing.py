@@ -69,7 +69,7 @@ class SharedWork:
 
     def map(self, task: str, chunks: Sequence[Sequence[T]], work: Callable[[Sequence[T]], Arrays]) -> Iterator[Arrays]:
         """Every chunk's result, in order, once all are done. A chunk is the same whichever process takes it."""
-        files = [self.folder / f"{task}-{number}.npz" for number in range(len(chunks))]
+        files = self._files(task, len(chunks))
         own = list(zip(chunks, files, strict=True))[self.team.rank :: self.team.size]
         waiting = [(chunk, file) for chunk, file in own if not _is_whole(file)]
         total, left = (sum(len(chunk) for chunk, _ in part) for part in (own, waiting))
@@ -82,6 +82,13 @@ class SharedWork:
                 advance(len(chunk))
         self.team.wait()
         return map(_load, files)
+
+    def again(self, task: str, chunks: int) -> Iterator[Arrays]:
+        """What `map` gave."""
+        return map(_load, self._files(task, chunks))
+
+    def _files(self, task: str, chunks: int) -> list[Path]:
+        return [self.folder / f"{task}-{number}.npz" for number in range(chunks)]
 
     def gather(self, task: str, chunks: Sequence[Sequence[T]], work: Callable[[Sequence[T]], list[Any]]) -> list[Any]:
         """As `map`, for lists of what JSON can hold, joined."""

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from headwise.statistics.over_articles import bootstrap_interval, mean
+from headwise.statistics.over_articles import mean, mean_interval
 
 TIE = 1e-5
 ROWS = 512  # states at a time, so that memory does not grow with the square of the words
@@ -40,11 +40,11 @@ def _centred(vectors: Tensor) -> Tensor:
 
 def position_table(shares: Float[np.ndarray, "article layer 2"], resamples: int) -> pd.DataFrame:
     own = shares[..., 0]
-    low, high = bootstrap_interval(own, resamples) if own.shape[1] else ([], [])
+    low, high = mean_interval(own, resamples)
     table: dict[str, object] = {
         "own_word": mean(own),
-        "own_word_low": low,
-        "own_word_high": high,
+        "own_word_low": np.fmax(low, 0),
+        "own_word_high": np.fmin(high, 1),
         "chance": mean(shares[..., 1]),
     }
     return pd.DataFrame({"layer": np.arange(own.shape[1]), **table}).dropna()

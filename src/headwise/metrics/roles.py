@@ -3,12 +3,27 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from math import isnan, nan
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
+from urllib.parse import quote
 
 from headwise.config import Analysis
 from headwise.metrics.families.offsets import NEIGHBOR
 
 FEWEST_TESTED = 5  # articles, for a test that `min_articles` does not govern
+REST = "rest_"  # before the name of a column that leaves out the head's top token
+ANY = "ANY"  # in place of a tag or a class, if none stands out
+
+Row = Mapping[str, Any]
+Verdict = Literal[
+    "holds",  # significant, and large enough for the role
+    "small",  # significant, but not large enough
+    "token",  # it holds only through one token
+    "nouns",  # on entities, but no more than its parts of speech predict
+    "varies",  # on a few parts of speech in each article, but not the same ones
+    "unclear",  # not significant, but the interval reaches the role's size
+    "absent",  # not significant, and the interval does not reach it
+    "untested",
+]
 
 
 class Family(NamedTuple):
@@ -22,6 +37,7 @@ FAMILIES = {
     "positional": Family(NEIGHBOR.name, NEIGHBOR.name),
     "pos": Family("pos_kl_excess", "pos_kl"),
     "entity": Family("nep_excess", "nep"),
+    "piece": Family("top_piece_share", "top_piece_share"),
     "copying": Family("copy_score", "copy_score"),
     "previous": Family("previous_score", "summary_mass"),
     "duplicate": Family("duplicate_score", NEIGHBOR.name),
@@ -31,37 +47,116 @@ FAMILIES = {
 ON_REPEATS = ("previous", "duplicate", "induction")
 
 
-def roles_of(head: Mapping[str, Any], settings: Analysis) -> list[str]:
+def roles_of(head: Row, settings: Analysis) -> list[str]:
     """`head` is a row of heads.csv. A comparison with a missing value is false, so it gives no role."""
-    head = defaultdict(lambda: nan, head)
+    head = _lenient(head)
     # These say what a head does when it acts. They hold even if it rests on the first token most of the time.
-    acts = [role for role in ON_REPEATS if head[f"{role}_score"] >= settings.repeat_score]
-    copies = head["copy_score"] >= settings.copy_score and head["copy_score_q"] <= settings.false_discovery_rate
-    if copies and head["articles"] >= min(FEWEST_TESTED, settings.min_articles):
-        acts.insert(0, "copying")
-    if reads_article(head, settings):
-        return [*_on_words(head, settings), *acts]
-    return acts or ["sink"] * bool(head["special_mass"] > settings.sink_mass)
+    acts = ["copying"] * (copy_verdict(head, settings) == "holds")
+    acts += [role for role in ON_REPEATS if head[f"{role}_score"] >= settings.repeat_score]
+    if not reads_article(head, settings):
+        return acts or ["sink"] * bool(head["special_mass"] > settings.sink_mass)
+    roles = ["positional"] if head[NEIGHBOR.name] >= settings.positional_ratio else []
+    by_token = head["top_piece_share_q"] <= settings.false_discovery_rate  # and not by its position
+    if has_favourite(head, settings) and by_token and units(head) >= fewest_tested(settings):
+        roles.append(piece_role(head["top_piece"]))
+    for family, classes in (("pos", "pos"), ("entity", "ne")):
+        if tag_verdict(family, head, settings) == "holds":
+            named = {_named(view, classes, settings) for view in tag_views(head, settings)}
+            roles.append(f"{family}:{named.pop() if len(named) == 1 else ANY}")
+    return roles + acts
 
 
-def reads_article(head: Mapping[str, Any], settings: Analysis) -> bool:
+def reads_article(head: Row, settings: Analysis) -> bool:
     """Whether enough attention is on the words for a figure that is scaled to them to describe the head."""
     decoder_only = not isnan(head.get("summary_mass", nan))
     elsewhere = decoder_only and head["article_mass"] < settings.article_mass
     return not (head["special_mass"] > settings.sink_mass or elsewhere)
 
 
-def _on_words(head: Mapping[str, Any], settings: Analysis) -> list[str]:
-    roles = ["positional"] if head[NEIGHBOR.name] >= settings.positional_ratio else []
-    if head["articles"] < settings.min_articles:
-        return roles
-    rate = settings.false_discovery_rate
-    if head["pos_kl_excess"] >= settings.pos_kl_excess and head["pos_kl_q"] <= rate:
-        roles.append(f"pos:{head['excess_pos']}")
-    large = head["nep"] >= settings.nep_ratio * head["nep_null"]
-    if large and head["nep_q"] <= rate and head["nep_beyond_pos_q"] <= rate:
-        roles.append(f"entity:{head['excess_ne']}")
-    return roles
+def units(head: Row) -> int:
+    """The different articles behind a head's figures."""
+    return int(head["articles"] if isnan(count := head.get("units", nan)) else count)
+
+
+def fewest_tested(settings: Analysis) -> int:
+    return min(FEWEST_TESTED, settings.min_articles)
+
+
+def has_favourite(head: Row, settings: Analysis) -> bool:
+    share = head.get("top_piece_share", nan)
+    return bool(share >= settings.piece_share and share >= settings.piece_ratio * head["top_piece_text_share"])
+
+
+def piece_role(piece: str) -> str:
+    """A role holds no white space and one colon, so those, `%` and what cannot be printed are written as in a URL."""
+    plain = (sign if sign.isprintable() and sign not in " :%" else quote(sign, safe="") for sign in piece)
+    return f"piece:{''.join(plain)}"
+
+
+def tag_views(head: Row, settings: Analysis) -> list[Row]:
+    """The figures in which a tag role must hold: first those to quote. Some are without the head's top token."""
+    head = _lenient(head)
+    rest = _lenient({name.removeprefix(REST): value for name, value in head.items() if name.startswith(REST)})
+    return [rest] if has_favourite(head, settings) else [head] if isnan(rest["nep"]) else [head, rest]
+
+
+def tag_verdict(family: str, head: Row, settings: Analysis) -> Verdict:
+    """For `pos` or `entity`."""
+    head, judge = _lenient(head), _pos_verdict if family == "pos" else _entity_verdict
+    if units(head) < settings.min_articles or not reads_article(head, settings):
+        return "untested"
+    first, *others = (judge(view, settings) for view in tag_views(head, settings))
+    if has_favourite(head, settings):
+        # As with a sink, what little attention is left says nothing of the head.
+        if head["article_mass"] - head["top_piece_share_of_all"] < settings.article_mass:
+            first = "untested"
+        return "token" if first != "holds" and judge(head, settings) == "holds" else first
+    return "token" if first == "holds" and set(others) - {"holds"} else first
+
+
+def copy_verdict(head: Row, settings: Analysis) -> Verdict:
+    if units(head) < fewest_tested(settings):
+        return "untested"
+    return _verdict(head, "copy_score", settings)
+
+
+def excess_needed(head: Row, metric: str, settings: Analysis) -> float:
+    """How far above its null a metric must be for its role."""
+    if metric == "pos_kl":
+        return settings.pos_kl_excess
+    null = float(head[f"{metric}_null"])
+    return (settings.nep_ratio - 1) * null if metric == "nep" else settings.copy_score - null
+
+
+def _verdict(head: Row, metric: str, settings: Analysis) -> Verdict:
+    needed = excess_needed(head, metric, settings)
+    if isnan(head[f"{metric}_q"]):
+        return "untested"
+    if head[f"{metric}_q"] <= settings.false_discovery_rate:
+        return "holds" if head[f"{metric}_excess"] >= needed else "small"
+    return "unclear" if head[f"{metric}_excess_high"] >= needed > 0 else "absent"
+
+
+def _pos_verdict(head: Row, settings: Analysis) -> Verdict:
+    """A head that picks a word in each article, whatever its tag, has a high POS-KL and favours no tag."""
+    found = _verdict(head, "pos_kl", settings)
+    return "varies" if found in ("holds", "small") and head["any_pos_q"] > settings.false_discovery_rate else found
+
+
+def _entity_verdict(head: Row, settings: Analysis) -> Verdict:
+    found = _verdict(head, "nep", settings)
+    return "nouns" if found == "holds" and not head["nep_beyond_pos_q"] <= settings.false_discovery_rate else found
+
+
+def _named(head: Row, classes: str, settings: Analysis) -> str:
+    leads = settings.class_ratio * head[f"standout_{classes}_rival"] <= 1
+    significant = head[f"standout_{classes}_q"] <= settings.false_discovery_rate
+    return head[f"standout_{classes}"] if leads and significant else ANY
+
+
+def _lenient(head: Row) -> Row:
+    """An audit by an earlier release lacks some columns."""
+    return defaultdict(lambda: nan, head)
 
 
 def family_of(role: str) -> str:

@@ -1,6 +1,7 @@
 """ROUGE F1 x 100 from rouge-score, with stemming. `rougeLsum` is the figure that papers call ROUGE-L."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 from types import SimpleNamespace
@@ -13,7 +14,7 @@ from rouge_score import rouge_scorer, tokenize
 
 from headwise.console import progress, say
 from headwise.corpus.survey import is_english
-from headwise.statistics.over_articles import bootstrap_interval
+from headwise.statistics.over_articles import mean_interval, unit_means
 from headwise.text.sentences import one_sentence_per_line
 from headwise.text.words import unicode_tokens
 
@@ -62,10 +63,15 @@ def _needs_unicode(prediction: str, references: Sequence[str]) -> bool:
     return not whole.isascii() and not is_english(unicodedata.normalize("NFC", whole))
 
 
-def summarize_scores(scores: Float[np.ndarray, "article rouge"], resamples: int = 1000) -> dict[str, Any]:
-    """The mean of each figure, and its 95% bootstrap interval over articles."""
-    ordered = scores[np.lexsort(scores.T)]  # so that the articles' order changes no interval
-    intervals = bootstrap_interval(ordered, resamples).T.round(4).tolist()
+def summarize_scores(
+    scores: Float[np.ndarray, "article rouge"], resamples: int = 1000, units: Sequence[int] | None = None
+) -> dict[str, Any]:
+    """The mean of each figure over all articles, and its 95% interval. Copies, by `units`, are drawn together."""
+    order = np.lexsort(scores.T)  # so that the articles' order changes no interval
+    ordered, unit = scores[order], order if units is None else np.asarray(units)[order]
+    copies = list(Counter(unit.tolist()).values())
+    low, high = mean_interval(unit_means(ordered, unit), resamples, copies)
+    intervals = np.stack([np.fmax(low, 0), np.fmin(high, 100)], 1).round(4).tolist()
     return {
         **dict(zip(ROUGE, ordered.mean(0).round(4).tolist(), strict=True)),
         "intervals": dict(zip(ROUGE, intervals, strict=True)),

@@ -1,6 +1,6 @@
 """The table of scores, one row per article and head, filled as the articles come."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -8,11 +8,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from headwise.heads.alignment import WordAttention
+from headwise.heads.alignment import Alignment, WordAttention
 from headwise.heads.head import Head, Kind
 from headwise.heads.layer import BLOCK, LayerAttention, Listener, WordPair, WordRows
 from headwise.heads.recorded import ArticleAttention
 from headwise.metrics.families.tags import normalised
+from headwise.metrics.favourites import AttendedTokens
 from headwise.metrics.layout import Layout
 from headwise.metrics.registry import COLUMNS, METRICS, with_nulls
 from headwise.statistics.null import choose_partners
@@ -29,7 +30,10 @@ class RowSums:
     def __init__(self, heads: int, words: int, blocks: Iterable[WordRows]) -> None:
         sums = counts = torch.zeros(len(_AVERAGED), heads, dtype=torch.float64)
         overall, self.rows = torch.zeros(heads, words, dtype=torch.float64), 0
+        self.by_key: Tensor | None = None  # as `overall`, before the keys become words
         for block in blocks:
+            if block.by_key is not None:
+                self.by_key = block.by_key.sum(1) + (0 if self.by_key is None else self.by_key)
             found = {name: each for metric in METRICS if metric.of_rows for name, each in metric.of_rows(block).items()}
             found["total_mass"] = (
                 block.mass + block.special + sum(each.sum(-1) for each in block.other_regions.values())
@@ -69,25 +73,53 @@ def _summed(
 class ScoreTable:
     """The null needs other articles' tags, so every layout is given first. Attention is reduced and let go."""
 
-    def __init__(self, kinds: Sequence[Kind], layouts: Mapping[str, Layout], partners: int) -> None:
+    def __init__(
+        self,
+        kinds: Sequence[Kind],
+        layouts: Mapping[str, Layout],
+        partners: int,
+        units: Mapping[str, int] | None = None,
+    ) -> None:
+        """Copies of an article share a number in `units`."""
         self.kinds, self.layouts = kinds, layouts
-        self.partners = choose_partners({name: len(layout) for name, layout in layouts.items()}, partners)
+        self.partners = choose_partners({name: len(layout) for name, layout in layouts.items()}, partners, units)
         self.heads = [head for kind in kinds for head in kind.all_heads()]
         self.rows = {name: row for row, name in enumerate(layouts)}
         self.values = np.full((len(SCORE_COLUMNS), len(layouts), len(self.heads)), np.nan, dtype=np.float32)
 
     @contextmanager
-    def scoring(self, article: str) -> Iterator[Listener]:
-        """A listener for one pass over this article. Its scores enter the table when the block ends."""
+    def scoring(self, article: str, keep: Callable[[AttendedTokens], None] | None = None) -> Iterator[Listener]:
+        """A listener for one pass over this article. Its scores enter the table when the block ends.
+
+        `keep` is then given the attention on each token, if any head reads the article.
+        """
         sums: dict[tuple[str, int], RowSums] = {}
+        read: list[tuple[list[str], list[str], Alignment]] = []
 
         def listen(layer: LayerAttention) -> None:
             kind = layer.kind
             sums[kind.name, layer.number] = RowSums(kind.heads, len(layer.texts[kind.keys]), layer.blocks())
+            if keep and kind.keys == "article" and not read:
+                read.append((layer.texts["article"].words, layer.article_tokens(), layer.links.keys["article"]))
 
         yield listen
         for kind in self.kinds:
             self._store(article, kind, [sums[kind.name, number] for number in range(kind.layers)])
+        if keep and read:
+            keep(self._on_tokens(sums, *read[0]))
+
+    def _on_tokens(
+        self, sums: Mapping[tuple[str, int], RowSums], words: list[str], tokens: list[str], links: Alignment
+    ) -> AttendedTokens:
+        layers = [
+            by_key.cpu()[:, links.piece] * links.share
+            if kind.keys == "article" and (by_key := sums[kind.name, number].by_key) is not None
+            else torch.zeros(kind.heads, len(tokens))
+            for kind in self.kinds
+            for number in range(kind.layers)
+        ]
+        mass = np.nan_to_num(normalised(torch.cat(layers).numpy()))
+        return AttendedTokens(words, tokens, links.word.numpy(), links.share.numpy(), mass)
 
     def add_reading(self, article: str, reading: ArticleAttention) -> None:
         """For what `attend` gives."""

@@ -8,17 +8,23 @@ from jaxtyping import Float
 from headwise.files import digest
 
 
-def choose_partners(lengths: Mapping[str, int], count: int) -> dict[str, list[str]]:
+def choose_partners(
+    lengths: Mapping[str, int], count: int, units: Mapping[str, int] | None = None
+) -> dict[str, list[str]]:
     """Each article's nearest others, in the order of length and then of a hash of the id.
 
     Only the set of articles matters: their order and their batching change nothing.
+    Copies share a number in `units`. One stands for them all, and they are never each other's partner.
     """
-    order = sorted(lengths, key=lambda name: (lengths[name], digest(name)))
-    partners = {}
+    unit = units or {name: number for number, name in enumerate(lengths)}
+    first: dict[int, str] = {}
+    for name in sorted(lengths, key=lambda name: (lengths[name], digest(name))):
+        first.setdefault(unit[name], name)
+    order, partners = list(first.values()), {}
     for rank, name in enumerate(order):
         start = max(0, min(rank - count // 2, len(order) - count - 1))
         partners[name] = [other for other in order[start : start + count + 1] if other != name]
-    return partners
+    return {name: partners[first[unit[name]]] for name in lengths}
 
 
 def moved_onto_partners(

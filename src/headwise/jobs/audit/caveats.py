@@ -36,6 +36,7 @@ def _with_totals(audit: Audit) -> dict[str, int]:
 def caveats(audit: Audit) -> list[str]:
     run, counts, taggers = audit.run, _with_totals(audit), audit.run["taggers"]
     training = audit.trained_with("training")
+    units = run.get("units", run["articles"])
     needed = run["settings"]["analysis"]["min_articles"]
     warmup = training.get("copy_warmup", {}).get("steps", 0)
     lessons = " and ".join(
@@ -55,9 +56,14 @@ def caveats(audit: Audit) -> list[str]:
         *((True, note) for note in run["model"].get("notes", [])),
         (taggers, taggers and f"Parts of speech: {taggers['pos']}. Entities: {taggers['ner']}."),
         (
-            taggers and run["model"]["architecture"] == "t5",
-            "T5 begins “a” and some other words with a piece of white space, which counts for that word. "
-            "A head that attends to such pieces looks like a DET head.",
+            taggers and run["kinds"] and "top_piece" not in audit.heads,
+            "An earlier release made this audit. Its tag roles may be due to one token, such as the full stop, and the "
+            "tag or class that they name was not tested. Audit again.",
+        ),
+        (
+            units < run["articles"],
+            f"Only {units:,} of the {run['articles']:,} articles differ: the others are copies or near-copies. "
+            "The copies of an article count as one in every test and interval, and in each head's means.",
         ),
         (warmup, f"Training began with {warmup:,} steps of copy warm-up, which shapes the heads under study."),
         (lessons, f"Training had a length curriculum: {lessons}."),

@@ -7,9 +7,10 @@ from headwise.jobs.audit.folder import Audit
 from headwise.metrics.families.tenths import FIRST_WORD, LAST_WORD, TENTHS
 from headwise.metrics.roles import FEWEST_TESTED
 from headwise.report.formatting import percent
-from headwise.statistics.over_articles import bootstrap_interval, count_present, mean, ratio
+from headwise.statistics.over_articles import count_present, mean, mean_interval, ratio, unit_means
 
 EVEN, FAVOURED = 0.1, 0.15  # a tenth's share of the attention
+PARTS = [*TENTHS, FIRST_WORD, LAST_WORD]
 
 
 def model_tenths(audit: Audit) -> pd.DataFrame | None:
@@ -17,7 +18,7 @@ def model_tenths(audit: Audit) -> pd.DataFrame | None:
 
     A head counts by how much attention it gives the article, so one that hardly reads it hardly counts.
     """
-    kind, scores, names = audit.writing_kind, audit.scores, [*TENTHS, FIRST_WORD, LAST_WORD]
+    kind, scores = audit.writing_kind, audit.scores
     if kind is None or TENTHS[0] not in scores:
         return None
     heads, by_id = audit.live_heads.query("kind == @kind.name").index, np.argsort(audit.articles["id"].to_numpy())
@@ -26,9 +27,14 @@ def model_tenths(audit: Audit) -> pd.DataFrame | None:
         return scores[name].to_numpy(float).reshape(len(by_id), -1)[by_id][:, heads]
 
     weights = column("article_mass")
-    shares = np.stack([ratio(np.nansum(column(name) * weights, 1), np.nansum(weights, 1)) for name in names], 1)
-    low, high = bootstrap_interval(shares, audit.analysis.resamples)
-    table = pd.DataFrame({"share": mean(shares), "low": low, "high": high, "articles": count_present(shares)}, names)
+    shares = np.stack([ratio(np.nansum(column(name) * weights, 1), np.nansum(weights, 1)) for name in PARTS], 1)
+    return tenths_table(unit_means(shares, audit.units[by_id]), audit.analysis.resamples)
+
+
+def tenths_table(shares: np.ndarray, resamples: int) -> pd.DataFrame | None:
+    """`shares` has a row for each article, and a column for each of PARTS."""
+    low, high = mean_interval(shares, resamples).clip(0, 1)
+    table = pd.DataFrame({"share": mean(shares), "low": low, "high": high, "articles": count_present(shares)}, PARTS)
     return table if table["articles"].any() else None
 
 

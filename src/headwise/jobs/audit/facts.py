@@ -60,6 +60,7 @@ class AuditFacts(Facts):
     kinds: list[KindFacts]
     corpus: dict[str, Any]
     articles: int
+    units: int | None = None
     taggers: TaggerNames | None
     settings: _AuditSettings
     rouge: _MeanRouge | None
@@ -82,6 +83,7 @@ class ArticleFacts(Facts):
     """A line of articles.jsonl."""
 
     id: str
+    unit: int | None = None
     text: str
     offsets: list[Any]
     pos: list[str] | None

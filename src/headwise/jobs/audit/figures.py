@@ -15,13 +15,14 @@ from headwise.jobs.audit.folder import Audit
 from headwise.metrics.families.offsets import NEIGHBOR
 from headwise.metrics.families.tags import ENTITY_COLUMNS, POS_COLUMNS
 from headwise.metrics.families.tenths import TENTHS
+from headwise.metrics.roles import has_favourite
 from headwise.report.drawing import COLOURS
 
 FIGURES = {
     "figure3-positions": "Figure 3. The share of words whose most attended word is a neighbour, for each head.",
     "figure4-tags": "Figure 4. Where the three heads with the highest POS-KL (left) and NEP (right) attend, of those "
-    "through which the summary reads the article. A dash marks each head's null; grey is the share of words in the "
-    "articles and in the summaries.",
+    "through which the summary reads the article, and that favour no one token. A dash marks each head's null; grey "
+    "is the share of words in the articles and in the summaries.",
     "tenths": "Where in the article the model attends while it writes: all heads together with 95% intervals (left), "
     "and layer by layer (right). A head counts by how much attention it gives the article.",
 }
@@ -83,6 +84,7 @@ def _tags(audit: Audit) -> Figure:
     figure = Figure((10, 3.6), layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=(2.1, 1))
     cross = _writing(audit, audit.reading_heads)
+    cross = cross.loc[[not has_favourite(head, audit.analysis) for head in cross.to_dict("records")]]
     _bars(left, audit, cross, "pos_kl", "POS-KL", POS_COLUMNS)
     _bars(right, audit, cross, "nep", "NEP", ENTITY_COLUMNS)
     left.set_ylabel("share of the attention on the article")

@@ -12,7 +12,7 @@ from headwise.errors import HeadwiseError
 from headwise.files import read_json_lines
 from headwise.heads.head import Head, Kind
 from headwise.jobs.audit.facts import ArticleFacts
-from headwise.metrics.head_table import HEAD_KEY
+from headwise.metrics.head_table import FAVOURITE_TEXTS, HEAD_KEY
 from headwise.metrics.registry import REQUIRED, with_nulls
 from headwise.results.run_facts import damaged
 from headwise.results.stored import check_columns, check_count, check_unchanged, read_arrays, read_table
@@ -42,7 +42,7 @@ def is_first_release(run: Run) -> bool:
 
 def read_heads(file: Path, run: Run) -> pd.DataFrame:
     """In the model's order, however a spreadsheet has sorted them."""
-    table, heads = read_table(file, ["role"]), _heads(run)
+    table, heads = read_table(file, ["role", *FAVOURITE_TEXTS]), _heads(run)
     numbers, flags = _written(_HEAD_NUMBERS, run), _written(["copy_head", "pruned"], run)
     check_columns(file, table, texts=_HEAD_TEXTS, numbers=numbers, flags=flags)
     if is_first_release(run) and "pruned" in table:

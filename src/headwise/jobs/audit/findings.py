@@ -1,35 +1,36 @@
 """An audit in plain sentences, made from its tables."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from math import nan
 from typing import Any
 
 from headwise.heads.head import Head
+from headwise.jobs.audit import head_sentences as describe
 from headwise.jobs.audit.caveats import caveats as caveats
 from headwise.jobs.audit.coverage import coverage_claim, model_tenths
 from headwise.jobs.audit.folder import Audit
-from headwise.metrics.families.offsets import NEIGHBOR, OFFSETS
-from headwise.metrics.roles import FAMILIES, ON_REPEATS, families_of
-from headwise.report.formatting import percent
+from headwise.jobs.audit.headline import measured_roles
+from headwise.jobs.audit.shortfalls import Shortfalls
+from headwise.metrics.roles import FAMILIES, ON_REPEATS, REST, families_of, fewest_tested
 
 Row = dict[str, Any]
-DESCRIBED = 3
+DESCRIBED, TOKENS_NAMED = 3, 4
 # What is claimed of one head, and of several.
-_POSITIONAL = ("is positional", "are positional")
-_POS = ("favours a part of speech beyond chance", "favour a part of speech beyond chance")
-_ENTITY = ("favours named entities beyond chance", "favour named entities beyond chance")
-_SINK = ("is a sink, which mostly attends to no word", "are sinks, which mostly attend to no word")
-_COPYING = ("copies: it looks at the token being written", "copy: they look at the token being written")
-_REPEATS = {
-    "previous": ("a previous-token head", "previous-token heads", "the token before"),
-    "duplicate": ("a duplicate-token head", "duplicate-token heads", "the token's first occurrence"),
-    "induction": ("an induction head", "induction heads", "the token that followed its first occurrence"),
-}
-_PLACES = {
-    "self": {-1: "the previous word", 1: "the next word"},
-    "cross": {-1: "the word just written", 0: "the word being written", 1: "the word to be written next"},
-    "co": {-1: "a word like the one before its own", 0: "a word like its own", 1: "a word like the one after its own"},
+_CLAIMS = {
+    "positional": ("is positional", "are positional"),
+    "copying": ("copies: it looks at the token being written", "copy: they look at the token being written"),
+    "previous": ("is a previous-token head", "are previous-token heads"),
+    "duplicate": ("is a duplicate-token head", "are duplicate-token heads"),
+    "induction": ("is an induction head", "are induction heads"),
+    "piece": ("favours one token", "favour one token each"),
+    "pos": ("favours parts of speech beyond chance", "favour parts of speech beyond chance"),
+    "entity": ("favours named entities beyond chance", "favour named entities beyond chance"),
+    "sink": (
+        "is a sink, which mostly attends to no word of the article or the summary",
+        "are sinks, which mostly attend to no word of the article or the summary",
+    ),
 }
 
 
@@ -41,71 +42,92 @@ def head_rows(audit: Audit) -> list[Row]:
 
 def findings(audit: Audit) -> list[dict[str, Any]]:
     """Each finding has a `claim`, `details` on its strongest heads, and the names of the `others`."""
-    run, heads = audit.run, head_rows(audit)
-    settings = run["settings"]["analysis"]
-    if not heads:
-        return [{"claim": "This model has no attention, so it has no heads to audit.", "details": [], "others": []}]
-    joins = {
-        kind["name"]: "self" if kind["queries"] == kind["keys"] else "cross" if kind["queries"] == "summary" else "co"
-        for kind in run["kinds"]
-    }
-
-    def written(head: Row, column: str) -> str:
-        """A head that only follows the word being written inherits the summary's tags."""
-        share = run["summary_shares"][column]
-        inherits = joins[head["kind"]] == "cross" and share is not None
-        return f" and {share:.0%} of the summaries' words" if inherits else ""
-
-    def finding(role: str, claim: tuple[str, str], describe: Callable[[Row], str]) -> dict[str, Any]:
-        holders = sorted(
-            (head for head in heads if role in families_of(head["role"])),
-            key=lambda head: (head["pruned"], -head[FAMILIES[role].strength]),
-        )
-        counts = [
-            f"{count} of {kind['layers'] * kind['heads']} {kind['name']}"
-            for kind in run["kinds"]
-            if (count := sum(head["kind"] == kind["name"] for head in holders))
-        ]
-        who = f"{', '.join(counts[:-1])}{' and ' * (len(counts) > 1)}{counts[-1]} heads" if holders else "No heads"
-        return {
-            "claim": f"{who} {claim[len(holders) != 1]}.",
-            "details": [(head["name"], _marks(head) + describe(head)) for head in holders[:DESCRIBED]],
-            "others": [head["name"] for head in holders[DESCRIBED:]],
-        }
-
-    found = [finding("positional", _POSITIONAL, lambda head: _position(head, joins[head["kind"]]))]
-    if "copy_score" in audit.heads and audit.heads["copy_score"].notna().any():
-        found.append(finding("copying", _COPYING, _copying))
-    for role in ON_REPEATS:
-        if audit.heads.reindex(columns=[f"{role}_score"]).notna().any(axis=None):
-            one, several, target = _REPEATS[role]
-            found.append(finding(role, (f"is {one}", f"are {several}"), partial(_on_repeats, role, target)))
-    if not run["taggers"]:
-        pass
-    elif run["articles"] < settings["min_articles"]:
-        claim = (
-            f"No head is given a part-of-speech or entity role: with {run['articles']} articles, "
-            f"fewer than {settings['min_articles']}, chance cannot be ruled out."
-        )
-        found.append({"claim": claim, "details": [], "others": []})
-    else:
-        found.append(finding("pos", _POS, lambda head: _part_of_speech(head, written)))
-        found.append(finding("entity", _ENTITY, lambda head: _entities(head, written)))
-        scored = [head for head in heads if head["nep_excess"] > 0 and head["role"] != "sink"]
-        if scored and not found[-1]["details"]:
-            nearest = max(scored, key=lambda head: head["nep_excess"])
-            found[-1]["details"] = [(nearest["name"], f"comes nearest, but {_shortfall(nearest, settings)}.")]
-    if any(head["role"] == "sink" for head in heads):
-        found.append(finding("sink", _SINK, _sink))
+    if not (heads := head_rows(audit)):
+        return [_plain("This model has no attention, so it has no heads to audit.")]
+    found = list(_role_findings(audit, heads))
     if (tenths := model_tenths(audit)) is not None and (sentence := coverage_claim(tenths)):
-        found.append({"claim": sentence, "details": [], "others": []})
+        found.append(_plain(sentence))
     if any(head["pruned"] for head in heads) or audit.trained_with("architecture").get("pruning"):
         found.append(_survivors(heads))
     return found
 
 
-def _marks(head: Row) -> str:
-    return "(the copy head) " * head["copy_head"] + "(pruned) " * head["pruned"]
+def _role_findings(audit: Audit, heads: Sequence[Row]) -> Iterator[Row]:
+    run, settings, measured = audit.run, audit.analysis, measured_roles(audit)
+    held = {family for head in heads for family in families_of(head["role"])}
+    joins = {
+        kind["name"]: "self" if kind["queries"] == kind["keys"] else "cross" if kind["queries"] == "summary" else "co"
+        for kind in run["kinds"]
+    }
+    finding = partial(_holders, run["kinds"], heads)
+    articles = run.get("units", run["articles"])
+    on = f"{articles}{' different' * (articles < run['articles'])} article{'s' * (articles != 1)}"
+
+    def tested(family: str, sentence: Callable[[Row], str]) -> Row:
+        found, short = finding(family, sentence), Shortfalls(family, heads, settings)
+        claim = found["claim"] if family in held else short.without_holders()
+        return found | {
+            "claim": " ".join([claim, *short.sentences(family in held)]),
+            "details": found["details"] or short.nearest(),
+        }
+
+    def with_tags(sentence: Callable[..., str]) -> Callable[[Row], str]:
+        return lambda head: sentence(head, settings, run["summary_shares"] if joins[head["kind"]] == "cross" else {})
+
+    yield finding("positional", lambda head: describe.position(head, joins[head["kind"]]))
+    if "copying" in measured and articles < fewest_tested(settings):
+        yield _plain(f"Copying and favourite tokens could not be tested on {on}: that takes {fewest_tested(settings)}.")
+    elif "copying" in measured:
+        yield tested("copying", describe.copying)
+    yield from (finding(role, partial(describe.on_repeats, role)) for role in ON_REPEATS if role in measured)
+    if "piece" in held and "piece" in measured:
+        found = finding("piece", describe.piece)
+        yield found | {"claim": f"{found['claim'].removesuffix('.')}: {_tokens(heads)}."}
+    if run["taggers"] and articles < settings.min_articles:
+        yield _plain(
+            f"No head is given a part-of-speech or entity role: with {on}, "
+            f"fewer than {settings.min_articles}, they could not be tested."
+        )
+    elif run["taggers"]:
+        yield tested("pos", with_tags(describe.part_of_speech))
+        named = run["articles"] - run["counts"].get("articles_without_entities", 0)
+        if named < fewest_tested(settings) and "entity" not in held:
+            where = f"in only {named} of the articles" if named else "in no article"
+            yield _plain(f"No head could be tested for named entities: the tagger found one {where}.")
+        else:
+            yield tested("entity", with_tags(describe.entities))
+    if "sink" in held:
+        yield finding("sink", describe.sink)
+
+
+def _plain(claim: str) -> Row:
+    return {"claim": claim, "details": [], "others": []}
+
+
+def _holders(kinds: Sequence[Row], heads: Sequence[Row], family: str, sentence: Callable[[Row], str]) -> Row:
+    def rank(head: Row) -> tuple[bool, float]:
+        """A head's top token may be all that makes it look strong."""
+        strength = FAMILIES[family].strength
+        return head["pruned"], -min(head[strength], head.get(REST + strength, nan))
+
+    holders = sorted((head for head in heads if family in families_of(head["role"])), key=rank)
+    counts = [
+        f"{count} of {kind['layers'] * kind['heads']} {kind['name']}"
+        for kind in kinds
+        if (count := sum(head["kind"] == kind["name"] for head in holders))
+    ]
+    who = f"{', '.join(counts[:-1])}{' and ' * (len(counts) > 1)}{counts[-1]} heads" if holders else "No heads"
+    return {
+        "claim": f"{who} {_CLAIMS[family][len(holders) != 1]}.",
+        "details": [(head["name"], describe.marks(head) + sentence(head)) for head in holders[:DESCRIBED]],
+        "others": [head["name"] for head in holders[DESCRIBED:]],
+    }
+
+
+def _tokens(heads: Sequence[Row]) -> str:
+    counts = Counter(head["top_piece"] for head in heads if "piece" in families_of(head["role"]))
+    named = [f"“{token}”" + f" ({count})" * (counts.total() > 1) for token, count in counts.most_common(TOKENS_NAMED)]
+    return ", ".join(named) + f" and {len(counts) - TOKENS_NAMED} more" * (len(counts) > TOKENS_NAMED)
 
 
 def _survivors(heads: list[Row]) -> dict[str, Any]:
@@ -118,62 +140,8 @@ def _survivors(heads: list[Row]) -> dict[str, Any]:
     holders = [head for head in kept if head["role"]]
     return {
         "claim": claim + f" Held by pruned heads only: {lost}." * bool(lost),
-        "details": [(head["name"], f"{_marks(head)}survives as {head['role']}.") for head in holders[:DESCRIBED]],
+        "details": [
+            (head["name"], f"{describe.marks(head)}survives as {head['role']}.") for head in holders[:DESCRIBED]
+        ],
         "others": [head["name"] for head in holders[DESCRIBED:]],
     }
-
-
-def _position(head: Row, join: str) -> str:
-    places = _PLACES[join]
-    column, offset = max(((name, d) for name, d in OFFSETS.items() if d in places), key=lambda pair: head[pair[0]])
-    return (
-        f"looks at a neighbour for {head[NEIGHBOR.name]:.0%} of words, most often {places[offset]} "
-        f"({head[column]:.0%}), on {head['articles']:,} articles."
-    )
-
-
-def _excess(head: Row, metric: str) -> str:
-    excess, low, high = (head[f"{metric}_excess{end}"] for end in ("", "_low", "_high"))
-    return f"an excess of {excess:.2f} (95% interval {low:.2f} to {high:.2f}) on {head['articles']:,} articles"
-
-
-def _part_of_speech(head: Row, written: Callable[[Row, str], str]) -> str:
-    tag = head["excess_pos"]
-    return (
-        f"gives {tag} {head[f'pos_{tag}']:.0%} of its attention, "
-        f"against {head[f'pos_{tag}_null']:.0%} by chance{written(head, f'pos_{tag}')}. "
-        f"Its POS-KL is {head['pos_kl']:.2f} against {head['pos_kl_null']:.2f}: {_excess(head, 'pos_kl')}."
-    )
-
-
-def _entities(head: Row, written: Callable[[Row, str], str]) -> str:
-    return (
-        f"gives entities {head['nep']:.0%} of its attention, "
-        f"against {head['nep_null']:.0%} by chance{written(head, 'nep')}, "
-        f"with {head['excess_ne']} furthest above: {_excess(head, 'nep')}."
-    )
-
-
-def _shortfall(head: Row, settings: Row) -> str:
-    share = f"its {head['nep']:.0%} on entities"
-    if head["nep"] < settings["nep_ratio"] * head["nep_null"]:
-        return f"{share} is under {settings['nep_ratio']:g} times the {head['nep_null']:.0%} of chance"
-    if not head["nep_q"] <= settings["false_discovery_rate"]:
-        return f"{share} is not significantly above the {head['nep_null']:.0%} of chance"
-    return f"{share} is not significantly above the {head['nep_from_pos']:.0%} that its parts of speech predict"
-
-
-def _copying(head: Row) -> str:
-    return (
-        f"puts its largest weight on the token being written, in the article, for {percent(head['copy_score'])} of "
-        f"the tokens that occur there, against {percent(head['copy_score_null'])} by chance: "
-        f"{_excess(head, 'copy_score')}."
-    )
-
-
-def _on_repeats(role: str, target: str, head: Row) -> str:
-    return f"gives {target} {percent(head[f'{role}_score'])} of its attention, on repeated random tokens."
-
-
-def _sink(head: Row) -> str:
-    return f"gives {head['special_mass']:.0%} of its attention to special tokens and the prefix."

@@ -19,6 +19,7 @@ from headwise.results.file_list import has_changed
 from headwise.results.ownership import check_replaceable
 from headwise.results.result_folder import notebook_frame
 from headwise.results.stored import read_object
+from headwise.text.copies import units_of
 
 AUDITS, AUDIT_FORMAT = "audits", 1
 AUDIT_FILES: tuple[str, ...] = (
@@ -90,6 +91,12 @@ class Audit:
         articles = read_articles(self.folder / "articles.jsonl", self.run)
         self._note_edits("articles.jsonl")
         return articles
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """A number for each article, which its copies share."""
+        stored = "unit" in self.articles
+        return self.articles["unit"].to_numpy() if stored else units_of(self.articles["text"].tolist())
 
     @cached_property
     def rows(self) -> dict[str, np.ndarray]:

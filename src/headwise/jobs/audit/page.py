@@ -1,5 +1,6 @@
 """An audit's report.html, and the figures and tables that it offers for a paper."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from headwise.report.pages import render
 from headwise.tagging.tagset import ENTITY_CLASSES, POS_TAGS
 
 BINS = 20
+_UNSHOWN = re.compile(r"_sd$|^(rest_)?(standout|any)_|^rest_(pos_[A-Z]|ne_)|_[A-Z]+_excess")
 METRICS = described()
 
 
@@ -57,7 +59,7 @@ def _opening_head(audit: Audit) -> str | None:
 
 
 def _compact(head: dict[str, Any]) -> dict[str, Any]:
-    present = ((key, value) for key, value in head.items() if not pd.isna(value) and not key.endswith("_sd"))
+    present = ((key, value) for key, value in head.items() if not pd.isna(value) and not _UNSHOWN.search(key))
     return {key: round(value, 4) if isinstance(value, float) else value for key, value in present}
 
 

@@ -1,6 +1,7 @@
 """An audit's passes over its articles: attention is recorded, reduced to scores, and let go."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,6 +16,9 @@ from headwise.heads.recorded import ArticleAttention, ForcedTexts, WordRecorder
 from headwise.jobs.audit.row_sample import choose_sample, sampled_words
 from headwise.jobs.sharing import Arrays, SharedWork, chunked
 from headwise.metrics.families.repeats import LENGTH, SEEDS
+from headwise.metrics.families.tags import normalised
+from headwise.metrics.favourites import AttendedTokens, Favourites, find_favourites
+from headwise.metrics.head_table import with_favourites
 from headwise.metrics.layout import Layout
 from headwise.metrics.position_check import own_word_shares, position_table
 from headwise.metrics.registry import METRICS
@@ -22,11 +26,13 @@ from headwise.metrics.score_table import ScoreTable
 from headwise.models.probes import Probed, listen
 from headwise.models.summarizer import Summarizer
 from headwise.models.summary import Summary
+from headwise.statistics.over_articles import unit_means
 from headwise.tagging.tagset import Tags
 from headwise.text.sentences import lead
 from headwise.text.words import Text
 
 ARTICLES_PER_CHUNK = 16
+_TASK = "scoring heads"
 PLAIN, NORM = "attention", "norm"  # the two views of a head
 
 
@@ -56,6 +62,7 @@ class Recorded:
     positions: pd.DataFrame
     summary_words: int  # that the model read
     rows: Mapping[str, Mapping[str, Arrays]] = field(default_factory=dict)  # for matching, by article and view
+    favourites: Mapping[str, Favourites] = field(default_factory=dict)  # by view
 
 
 def _views(analysis: Analysis) -> tuple[str, ...]:
@@ -72,41 +79,80 @@ def record_scores(
     layouts: Mapping[str, Layout],
     analysis: Analysis,
     work: SharedWork,
+    units: Mapping[str, int] | None = None,
 ) -> Recorded:
-    tables = {view: ScoreTable(summarizer.kinds, layouts, analysis.partners) for view in _views(analysis)}
-    rows = tables[PLAIN].rows
-    ready = [name for name in _matched(summarizer, items, analysis) if items[name].forced == items[name].for_matching]
+    """What is too large to hold for every article lies in the finished chunks, as `PLACE/VIEW/PART/NAME`."""
     ordered = sorted(items)  # so that the articles' order changes no interval
-    keys = {name: f"rows/{number}/" for number, name in enumerate(ordered) if name in ready}
+    places = {name: place for place, name in enumerate(ordered)}
+    units = units or places
+    tables = {view: ScoreTable(summarizer.kinds, layouts, analysis.partners, units) for view in _views(analysis)}
+    rows = tables[PLAIN].rows
+    ready = {name for name in _matched(summarizer, items, analysis) if items[name].forced == items[name].for_matching}
 
     def score(names: Sequence[str]) -> Arrays:
-        words, shares, kept = [], [], {}
+        words, shares, kept = [], [], dict[str, np.ndarray]()
+
+        def keep(name: str, view: str, part: str, arrays: Arrays) -> None:
+            kept.update({f"{places[name]}/{view}/{part}/{key}": values for key, values in arrays.items()})
+
+        def keep_tokens(name: str, view: str, found: AttendedTokens) -> None:
+            keep(name, view, "tokens", _stored(found))
+
         for name in names:
-            recorders = _row_recorders(name, analysis) if name in keys else {}
+            recorders = _row_recorders(name, analysis) if name in ready else {}
             with ExitStack() as scoring:
-                listeners = [
-                    partial(_both, scoring.enter_context(table.scoring(name)), recorders.get(view))
-                    for view, table in tables.items()
-                ]
+                listeners = []
+                for view, table in tables.items():
+                    scorer = scoring.enter_context(table.scoring(name, partial(keep_tokens, name, view)))
+                    listeners.append(partial(_both, scorer, recorders.get(view)))
                 texts, inputs, states = listen(summarizer, items[name].text, items[name].forced, *listeners)
             for view, recorder in recorders.items():
-                found = _kept_rows(summarizer, recorder, texts)
-                kept |= {f"{keys[name]}{view}/{part}": values for part, values in found.items()}
+                keep(name, view, "rows", _kept_rows(summarizer, recorder, texts))
             words.append(len(texts.summary))
             shares.append(np.zeros((0, 2)) if inputs is None else own_word_shares(inputs, states))
         values = {view: table.values[:, [rows[name] for name in names]] for view, table in tables.items()}
         return {**values, **kept, "words": np.array(words), "shares": np.stack(shares)}
 
     chunks, shares, words, matched = chunked(ordered, ARTICLES_PER_CHUNK), [], 0, {}
-    for names, done in zip(chunks, work.map("scoring heads", chunks, score), strict=True):
+    for names, done in zip(chunks, work.map(_TASK, chunks, score), strict=True):
         for view, table in tables.items():
             table.values[:, [rows[name] for name in names]] = done[view]
-        for name in keys.keys() & names:
-            matched[name] = {view: _under(f"{keys[name]}{view}/", done) for view in tables}
+        for name in ready.intersection(names):
+            matched[name] = {view: _under(f"{places[name]}/{view}/rows/", done) for view in tables}
         shares.append(done["shares"])
         words += int(done["words"].sum())
-    positions = position_table(np.concatenate(shares), analysis.resamples)
-    return Recorded({view: table.frame() for view, table in tables.items()}, positions, words, matched)
+
+    def attended(view: str) -> Iterator[tuple[str, AttendedTokens]]:
+        for names, done in zip(chunks, work.again(_TASK, len(chunks)), strict=True):
+            for name in names:
+                yield name, _restored(_under(f"{places[name]}/{view}/tokens/", done), items[name].text)
+
+    favourites = {
+        view: find_favourites(partial(attended, view), layouts, table.partners, units, len(table.heads), analysis)
+        for view, table in tables.items()
+        if work.team.rank == 0 and any(kind.keys == "article" for kind in summarizer.kinds)
+    }
+    own = np.concatenate(shares)
+    by_unit = unit_means(own.reshape(len(own), -1), np.array([units[name] for name in ordered]))
+    positions = position_table(by_unit.reshape(len(by_unit), *own.shape[1:]), analysis.resamples)
+    scores = {view: with_favourites(table.frame(), favourites.get(view)) for view, table in tables.items()}
+    return Recorded(scores, positions, words, matched, favourites)
+
+
+def _stored(found: AttendedTokens) -> Arrays:
+    """In half precision, as multiples of the mean weight, since its smallest numbers are coarse."""
+    mass = (found.mass * min(len(found.tokens), 1 << 15)).astype(np.float16)
+    return {
+        "tokens": np.array(json.dumps(found.tokens).encode()),
+        "word": found.word,
+        "pieces": found.pieces,
+        "mass": mass,
+    }
+
+
+def _restored(arrays: Arrays, text: Text) -> AttendedTokens:
+    mass = np.nan_to_num(normalised(arrays["mass"].astype(float)))
+    return AttendedTokens(text.words, json.loads(arrays["tokens"].item()), arrays["word"], arrays["pieces"], mass)
 
 
 def record_repeats(summarizer: Summarizer) -> dict[str, np.ndarray]:

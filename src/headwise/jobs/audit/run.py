@@ -31,6 +31,7 @@ from headwise.results.versions import versions
 from headwise.tables import write_csv
 from headwise.tagging.taggers import Taggers
 from headwise.tagging.tagset import Tags
+from headwise.text.copies import units_of
 from headwise.text.sentences import lead
 from headwise.text.words import Text, list_words, split_words
 
@@ -114,7 +115,8 @@ def _audit(
         for name, item in items.items()
         for pieces in [summarizer.pieces_per_word(item.text)]
     }
-    recorded = record_scores(summarizer, items, layouts, analysis, work)
+    units = dict(zip(items, units_of([text.text for text in texts]).tolist(), strict=True))
+    recorded = record_scores(summarizer, items, layouts, analysis, work, units)
     if team.rank == 0:
         for scores in recorded.scores.values():
             check(scores, list(items), summarizer.heads())
@@ -126,14 +128,18 @@ def _audit(
             "pruned_heads": [str(head) for head in summarizer.heads() if head in summarizer.pruned],
             "corpus": dict(corpus),
             "articles": len(items),
+            "units": len(set(units.values())),
             "taggers": taggers and taggers.describe(),
             "settings": stated,
-            **{key: None if got is None else summarize_scores(got, analysis.resamples) for key, got in rouge.items()},
+            **{
+                key: None if got is None else summarize_scores(got, analysis.resamples, list(units.values()))
+                for key, got in rouge.items()
+            },
             **_texts_facts(items, cuts, layouts, taggers, recorded.summary_words),
             "versions": versions(),
         }
         with staged_folder(out, AUDITS) as folder:
-            _write(folder, summarizer, items, layouts, recorded, run, rouge, analysis)
+            _write(folder, summarizer, items, layouts, units, recorded, run, rouge, analysis)
             write_json(folder / "speed.json", {"summaries_per_cpu_second": speed})
     work.finish()
     return Audit(out, recorded.scores[PLAIN])
@@ -166,6 +172,7 @@ def _write(
     summarizer: Summarizer,
     items: Mapping[str, AuditedArticle],
     layouts: Mapping[str, Layout],
+    units: Mapping[str, int],
     recorded: Recorded,
     run: Mapping[str, Any],
     rouge: Mapping[str, np.ndarray | None],
@@ -176,10 +183,18 @@ def _write(
     for view, scores in reversed(recorded.scores.items()):
         folder = root if view == PLAIN else root / view
         folder.mkdir(exist_ok=True)
-        heads = head_table(scores, list(layouts.values()), analysis, summarizer.copy_head, repeats=repeats)
+        heads = head_table(
+            scores,
+            list(layouts.values()),
+            analysis,
+            summarizer.copy_head,
+            units=list(units.values()),
+            repeats=repeats,
+            favourites=recorded.favourites.get(view),
+        )
         heads = heads.assign(pruned=[head in summarizer.pruned for head in summarizer.heads()])
         write_json(folder / "run.json", {**run, "view": view})
-        write_json_lines(folder / "articles.jsonl", _article_rows(items, rouge))
+        write_json_lines(folder / "articles.jsonl", _article_rows(items, units, rouge))
         write_json(folder / "viewer.json", viewer_data(summarizer, items, scores, heads, view))
         scores.to_parquet(folder / "scores.parquet", index=False, row_group_size=20_000, write_page_checksum=True)
         write_csv(heads, folder / "heads.csv")
@@ -206,11 +221,12 @@ def _cuts(records: Sequence[Record], cut: Sequence[Text], read: Sequence[Text]) 
 
 
 def _article_rows(
-    items: Mapping[str, AuditedArticle], rouge: Mapping[str, np.ndarray | None]
+    items: Mapping[str, AuditedArticle], units: Mapping[str, int], rouge: Mapping[str, np.ndarray | None]
 ) -> Iterator[dict[str, Any]]:
     for index, (name, item) in enumerate(items.items()):
         yield {
             "id": name,
+            "unit": units[name],
             "text": item.text.text,
             "offsets": item.text.offsets,
             "pos": item.tags and item.tags.pos,

@@ -1,22 +1,27 @@
 """The table of heads for attention that was recorded elsewhere."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from headwise.config import Analysis, validated
+from headwise.console import say
 from headwise.errors import HeadwiseError
 from headwise.heads.alignment import WordAttention
 from headwise.heads.head import Kind
 from headwise.metrics.families.offsets import NEIGHBOR, OFFSETS
-from headwise.metrics.head_table import head_table
+from headwise.metrics.families.tags import overall_attention
+from headwise.metrics.favourites import AttendedTokens, find_favourites
+from headwise.metrics.head_table import head_table, with_favourites
 from headwise.metrics.layout import Layout
 from headwise.metrics.score_table import ScoreTable
 from headwise.tagging.tagset import canonical
+from headwise.text.copies import units_of
 
 TOLERANCE = 1e-2  # rows recorded in half precision sum to 1 this closely
+TAG_RUN = 12
 
 
 def score_heads(
@@ -29,6 +34,7 @@ def score_heads(
     pieces: Sequence[Any] | None = None,
     words: Sequence[Any] | None = None,
     summary_words: Sequence[Any] | None = None,
+    units: Sequence[Any] | None = None,
     **analysis: Any,
 ) -> pd.DataFrame:
     """One row per head, with the columns of an audit's heads.csv.
@@ -42,6 +48,8 @@ def score_heads(
     ids: choose the null's partners. By default each article's position.
     pieces: how many pieces each word had. Give it for a subword model, or the null is too low on names.
     words, summary_words: the attended and the attending words, which a cross-attention's offsets need.
+        With `words`, a head's favourite word is found and taken out, as an audit does with a token.
+    units: any label per article, the same for copies. By default copies are found by their words, or by their tags.
     analysis: any key of the `analysis` section of params.yaml.
     """
     settings = validated(Analysis, analysis, "score_heads")
@@ -65,7 +73,8 @@ def score_heads(
     declared = Kind(kind, "article" if kind == "encoder" else "summary", "article", *shapes[names[0]][:2])
 
     layouts = {name: _layout(name, article, shapes[name]) for name, article in articles.items()}
-    table = ScoreTable([declared], layouts, settings.partners)
+    unit = _units(articles, layouts, units)
+    table, attended = ScoreTable([declared], layouts, settings.partners, unit), {}
     for name, article in articles.items():
         weights = _weights(article["attention"], name)
         rows, count = weights.shape[2:]
@@ -73,10 +82,44 @@ def score_heads(
         pair = article.get("summary_words", [""] * rows), article.get("words", [""] * count)
         found = WordAttention(weights, np.maximum(1 - weights.sum(-1), 0), np.arange(rows))
         table.add(name, declared, found, pair if kind == "cross" else None)
-    scores = table.frame()
+        if words is not None:
+            spelled, mass = list(map(str, article["words"])), np.nan_to_num(overall_attention(weights))
+            tokens = [word.lower() for word in spelled]
+            attended[name] = AttendedTokens(spelled, tokens, np.arange(count), layouts[name].pieces, mass)
+    favourites = None
+    if attended:
+        read = sorted(attended.items())
+        favourites = find_favourites(lambda: read, layouts, table.partners, unit, len(table.heads), settings)
+    scores = with_favourites(table.frame(), favourites)
     if kind == "cross" and (words is None or summary_words is None):
         scores[[NEIGHBOR.name, *OFFSETS]] = np.nan
-    return head_table(scores, list(layouts.values()), settings)
+    return head_table(scores, list(layouts.values()), settings, units=list(unit.values()), favourites=favourites)
+
+
+def _units(
+    articles: Mapping[str, Mapping[str, Any]], layouts: Mapping[str, Layout], given: Sequence[Any] | None
+) -> dict[str, int]:
+    if given is None:
+        texts = [articles[name].get("words", ()) for name in layouts]
+        found = units_of(
+            [
+                " ".join(map(str, words)) or _tag_runs(layout)
+                for words, layout in zip(texts, layouts.values(), strict=True)
+            ]
+        )
+    elif len(given) == len(articles):
+        found = pd.factorize(pd.Series(list(given)), use_na_sentinel=False)[0]
+    else:
+        raise HeadwiseError(f"Give one of the units per article: there are {len(given)} for {len(articles)}.")
+    if (count := len(set(found))) < len(found):
+        say(f"Only {count:,} of the {len(found):,} articles differ. The copies of an article count as one.")
+    return dict(zip(articles, found.tolist(), strict=True))
+
+
+def _tag_runs(layout: Layout) -> str:
+    """A text to tell copies by. Each word spells a run of tags, since different articles share any short run."""
+    codes = [f"{pos:x}{ner}" for pos, ner in zip(layout.pos.tolist(), layout.ner.tolist(), strict=True)]
+    return " ".join("".join(codes[start : start + TAG_RUN]) for start in range(len(codes)))
 
 
 def _weights(attention: Any, name: str) -> np.ndarray:

@@ -6,12 +6,13 @@ from typing import Any
 
 from headwise.jobs.audit.findings import head_rows
 from headwise.jobs.audit.folder import Audit
+from headwise.jobs.audit.head_sentences import WORDS_NAMED, top_words
 from headwise.metrics.families.offsets import NEIGHBOR
 from headwise.metrics.roles import reads_article
 
 COLUMNS = ("Head", "POS-KL", "null", "NEP", "null", "NE-KL", "#1 POS", "#1 NE", "Neighbour", "Special", "Role")
 _BOLD = ("POS-KL", "NEP", "NE-KL", "#1 POS", "#1 NE", "Copy", "Induction")
-_ALIGNED_LEFT = ("Head", "#1 POS", "#1 NE", "Role")
+_ALIGNED_LEFT = ("Head", "#1 POS", "#1 NE", "Top words", "Role")
 # By heading, the columns of heads.csv that are shown as they are.
 _PLAIN = {
     "Neighbour": NEIGHBOR.name,
@@ -31,6 +32,7 @@ _LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
     ">": r"\textgreater{}",
     "±": r"$\pm$",
     "–": "--",
+    "▁": r"\_",  # SentencePiece's mark of a word's start, which pdfLaTeX lacks
 }
 
 
@@ -46,7 +48,7 @@ def table_columns(audit: Audit, kind: str) -> list[str]:
     has = audit.heads[audit.heads["kind"] == kind].reindex(columns=list(_PLAIN.values())).notna().any()
     plain = [name for name, column in _PLAIN.items() if name in COLUMNS or has[column]]
     plain = [name for name in plain if name != "Article" or audit.decoder_only]  # or it is 1 less the special mass
-    return [*COLUMNS[: 8 if audit.run["taggers"] else 1], *plain, "Role"]
+    return [*COLUMNS[: 8 if audit.run["taggers"] else 1], *plain, *["Top words"] * ("top_words" in audit.heads), "Role"]
 
 
 def table_rows(audit: Audit, kind: str) -> list[list[Cell]]:
@@ -72,6 +74,7 @@ def _row(head: dict[str, Any], names: list[str]) -> list[Cell]:
         return cell(column, f"{{value:.2f}} ± {{{column}_sd:.2f}}")
 
     name = head["name"] + " (copy)" * head["copy_head"] + " (pruned)" * head["pruned"]
+    words = " ".join(word[:20] for word, _ in top_words(head)[:WORDS_NAMED])
     tags = [
         *(spread("pos_kl"), cell("pos_kl_null"), spread("nep"), cell("nep_null"), spread("ne_kl")),
         cell("top_pos_share", "{top_pos}: {value:.2f}"),
@@ -81,6 +84,7 @@ def _row(head: dict[str, Any], names: list[str]) -> list[Cell]:
         Cell(name, head["layer"] * 1000 + head["head"]),
         *(tags if "POS-KL" in names else ()),
         *(cell(_PLAIN[heading]) for heading in names if heading in _PLAIN),
+        *[Cell(words, words or None)] * ("Top words" in names),
         Cell(head["role"], head["role"] or None),
     ]
 
@@ -89,7 +93,9 @@ def latex_table(audit: Audit, kind: str) -> str:
     def line(cells: list[Cell]) -> str:
         return " & ".join(rf"\textbf{{{_escape(c.text)}}}" if c.bold else _escape(c.text) for c in cells) + r" \\"
 
-    run, names = audit.run, table_columns(audit, kind)
+    run, shown = audit.run, table_columns(audit, kind)
+    kept = [place for place, name in enumerate(shown) if name != "Top words"]  # they may be in any script
+    names = [shown[place] for place in kept]
     view = " (norm-weighted)" * (run.get("view") == "norm")
     caption = (
         f"The {kind} heads of {run['model']['name']} on {run['articles']} articles{view}: mean ± standard deviation."
@@ -106,7 +112,7 @@ def latex_table(audit: Audit, kind: str) -> str:
         r"\toprule",
         line([Cell(name, None) for name in names]),
         r"\midrule",
-        *map(line, table_rows(audit, kind)),
+        *(line([row[place] for place in kept]) for row in table_rows(audit, kind)),
         r"\bottomrule",
         r"\end{tabular}",
         r"\end{adjustbox}",

@@ -15,6 +15,7 @@ from headwise.tagging.tagset import ENTITY_CLASSES, POS_TAGS
 
 POS_COLUMNS = tuple(f"pos_{tag}" for tag in POS_TAGS)
 ENTITY_COLUMNS = tuple(f"ne_{name}" for name in ENTITY_CLASSES)
+CLASS_COLUMNS = (*POS_COLUMNS, *ENTITY_COLUMNS)
 _tested = partial(Column, has_null=True, tested=True)
 _COLUMNS = (
     _tested(
@@ -24,7 +25,7 @@ _COLUMNS = (
     _tested(
         "ne_kl", "NE-KL", "How far the attention per entity class is from the share of entity words, in nats.", high=100
     ),
-    *(Column(name, has_null=True) for name in (*POS_COLUMNS, *ENTITY_COLUMNS)),
+    *(Column(name, has_null=True) for name in CLASS_COLUMNS),
 )
 TAG_METRICS = tuple(column.name for column in _COLUMNS)
 
@@ -86,6 +87,11 @@ def _with_nulls(mass: Mass, layout: Layout, partners: Sequence[Layout]) -> dict[
 
 def _from_pos(mass: Mass, layout: Layout, partners: Sequence[Layout]) -> dict[str, np.ndarray]:
     return {"nep_from_pos": nep_from_pos(mass, layout)} if layout.tagged else {}
+
+
+def tag_scores(mass: Mass, layout: Layout, partners: Sequence[Layout]) -> dict[str, np.ndarray]:
+    """Every column of this family."""
+    return _with_nulls(mass, layout, partners) | _from_pos(mass, layout, partners)
 
 
 METRICS = (

@@ -55,6 +55,16 @@ function figuresOf(head) {
   return [...tested, lifts.length ? `Largest lift: ${lifts.join(", ")}.` : "", ...copying, ...plain].join(" ");
 }
 
+function favouritesOf(head) {
+  if (!head.top_words) return [];
+  const shares = head.top_word_shares.split(" ");
+  const words = head.top_words.split(" ").map((word, index) => `“${word}” ${percent(Number(shares[index]))}`);
+  const token = `Top token “${head.top_piece}”: ${percent(head.top_piece_share)} of its attention on the article, and ${percent(head.top_piece_text_share)} of the text.`;
+  const rest = head.rest_pos_kl == null ? "" : ` Without that token, POS-KL is ${fixed(head.rest_pos_kl)} (null ${fixed(head.rest_pos_kl_null)}) ` +
+    `and NEP ${fixed(head.rest_nep)} (null ${fixed(head.rest_nep_null)}); the figures below include it.`;
+  return [element("p", { id: "favourites" }, `Most attended words: ${words.join(", ")}. ${token}${rest}`)];
+}
+
 renderers.push(() => {
   const head = data.heads[state.head];
   const kind = kindOf(head);
@@ -66,9 +76,10 @@ renderers.push(() => {
   const key = Object.entries(MARKS).filter(([mark]) => mark !== "summaries" || kind.queries === "summary");
   $("detail").replaceChildren(
     element("h3", {}, `${head.name}${head.copy_head ? " (the copy head)" : ""}${head.pruned ? " (pruned)" : ""}: ${head.role || "no role"}`),
+    ...favouritesOf(head),
     element("p", { class: "note" }, figuresOf(head)),
     element("div", { class: "charts" },
-      ...(tagged ? [tagBars("Parts of speech", head, "pos"), element("div", {}, tagBars("Entities", head, "ne"), offsets)] : [offsets]),
+      ...(tagged ? [tagBars("Attention on the article, by part of speech", head, "pos"), element("div", {}, tagBars("By entity class", head, "ne"), offsets)] : [offsets]),
       ...tenths, histogram(head)),
     element("p", { class: "note key" }, ...(tagged ? key.flatMap(([mark, label]) => [element("i", { class: mark }), label]) : [])));
 });

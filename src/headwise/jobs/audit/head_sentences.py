@@ -1,0 +1,148 @@
+"""What an audit says of one head that has a role. Each sentence follows the head's name."""
+
+from collections.abc import Mapping
+from math import isnan, nan
+
+from headwise.config import Analysis
+from headwise.metrics.families.offsets import NEIGHBOR, OFFSETS
+from headwise.metrics.roles import ANY, Row, family_of, has_favourite, tag_views, units
+from headwise.report.formatting import percent
+from headwise.tagging.tagset import POS_TAGS
+
+WORDS_NAMED = 3
+ELSEWHERE = 0.05  # less attention than this off the article's words needs no mention
+_PLACES = {
+    "self": {-1: "the previous word", 1: "the next word"},
+    "cross": {-1: "the word just written", 0: "the word being written", 1: "the word to be written next"},
+    "co": {-1: "a word like the one before its own", 0: "a word like its own", 1: "a word like the one after its own"},
+}
+_ON_REPEATS = {
+    "previous": "the token before",
+    "duplicate": "the token's first occurrence",
+    "induction": "the token that followed its first occurrence",
+}
+
+# The summaries' shares of each tag, for a head that writes them: following the word being written inherits those.
+Written = Mapping[str, float | None]
+
+
+def marks(head: Row) -> str:
+    return "(the copy head) " * head["copy_head"] + "(pruned) " * head["pruned"]
+
+
+def top_words(head: Row) -> list[tuple[str, float]]:
+    if not isinstance(words := head.get("top_words"), str):
+        return []
+    return list(zip(words.split(" "), map(float, head["top_word_shares"].split()), strict=False))
+
+
+def most_attended(head: Row) -> str:
+    words = ", ".join(f"“{word}” {percent(share)}" for word, share in top_words(head)[:WORDS_NAMED])
+    return f" Its most attended words: {words}." * bool(words)
+
+
+def position(head: Row, join: str) -> str:
+    places = _PLACES[join]
+    column, offset = max(((name, d) for name, d in OFFSETS.items() if d in places), key=lambda pair: head[pair[0]])
+    said = (
+        f"looks at a neighbour for {head[NEIGHBOR.name]:.0%} of words, most often {places[offset]} "
+        f"({head[column]:.0%}), on {units(head):,} articles."
+    )
+    if _decoder_only(head):
+        return f"{said} That is among the article's words, which get {percent(head['article_mass'])} of its attention."
+    aside = f" That leaves out special tokens, which get {percent(head['special_mass'])} of its attention."
+    return said + aside * (head["special_mass"] >= ELSEWHERE)
+
+
+def piece(head: Row) -> str:
+    gives = _gives(f"“{head['top_piece']}”", head["top_piece_share"], head["top_piece_share_of_all"], "words")
+    return f"{gives}, though that token is {percent(head['top_piece_text_share'])} of the text.{most_attended(head)}"
+
+
+def part_of_speech(head: Row, settings: Analysis, written: Written) -> str:
+    view, opening, words = _quoted(head, settings)
+    if (tag := _class_of(head, "pos")) in POS_TAGS:
+        of_all = view["standout_pos_of_all"] if view["standout_pos"] == tag else nan
+        said = _gives(tag, view[f"pos_{tag}"], of_all, words) + _against(view, f"pos_{tag}", {} if opening else written)
+    else:
+        first, second = sorted(POS_TAGS, key=lambda tag: view[f"pos_{tag}_null"] - view[f"pos_{tag}"])[:2]
+        shares = (
+            f"{tag} {percent(view[f'pos_{tag}'])} against {percent(view[f'pos_{tag}_null'])}" for tag in (first, second)
+        )
+        said = (
+            f"has no one tag that stands out from the rest. Of its attention on the article's {words}, "
+            f"furthest above chance are {' and '.join(shares)}"
+        )
+    kl = f"Its POS-KL is {view['pos_kl']:.2f} against {view['pos_kl_null']:.2f}: {excess(view, 'pos_kl', units(head))}."
+    return f"{opening}{said}. {kl}{most_attended(head)}"
+
+
+def entities(head: Row, settings: Analysis, written: Written) -> str:
+    (view, opening, words), name = _quoted(head, settings), _class_of(head, "entity")
+    gives = _gives("entities", view["nep"], view["nep_of_all"], words) + _against(
+        view, "nep", {} if opening else written
+    )
+    which = "no one class standing out" if name == ANY else f"{name} furthest above"
+    return f"{opening}{gives}, with {which}: {excess(view, 'nep', units(head))}.{most_attended(head)}"
+
+
+def copying(head: Row) -> str:
+    return (
+        f"puts its largest weight on the token being written, in the article, for {percent(head['copy_score'])} of "
+        f"the tokens that occur there, against {percent(head['copy_score_null'])} by chance: "
+        f"{excess(head, 'copy_score', units(head))}."
+    )
+
+
+def on_repeats(role: str, head: Row) -> str:
+    said = f"gives {_ON_REPEATS[role]} {percent(head[f'{role}_score'])} of its attention, on repeated random tokens."
+    rests = f" While it summarizes, it gives the first token {percent(head['first_mass'])}."
+    return said + rests * (head["first_mass"] >= 0.5)
+
+
+def sink(head: Row) -> str:
+    if not _decoder_only(head):
+        return f"gives {head['special_mass']:.0%} of its attention to special tokens and the prompt."
+    others = max(0, head["special_mass"] - head["first_mass"])
+    return (
+        f"gives {percent(head['first_mass'])} of its attention to the first token, "
+        f"and {percent(others)} to the rest of the prompt and its template."
+    )
+
+
+def excess(head: Row, metric: str, articles: int) -> str:
+    value, low, high = (head[f"{metric}_excess{end}"] for end in ("", "_low", "_high"))
+    digits = 3 if min(abs(value), abs(low)) < 0.01 else 2
+    return (
+        f"an excess of {value:.{digits}f} (95% interval {low:.{digits}f} to {high:.{digits}f}) on {articles:,} articles"
+    )
+
+
+def _decoder_only(head: Row) -> bool:
+    return not isnan(head.get("summary_mass", nan))
+
+
+def _class_of(head: Row, family: str) -> str:
+    return next(role for role in head["role"].split() if family_of(role) == family).partition(":")[2]
+
+
+def _quoted(head: Row, settings: Analysis) -> tuple[Row, str, str]:
+    """The figures to quote, how the sentence opens, and which of the article's words the figures cover."""
+    view = tag_views(head, settings)[0]
+    if has_favourite(head, settings):
+        return view, f"with the token “{head['top_piece']}” left out, ", "other words"
+    return view, "", "words"
+
+
+def _gives(what: str, share: float, of_all: float, words: str) -> str:
+    """`share` is of the attention on the article's words, and `of_all` counts every other token too."""
+    if isnan(of_all):
+        return f"gives {what} {percent(share)} of its attention on the article's {words}"
+    scaled = f". That is {percent(share)} of what it gives the article's {words}"
+    return f"gives {what} {percent(of_all)} of its attention" + scaled * (percent(share) != percent(of_all))
+
+
+def _against(head: Row, column: str, written: Written) -> str:
+    share = written.get(column)
+    summaries = "" if share is None else f" and {percent(share)} of the summaries' words"
+    return f", against {percent(head[f'{column}_null'])} by chance{summaries}"

@@ -1,0 +1,111 @@
+"""What an audit says of the heads that were tested for a role and did not get it. Each reason is kept apart."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from math import ceil
+from statistics import median
+
+from headwise.config import Analysis
+from headwise.jobs.audit.head_sentences import excess
+from headwise.metrics.roles import (
+    Row,
+    Verdict,
+    copy_verdict,
+    excess_needed,
+    families_of,
+    has_favourite,
+    tag_verdict,
+    tag_views,
+    units,
+)
+from headwise.report.formatting import percent
+from headwise.statistics.over_articles import articles_needed
+
+_METRIC = {"pos": "pos_kl", "entity": "nep", "copying": "copy_score"}
+_SUBJECT = {"pos": "parts of speech", "entity": "named entities", "copying": "copying"}
+_NEAREST_FIRST: tuple[Verdict, ...] = ("small", "nouns", "unclear")
+
+
+class Shortfalls:
+    """The live heads without the role `family`, by their verdicts."""
+
+    def __init__(self, family: str, heads: Sequence[Row], settings: Analysis) -> None:
+        self.family, self.metric, self.settings = family, _METRIC[family], settings
+        self.heads: dict[Verdict, list[Row]] = defaultdict(list)
+        for head in heads:
+            if family not in families_of(head["role"]) and not head["pruned"]:
+                verdict = copy_verdict(head, settings) if family == "copying" else tag_verdict(family, head, settings)
+                self.heads[verdict].append(head)
+        self.tested = sum(len(some) for verdict, some in self.heads.items() if verdict != "untested")
+
+    def without_holders(self) -> str:
+        """The claim, if no head has the role."""
+        subject = _SUBJECT[self.family]
+        if not self.tested:
+            return f"No head could be tested for {subject}: none has enough attention on enough articles."
+        if any(self.heads[verdict] for verdict in ("holds", "small", "token", "nouns", "varies")):
+            return f"No head has a role for {subject}."
+        return f"No head is significantly above chance for {subject}."
+
+    def sentences(self, others: bool) -> list[str]:
+        """`others` says that some heads have the role."""
+        size = {
+            "pos": f"by less than the {self.settings.pos_kl_excess:g} nats that the role needs",
+            "entity": f"under the {self.settings.nep_ratio:g} times chance that the role needs",
+            "copying": f"under the copy score of {self.settings.copy_score:g} that the role needs",
+        }
+        said: dict[Verdict, str] = {
+            "small": f"{{heads}} {{are}} significantly above chance, but {size[self.family]}.",
+            "token": "{heads} would have the role, but for one token that {they} attend{s} to.",
+            "nouns": "{heads} {are} above chance, but not significantly above what parts of speech predict.",
+            "varies": "{heads} {are} above chance in POS-KL, but on no tag over the corpus.",
+            "unclear": "For {heads}, these articles cannot tell: it would take about {needed:,}.",
+        }
+        found = []
+        for verdict, sentence in said.items():
+            if count := len(self.heads[verdict]):
+                are, they, s = ("is", "it", "s") if count == 1 else ("are", "they", "")
+                heads = f"{count:,}{' more' * others} head{'s' * (count != 1)}"
+                needed = self._needed() if verdict == "unclear" else 0
+                found.append(sentence.format(heads=heads, are=are, they=they, s=s, needed=needed))
+        return found
+
+    def nearest(self) -> list[tuple[str, str]]:
+        """The head that comes nearest to the role, if any comes near, and why it falls short."""
+        verdict = next((verdict for verdict in _NEAREST_FIRST if self.heads[verdict]), None)
+        if verdict is None:
+            return []
+        head = max(self.heads[verdict], key=self._reached)
+        view, metric = self._view(head), self.metric
+        value, null = view[metric], view[f"{metric}_null"]
+        figures = {
+            "pos": f"its POS-KL is {value:.3f} against {null:.3f} by chance",
+            "entity": f"entities get {value:.1%} of its attention on the article's words, against {null:.1%} by chance",
+            "copying": f"its copy score is {value:.3f} against {null:.3f} by chance",
+        }[self.family]
+        reason = {"small": "significant, but too small", "unclear": "not significant"}.get(verdict) or (
+            f"not significantly above the {percent(view['nep_from_pos'])} that its parts of speech predict"
+        )
+        apart = self.family != "copying" and has_favourite(head, self.settings)
+        without = f"with the token “{head['top_piece']}” left out, " if apart else ""
+        return [
+            (head["name"], f"comes nearest: {without}{figures}, {excess(view, metric, units(head))}. That is {reason}.")
+        ]
+
+    def _view(self, head: Row) -> Row:
+        return head if self.family == "copying" else tag_views(head, self.settings)[0]
+
+    def _reached(self, head: Row) -> float:
+        view = self._view(head)
+        return float(view[f"{self.metric}_excess"] / max(excess_needed(view, self.metric, self.settings), 1e-9))
+
+    def _needed(self) -> int:
+        """The articles that would show an excess of the role's size in the median undecided head, rounded up."""
+        level, counts = self.settings.false_discovery_rate / self.tested, []
+        for head in self.heads["unclear"]:
+            view = self._view(head)
+            low, high = (view[f"{self.metric}_excess_{end}"] for end in ("low", "high"))
+            needed = articles_needed(units(head), low, high, excess_needed(view, self.metric, self.settings), level)
+            counts.append(max(needed, units(head) + 1))
+        step = max(10, 10 ** (len(str(int(median(counts)))) - 2))
+        return int(ceil(median(counts) / step) * step)

@@ -1,0 +1,162 @@
+"""The tokens and words that each head attends to most, and its tag metrics without its favourite token.
+
+A head on full stops is no punctuation head, and one on T5's lone `▁`, which begins `a`, is no determiner head.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+from scipy import sparse
+
+from headwise.config import Analysis
+from headwise.metrics.families.tags import CLASS_COLUMNS, normalised, tag_scores
+from headwise.metrics.layout import Layout
+from headwise.statistics.null import moved_onto_partners
+from headwise.statistics.over_articles import mean, ratio
+
+TOP_WORDS = 5
+TAKEN_OUT = 0.05  # a token with less of the attention cannot make a tag role
+_NO_PIECES = 1e-3
+
+
+@dataclass(frozen=True)
+class AttendedTokens:
+    """An article's tokens, and each head's overall attention on them. A token that spans words has a link to each."""
+
+    words: Sequence[str]
+    tokens: Sequence[str]
+    word: Int[np.ndarray, " link"]
+    pieces: Float[np.ndarray, " link"]  # how much of a token the link is
+    mass: Float[np.ndarray, "head link"]  # a row sums to 1, or to 0 for a head that gives the article nothing
+
+
+@dataclass(frozen=True)
+class Favourites:
+    columns: Mapping[str, np.ndarray]  # of heads.csv
+    share: Float[np.ndarray, "article head"]  # of each head's top token
+    null: Float[np.ndarray, "article head"]  # what position alone would give it, for the heads in `taken_out`
+    taken_out: Int[np.ndarray, " chosen"]  # the heads whose tags were scored again without it
+    rest: Mapping[str, Float[np.ndarray, "article chosen"]]  # those scores, and `words_` with each class's share
+
+
+@dataclass
+class _Totals:
+    """Sums by name, over texts that each have a few of the names."""
+
+    columns: int
+    numbers: dict[str, int] = field(default_factory=dict)
+    _sums: np.ndarray | None = None
+
+    def add(self, names: Sequence[str], values: Float[np.ndarray, "name column"]) -> Int[np.ndarray, " name"]:
+        found = np.array([self.numbers.setdefault(name, len(self.numbers)) for name in names], np.int32)
+        if self._sums is None or len(self._sums) < len(self.numbers):
+            held = np.zeros((0, self.columns), np.float32) if self._sums is None else self._sums
+            self._sums = np.pad(held, ((0, len(self.numbers) + 1), (0, 0)))
+        distinct, place = np.unique(found, return_inverse=True)
+        self._sums[distinct] += _summing(place, len(distinct)) @ values
+        return found
+
+    @property
+    def shares(self) -> Float[np.ndarray, "name column"]:
+        sums = np.zeros((0, self.columns)) if self._sums is None else self._sums[: len(self.numbers)]
+        return ratio(sums, sums.sum(0, dtype=np.float64))
+
+
+def find_favourites(
+    read: Callable[[], Iterable[tuple[str, AttendedTokens]]],
+    layouts: Mapping[str, Layout],
+    partners: Mapping[str, Sequence[str]],
+    units: Mapping[str, int],
+    heads: int,
+    settings: Analysis,
+) -> Favourites:
+    """`read` is called twice, and gives every article each time, so that their attention need not be in memory."""
+    tokens, words, copies = _Totals(heads + 1), _Totals(heads), pd.Series(units).value_counts()
+    links = {}
+    for name, found in read():
+        weight = 1 / copies[units[name]]
+        with_text = np.vstack([found.mass, normalised(found.pieces.astype(float))]).T * weight
+        links[name] = tokens.add(found.tokens, with_text), found.word.astype(np.int32), found.pieces
+        spelled = [word.lower() for word in found.words]
+        words.add([spelled[word] for word in found.word], with_text[:, :-1])
+    shares, spelling = tokens.shares, np.array(list(tokens.numbers), object)
+    top = np.nan_to_num(shares[:, :-1]).argmax(0)
+    share, in_text = shares[top, np.arange(heads)], shares[top, -1]
+    chosen = np.flatnonzero((share >= min(TAKEN_OUT, settings.piece_share)) & (share >= settings.piece_ratio * in_text))
+
+    def count(name: str, token: int) -> Float[np.ndarray, " word"]:
+        numbers, word, pieces = links[name]
+        return np.bincount(word, pieces * (numbers == token), len(layouts[name]))
+
+    rows = {name: row for row, name in enumerate(layouts)}
+    observed, null = np.full((2, len(rows), heads), np.nan, np.float32)
+    rest: dict[str, np.ndarray] = {}
+    for name, found in read():
+        mass, row, layout = normalised(found.mass.astype(float)), rows[name], layouts[name]
+        observed[row] = (mass * (links[name][0] == top[:, None])).sum(1)
+        into_words = _summing(found.word, len(layout)).T
+        for token in np.unique(top[chosen]):
+            own = chosen[places := top[chosen] == token]
+            counts = {each: count(each, token) for each in (name, *partners[name])}
+            others = [(layouts[each], counts[each]) for each in partners[name]]
+            null[row, own] = _share_by_position(mass[own] @ into_words, layout, others)
+            remaining = (mass[own] * (links[name][0] != token)) @ into_words
+            for column, values in _without(remaining, layout, counts[name], others).items():
+                if column not in rest:
+                    rest[column] = np.full((len(rows), len(chosen)), np.nan, np.float32)
+                rest[column][row, places] = values
+    columns = {
+        "top_piece": np.where(np.isnan(share), np.array(None), spelling[top]),
+        "top_piece_text_share": np.where(np.isnan(share), np.nan, in_text),
+    }
+    return Favourites(columns | _top_words(words), observed, null, chosen, rest)
+
+
+def _summing(groups: Int[np.ndarray, " item"], count: int) -> sparse.csr_array:
+    """The [group, item] matrix that sums items into their groups."""
+    return sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))), shape=(count, len(groups)))
+
+
+def _share_by_position(
+    mass: Float[np.ndarray, "head word"], layout: Layout, partners: Sequence[tuple[Layout, np.ndarray]]
+) -> Float[np.ndarray, " head"]:
+    """The token's share when the attention is moved onto each partner, which has so many of it in each word."""
+    if not partners:
+        return np.full(len(mass), np.nan)
+    pieces = np.stack([np.resize(partner.pieces, len(layout)) for partner, _ in partners])
+    own = np.nan_to_num(ratio(np.stack([np.resize(counts, len(layout)) for _, counts in partners]), pieces))
+    moved = moved_onto_partners(mass, layout.pieces, pieces, np.stack([own, np.ones_like(own)], -1))
+    return mean(ratio(moved[..., 0], moved[..., 1]))
+
+
+def _without(
+    mass: Float[np.ndarray, "head word"],
+    layout: Layout,
+    counts: Float[np.ndarray, " word"],
+    partners: Sequence[tuple[Layout, np.ndarray]],
+) -> dict[str, np.ndarray]:
+    """The tag scores with a token taken out of every text. A word that has no other piece is gone."""
+
+    def reduced(text: Layout, taken: np.ndarray) -> tuple[Layout, np.ndarray]:
+        kept = (taken == 0) | (text.pieces - taken > _NO_PIECES)
+        return Layout(text.pos[kept], text.ner[kept], (text.pieces - taken)[kept]), kept
+
+    own, kept = reduced(layout, counts)
+    if not layout.tagged or not len(own):
+        return {}
+    others = [text for text, _ in (reduced(*partner) for partner in partners) if len(text)]
+    shares = {f"words_{name}": share for name, share in zip(CLASS_COLUMNS, own.classes().mean(0), strict=True)}
+    return tag_scores(normalised(mass[:, kept]), own, others) | shares
+
+
+def _top_words(totals: _Totals) -> dict[str, np.ndarray]:
+    """Each head's words and their shares, separated by spaces, which no word holds."""
+    spelling, words, shares = list(totals.numbers), [], []
+    for column in np.nan_to_num(totals.shares).T:
+        best = [number for number in np.argsort(-column, kind="stable")[:TOP_WORDS] if column[number] > 0]
+        words.append(" ".join(spelling[number] for number in best) or None)
+        shares.append(" ".join(f"{column[number]:.3f}" for number in best) or None)
+    return {"top_words": np.array(words, object), "top_word_shares": np.array(shares, object)}
