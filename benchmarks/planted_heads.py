@@ -129,6 +129,9 @@ HEADS = BLIND | {
     "a sink, whose little else is on verbs": Planted(_labels(20, "VERB"), "sink", on_article=0.05),
     "a head on full stops": Planted(_token(".", 0.6), "piece:."),
     "a head on the lone ▁": Planted(_token("▁", 0.6), "piece:▁"),
+    "a head on ▁ and full stops": Planted(
+        lambda *given: _token("▁", 0.8)(*given) + _token(".", 0.3)(*given), "piece:▁"
+    ),
     "a fifth on the lone ▁": Planted(_token("▁", 0.2), also_true="piece:▁"),
     "a head on “the”": Planted(_token("▁the", 0.7), "piece:▁the"),
     "a head on all determiners": Planted(_labels(15, "DET"), "pos:DET", "piece:▁the"),

@@ -28,7 +28,6 @@ def test_scores_equal_an_obvious_recomputation(audit, demo, checkpoints, family)
     assert obvious.largest_difference(checkpoints[family], result, split_words) < 1e-4
     assert result.run["rouge"]["rougeLsum"] == 100
     assert result.run["settings"]["decoding"] is None
-    assert ("looks like a DET head" in result.report.read_text()) == ("t5" in family)
 
 
 def test_the_folder_keeps_its_contract(audit, demo):

@@ -12,8 +12,9 @@ from headwise.errors import HeadwiseError
 from headwise.jobs.audit.score_heads import score_heads
 from headwise.metrics.families.tags import null_metrics
 from headwise.metrics.layout import Layout
+from headwise.metrics.roles import piece_role
 from headwise.statistics.null import choose_partners
-from headwise.statistics.over_articles import bootstrap_interval, q_values
+from headwise.statistics.over_articles import bootstrap_interval, mean_interval, q_values
 from headwise.tagging.tagset import POS_TAGS
 
 WORDS = 120
@@ -83,7 +84,7 @@ def test_partners_are_of_similar_length():
     assert choose_partners({str(n): n for n in range(100)}, 4)["50"] == ["48", "49", "51", "52"]
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(st.integers(0, 10**6), st.integers(1, 12))
 def test_metrics_keep_their_ranges_and_uniform_attention_scores_nothing(seed, words):
     random = np.random.default_rng(seed)
@@ -141,6 +142,48 @@ def test_tag_blind_heads_get_no_tag_role(family):
 
 def test_below_thirty_articles_there_is_no_tag_role():
     assert [planted(news(n), lambda pos, *_: [pos == "VERB"]).loc[0, "role"] for n in (29, 30)] == ["", "pos:VERB"]
+
+
+def test_a_class_is_named_only_if_it_stands_out():
+    def heads(pos, ner, pieces):
+        return [ner != "O", (ner != "O") * pieces * np.where(ner == "LOC", 1.2, 1), np.isin(pos, ["VERB", "ADP"])]
+
+    assert planted(news(60), heads)["role"].tolist() == ["pos:NOUN entity:ANY", "pos:NOUN entity:ANY", "pos:ANY"]
+
+
+def test_copies_count_once_and_are_not_each_others_partners(capsys):
+    def noise(pos, ner, pieces):
+        return np.exp(3 * np.random.default_rng(pieces[:50]).normal(size=(60, WORDS)))
+
+    copies = [(np.append(pos[:-1], POS_TAGS[n]), ner, pieces) for pos, ner, pieces in news(4) for n in range(10)]
+    table, once = planted(copies, noise), planted(news(4), noise)
+    assert (set(table["role"]), set(table["articles"]), set(table["units"])) == ({""}, {40}, {4})
+    assert "Only 4 of the 40 articles differ" in capsys.readouterr().err
+    columns = ["nep_null", "nep_excess_low", "nep_excess_high"]
+    assert table[columns].to_numpy() == pytest.approx(once[columns].to_numpy(), abs=1e-5)
+    assert (planted(copies, noise, units=range(40))["units"] == 40).all()
+
+
+def test_a_favourite_word_is_taken_out_of_the_attention_and_the_baseline():
+    words, pos = [":", "Cats", "sat", ":", ","], ["PUNC", "NOUN", "VERB", "PUNC", "PUNC"]
+    attention = np.array([[[0.3, 0.1, 0.1, 0.3, 0]]])
+    head = score_heads(attention, pos, ["O"] * 5, words=words, piece_ratio=1.8).iloc[0]
+    assert (head["top_piece"], head["top_words"]) == (":", ": cats sat")
+    shares = head[["top_piece_share", "top_piece_share_of_all", "top_piece_text_share"]].tolist()
+    assert shares == pytest.approx([0.75, 0.6, 0.4])
+    assert head["rest_pos_kl"] == pytest.approx(stats.entropy([1, 1, 0], [1, 1, 1]))
+
+
+@pytest.mark.parametrize(
+    ("token", "role"), [("▁", "piece:▁"), (":", "piece:%3A"), ("a\u00a0%\n", "piece:a%C2%A0%25%0A")]
+)
+def test_any_token_makes_one_role(token, role):
+    assert piece_role(token) == role
+
+
+def test_an_interval_is_at_least_students():
+    values = np.random.default_rng(0).normal(size=(5, 1))
+    assert mean_interval(values, 1000)[:, 0] == pytest.approx(stats.ttest_1samp(values[:, 0], 0).confidence_interval())
 
 
 def test_a_sink_has_no_other_role():

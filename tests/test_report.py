@@ -37,7 +37,10 @@ def audit(demo, checkpoints, flair_taggers, tmp_path_factory):
     from headwise.text.words import split_words
 
     stories = tiny.rows(demo, "train")
-    texts = [split_words(HOSTILE + " ".join(row["article"] for row in stories[n : n + 6]), 250 + n) for n in range(32)]
+    texts = [
+        split_words(HOSTILE + " ".join(row["article"] for row in stories[4 * n : 4 * n + 6]), 250 + n)
+        for n in range(32)
+    ]
     rows = [{"id": f"<i>{n}&#", "article": t.text, "summary": stories[n]["summary"]} for n, t in enumerate(texts)]
     places = Places([tags.ner for tags in Taggers.named(*flair_taggers.values()).tag(texts)])
     model = headwise.load(checkpoints["copy"])

@@ -1,23 +1,26 @@
-"""The tokens and words that each head attends to most, and its tag metrics without its favourite token.
+"""The tokens and words that each head attends to most, and its tag metrics without the tokens that it favours.
 
 A head on full stops is no punctuation head, and one on T5's lone `▁`, which begins `a`, is no determiner head.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
-import pandas as pd
 from jaxtyping import Float, Int
 from scipy import sparse
 
 from headwise.config import Analysis
 from headwise.metrics.families.tags import CLASS_COLUMNS, normalised, tag_scores
 from headwise.metrics.layout import Layout
+from headwise.metrics.roles import escaped
 from headwise.statistics.null import moved_onto_partners
 from headwise.statistics.over_articles import mean, ratio
+from headwise.tagging.tagset import POS_TAGS
 
-TOP_WORDS = 5
+TOP_WORDS, CANDIDATES = 5, 12
 TAKEN_OUT = 0.05  # a token with less of the attention cannot make a tag role
 _NO_PIECES = 1e-3
 
@@ -38,8 +41,8 @@ class Favourites:
     columns: Mapping[str, np.ndarray]  # of heads.csv
     share: Float[np.ndarray, "article head"]  # of each head's top token
     null: Float[np.ndarray, "article head"]  # what position alone would give it, for the heads in `taken_out`
-    taken_out: Int[np.ndarray, " chosen"]  # the heads whose tags were scored again without it
-    rest: Mapping[str, Float[np.ndarray, "article chosen"]]  # those scores, and `words_` with each class's share
+    taken_out: Int[np.ndarray, " chosen"]  # the heads whose tags were scored again without some tokens
+    rest: Mapping[str, Float[np.ndarray, "article chosen"]]  # those scores, the `mass` left, and `words_` shares
 
 
 @dataclass
@@ -60,9 +63,8 @@ class _Totals:
         return found
 
     @property
-    def shares(self) -> Float[np.ndarray, "name column"]:
-        sums = np.zeros((0, self.columns)) if self._sums is None else self._sums[: len(self.numbers)]
-        return ratio(sums, sums.sum(0, dtype=np.float64))
+    def sums(self) -> Float[np.ndarray, "name column"]:
+        return np.zeros((0, self.columns)) if self._sums is None else self._sums[: len(self.numbers)]
 
 
 def find_favourites(
@@ -74,45 +76,61 @@ def find_favourites(
     settings: Analysis,
 ) -> Favourites:
     """`read` is called twice, and gives every article each time, so that their attention need not be in memory."""
-    tokens, words, copies = _Totals(heads + 1), _Totals(heads), pd.Series(units).value_counts()
-    links = {}
+    tokens, tags, words = _Totals(heads + 1), _Totals(len(POS_TAGS)), _Totals(heads)
+    links, copies = {}, Counter(units.values())
     for name, found in read():
-        weight = 1 / copies[units[name]]
-        with_text = np.vstack([found.mass, normalised(found.pieces.astype(float))]).T * weight
+        with_text = np.vstack([found.mass, normalised(found.pieces.astype(float))]).T / copies[units[name]]
         links[name] = tokens.add(found.tokens, with_text), found.word.astype(np.int32), found.pieces
+        tags.add(found.tokens, np.eye(len(POS_TAGS))[layouts[name].pos[found.word]])
         spelled = [word.lower() for word in found.words]
         words.add([spelled[word] for word in found.word], with_text[:, :-1])
-    shares, spelling = tokens.shares, np.array(list(tokens.numbers), object)
-    top = np.nan_to_num(shares[:, :-1]).argmax(0)
-    share, in_text = shares[top, np.arange(heads)], shares[top, -1]
-    chosen = np.flatnonzero((share >= min(TAKEN_OUT, settings.piece_share)) & (share >= settings.piece_ratio * in_text))
+    shares, spelling, usual_tag = normalised(tokens.sums.T), np.array(list(tokens.numbers), object), tags.sums.argmax(1)
+    top, in_text, has_any = np.nan_to_num(shares[:-1]).argmax(1), shares[-1], ~np.isnan(shares[:-1, 0])
+    taken = [_taken_out(share, in_text, usual_tag, settings) for share in np.nan_to_num(shares[:-1])]
+    chosen = np.flatnonzero(list(map(len, taken)))
+    groups: dict[tuple[int, ...], list[int]] = {}  # places in `chosen`, by the top token and those to take out
+    for place, head in enumerate(chosen):
+        groups.setdefault((top[head], *sorted(taken[head])), []).append(place)
 
+    @lru_cache(maxsize=4096)
     def count(name: str, token: int) -> Float[np.ndarray, " word"]:
         numbers, word, pieces = links[name]
         return np.bincount(word, pieces * (numbers == token), len(layouts[name]))
 
     rows = {name: row for row, name in enumerate(layouts)}
     observed, null = np.full((2, len(rows), heads), np.nan, np.float32)
-    rest: dict[str, np.ndarray] = {}
+    rest: dict[str, np.ndarray] = defaultdict(lambda: np.full((len(rows), len(chosen)), np.nan, np.float32))
     for name, found in read():
-        mass, row, layout = normalised(found.mass.astype(float)), rows[name], layouts[name]
+        mass, row, texts = normalised(found.mass.astype(float)), rows[name], (name, *partners[name])
         observed[row] = (mass * (links[name][0] == top[:, None])).sum(1)
-        into_words = _summing(found.word, len(layout)).T
-        for token in np.unique(top[chosen]):
-            own = chosen[places := top[chosen] == token]
-            counts = {each: count(each, token) for each in (name, *partners[name])}
-            others = [(layouts[each], counts[each]) for each in partners[name]]
-            null[row, own] = _share_by_position(mass[own] @ into_words, layout, others)
-            remaining = (mass[own] * (links[name][0] != token)) @ into_words
-            for column, values in _without(remaining, layout, counts[name], others).items():
-                if column not in rest:
-                    rest[column] = np.full((len(rows), len(chosen)), np.nan, np.float32)
+        into_words = _summing(found.word, len(layouts[name])).T
+        for (first, *out), places in groups.items():
+            own, others = mass[chosen[places]], [(layouts[each], count(each, first)) for each in partners[name]]
+            null[row, chosen[places]] = _share_by_position(own @ into_words, layouts[name], others)
+            remaining = (own * ~np.isin(links[name][0], out)) @ into_words
+            counted = [(layouts[each], np.sum([count(each, token) for token in out], 0)) for each in texts]
+            for column, values in _without(remaining, *counted[0], counted[1:]).items():
                 rest[column][row, places] = values
     columns = {
-        "top_piece": np.where(np.isnan(share), np.array(None), spelling[top]),
-        "top_piece_text_share": np.where(np.isnan(share), np.nan, in_text),
+        "top_piece": np.where(has_any, spelling[top], np.array(None)),
+        "top_piece_text_share": np.where(has_any, in_text[top], np.nan),
+        "taken_out": np.array([" ".join(map(escaped, spelling[each])) or None for each in taken], object),
     }
-    return Favourites(columns | _top_words(words), observed, null, chosen, rest)
+    return Favourites(columns | _top_words(words), observed, null, chosen, dict(rest))
+
+
+def _taken_out(share: np.ndarray, in_text: np.ndarray, usual_tag: np.ndarray, settings: Analysis) -> list[int]:
+    """The tokens that draw far more of a head's attention than their share, each judged without those before it.
+
+    At most one is taken from each tag. So a head on a whole tag keeps its role, and one on `▁` and `.` gets none.
+    """
+    taken: list[int] = []
+    least = min(TAKEN_OUT, settings.piece_share)
+    for token in np.argsort(-share, kind="stable")[:CANDIDATES].tolist():
+        own, expected = (ratio(each[token], 1 - each[taken].sum()) for each in (share, in_text))
+        if own >= least and own >= settings.piece_ratio * expected and usual_tag[token] not in usual_tag[taken]:
+            taken.append(token)
+    return taken
 
 
 def _summing(groups: Int[np.ndarray, " item"], count: int) -> sparse.csr_array:
@@ -138,7 +156,7 @@ def _without(
     counts: Float[np.ndarray, " word"],
     partners: Sequence[tuple[Layout, np.ndarray]],
 ) -> dict[str, np.ndarray]:
-    """The tag scores with a token taken out of every text. A word that has no other piece is gone."""
+    """The tag scores with some tokens taken out of every text. A word that has no other piece is gone."""
 
     def reduced(text: Layout, taken: np.ndarray) -> tuple[Layout, np.ndarray]:
         kept = (taken == 0) | (text.pieces - taken > _NO_PIECES)
@@ -149,13 +167,13 @@ def _without(
         return {}
     others = [text for text, _ in (reduced(*partner) for partner in partners) if len(text)]
     shares = {f"words_{name}": share for name, share in zip(CLASS_COLUMNS, own.classes().mean(0), strict=True)}
-    return tag_scores(normalised(mass[:, kept]), own, others) | shares
+    return tag_scores(normalised(mass[:, kept]), own, others) | shares | {"mass": mass.sum(1)}
 
 
 def _top_words(totals: _Totals) -> dict[str, np.ndarray]:
     """Each head's words and their shares, separated by spaces, which no word holds."""
     spelling, words, shares = list(totals.numbers), [], []
-    for column in np.nan_to_num(totals.shares).T:
+    for column in np.nan_to_num(normalised(totals.sums.T)):
         best = [number for number in np.argsort(-column, kind="stable")[:TOP_WORDS] if column[number] > 0]
         words.append(" ".join(spelling[number] for number in best) or None)
         shares.append(" ".join(f"{column[number]:.3f}" for number in best) or None)

@@ -30,7 +30,7 @@ from headwise.statistics.standout import standout
 from headwise.tagging.tagset import ENTITY_CLASSES, POS_TAGS
 
 HEAD_KEY = ["kind", "layer", "head"]
-FAVOURITE_TEXTS = ("top_piece", "top_words", "top_word_shares")
+FAVOURITE_TEXTS = ("top_piece", "taken_out", "top_words", "top_word_shares")
 _FIRST = [*HEAD_KEY, "role", "copy_head", "articles", "pos_kl", "nep", "ne_kl", NEIGHBOR.name, "special_mass"]
 _FAMILIES = {"pos": (POS_TAGS, POS_COLUMNS), "ne": (ENTITY_CLASSES, ENTITY_COLUMNS)}
 
@@ -162,15 +162,24 @@ def _without_top_piece(
 
     def rest(name: str) -> np.ndarray:
         if name.endswith("_of_all"):
-            return rest(name.removesuffix("_of_all")) * by_article("article_mass") * (1 - favourites.share)
+            return rest(name.removesuffix("_of_all")) * rest("article_mass")
         values = by_article(name).copy()
-        values[:, chosen] = favourites.rest[name]
+        values[:, chosen] = (
+            values[:, chosen] * favourites.rest["mass"] if name == "article_mass" else favourites.rest[name]
+        )
         return values
 
     def column(name: str) -> np.ndarray:
         return by_unit(rest(name))
 
-    means = ("pos_kl", "nep", "nep_from_pos", *CLASS_COLUMNS, *(f"{name}_null" for name in CLASS_COLUMNS))
+    means = (
+        "article_mass",
+        "pos_kl",
+        "nep",
+        "nep_from_pos",
+        *CLASS_COLUMNS,
+        *(f"{name}_null" for name in CLASS_COLUMNS),
+    )
     table = {name: mean(column(name)) for name in means} | _tag_tests(column)
     table |= _against_null("pos_kl", column, settings) | _against_null("nep", column, settings)
     return {

@@ -4,20 +4,20 @@ from collections import defaultdict
 from collections.abc import Mapping
 from math import isnan, nan
 from typing import Any, Literal, NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from headwise.config import Analysis
 from headwise.metrics.families.offsets import NEIGHBOR
 
 FEWEST_TESTED = 5  # articles, for a test that `min_articles` does not govern
-REST = "rest_"  # before the name of a column that leaves out the head's top token
+REST = "rest_"  # before the name of a column that leaves out the tokens in `taken_out`
 ANY = "ANY"  # in place of a tag or a class, if none stands out
 
 Row = Mapping[str, Any]
 Verdict = Literal[
     "holds",  # significant, and large enough for the role
     "small",  # significant, but not large enough
-    "token",  # it holds only through one token
+    "token",  # it holds only through single tokens
     "nouns",  # on entities, but no more than its parts of speech predict
     "varies",  # on a few parts of speech in each article, but not the same ones
     "unclear",  # not significant, but the interval reaches the role's size
@@ -61,8 +61,7 @@ def roles_of(head: Row, settings: Analysis) -> list[str]:
         roles.append(piece_role(head["top_piece"]))
     for family, classes in (("pos", "pos"), ("entity", "ne")):
         if tag_verdict(family, head, settings) == "holds":
-            named = {_named(view, classes, settings) for view in tag_views(head, settings)}
-            roles.append(f"{family}:{named.pop() if len(named) == 1 else ANY}")
+            roles.append(f"{family}:{_named(tag_view(head), classes, settings)}")
     return roles + acts
 
 
@@ -87,17 +86,25 @@ def has_favourite(head: Row, settings: Analysis) -> bool:
     return bool(share >= settings.piece_share and share >= settings.piece_ratio * head["top_piece_text_share"])
 
 
-def piece_role(piece: str) -> str:
+def escaped(piece: str) -> str:
     """A role holds no white space and one colon, so those, `%` and what cannot be printed are written as in a URL."""
-    plain = (sign if sign.isprintable() and sign not in " :%" else quote(sign, safe="") for sign in piece)
-    return f"piece:{''.join(plain)}"
+    return "".join(sign if sign.isprintable() and sign not in " :%" else quote(sign, safe="") for sign in piece)
 
 
-def tag_views(head: Row, settings: Analysis) -> list[Row]:
-    """The figures in which a tag role must hold: first those to quote. Some are without the head's top token."""
-    head = _lenient(head)
-    rest = _lenient({name.removeprefix(REST): value for name, value in head.items() if name.startswith(REST)})
-    return [rest] if has_favourite(head, settings) else [head] if isnan(rest["nep"]) else [head, rest]
+def piece_role(piece: str) -> str:
+    return f"piece:{escaped(piece)}"
+
+
+def taken_out(head: Row) -> list[str]:
+    """The tokens that the head's tag roles leave out."""
+    return list(map(unquote, tokens.split())) if isinstance(tokens := head.get("taken_out"), str) else []
+
+
+def tag_view(head: Row) -> Row:
+    """The figures that decide a head's tag roles, under their usual names."""
+    if not taken_out(head):
+        return _lenient(head)
+    return _lenient({name.removeprefix(REST): value for name, value in head.items() if name.startswith(REST)})
 
 
 def tag_verdict(family: str, head: Row, settings: Analysis) -> Verdict:
@@ -105,13 +112,11 @@ def tag_verdict(family: str, head: Row, settings: Analysis) -> Verdict:
     head, judge = _lenient(head), _pos_verdict if family == "pos" else _entity_verdict
     if units(head) < settings.min_articles or not reads_article(head, settings):
         return "untested"
-    first, *others = (judge(view, settings) for view in tag_views(head, settings))
-    if has_favourite(head, settings):
-        # As with a sink, what little attention is left says nothing of the head.
-        if head["article_mass"] - head["top_piece_share_of_all"] < settings.article_mass:
-            first = "untested"
-        return "token" if first != "holds" and judge(head, settings) == "holds" else first
-    return "token" if first == "holds" and set(others) - {"holds"} else first
+    if not taken_out(head):
+        return judge(head, settings)
+    # As with a sink, a little attention that is left over says nothing of the head.
+    found = judge(tag_view(head), settings) if head[f"{REST}article_mass"] >= settings.article_mass else "untested"
+    return "token" if found != "holds" and judge(head, settings) == "holds" else found
 
 
 def copy_verdict(head: Row, settings: Analysis) -> Verdict:

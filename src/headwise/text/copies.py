@@ -17,8 +17,8 @@ def units_of(articles: Sequence[str]) -> Int[np.ndarray, " article"]:
     from scipy import sparse
     from sklearn.feature_extraction.text import HashingVectorizer
 
-    if not articles:
-        return np.zeros(0, int)
+    if len(articles) < 2:
+        return np.zeros(len(articles), int)
     phrases = HashingVectorizer(analyzer=_phrases, n_features=2**24, binary=True, norm=None).transform(articles)
     sizes, by_phrase, copies = phrases.getnnz(1), phrases.T.tocsr(), []
     for first in range(0, len(articles), _AT_ONCE):

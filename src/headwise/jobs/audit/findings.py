@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from math import nan
 from typing import Any
 
 from headwise.heads.head import Head
@@ -13,7 +12,7 @@ from headwise.jobs.audit.coverage import coverage_claim, model_tenths
 from headwise.jobs.audit.folder import Audit
 from headwise.jobs.audit.headline import measured_roles
 from headwise.jobs.audit.shortfalls import Shortfalls
-from headwise.metrics.roles import FAMILIES, ON_REPEATS, REST, families_of, fewest_tested
+from headwise.metrics.roles import FAMILIES, ON_REPEATS, families_of, fewest_tested, tag_view
 
 Row = dict[str, Any]
 DESCRIBED, TOKENS_NAMED = 3, 4
@@ -72,7 +71,7 @@ def _role_findings(audit: Audit, heads: Sequence[Row]) -> Iterator[Row]:
         }
 
     def with_tags(sentence: Callable[..., str]) -> Callable[[Row], str]:
-        return lambda head: sentence(head, settings, run["summary_shares"] if joins[head["kind"]] == "cross" else {})
+        return lambda head: sentence(head, run["summary_shares"] if joins[head["kind"]] == "cross" else {})
 
     yield finding("positional", lambda head: describe.position(head, joins[head["kind"]]))
     if "copying" in measured and articles < fewest_tested(settings):
@@ -106,9 +105,8 @@ def _plain(claim: str) -> Row:
 
 def _holders(kinds: Sequence[Row], heads: Sequence[Row], family: str, sentence: Callable[[Row], str]) -> Row:
     def rank(head: Row) -> tuple[bool, float]:
-        """A head's top token may be all that makes it look strong."""
-        strength = FAMILIES[family].strength
-        return head["pruned"], -min(head[strength], head.get(REST + strength, nan))
+        figures = tag_view(head) if family in ("pos", "entity") else head
+        return head["pruned"], -figures[FAMILIES[family].strength]
 
     holders = sorted((head for head in heads if family in families_of(head["role"])), key=rank)
     counts = [

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from math import isnan, nan
 
-from headwise.config import Analysis
 from headwise.metrics.families.offsets import NEIGHBOR, OFFSETS
-from headwise.metrics.roles import ANY, Row, family_of, has_favourite, tag_views, units
+from headwise.metrics.roles import ANY, Row, family_of, tag_view, taken_out, units
 from headwise.report.formatting import percent
 from headwise.tagging.tagset import POS_TAGS
 
@@ -59,8 +58,8 @@ def piece(head: Row) -> str:
     return f"{gives}, though that token is {percent(head['top_piece_text_share'])} of the text.{most_attended(head)}"
 
 
-def part_of_speech(head: Row, settings: Analysis, written: Written) -> str:
-    view, opening, words = _quoted(head, settings)
+def part_of_speech(head: Row, written: Written) -> str:
+    view, opening, words = _quoted(head)
     if (tag := _class_of(head, "pos")) in POS_TAGS:
         of_all = view["standout_pos_of_all"] if view["standout_pos"] == tag else nan
         said = _gives(tag, view[f"pos_{tag}"], of_all, words) + _against(view, f"pos_{tag}", {} if opening else written)
@@ -77,8 +76,8 @@ def part_of_speech(head: Row, settings: Analysis, written: Written) -> str:
     return f"{opening}{said}. {kl}{most_attended(head)}"
 
 
-def entities(head: Row, settings: Analysis, written: Written) -> str:
-    (view, opening, words), name = _quoted(head, settings), _class_of(head, "entity")
+def entities(head: Row, written: Written) -> str:
+    (view, opening, words), name = _quoted(head), _class_of(head, "entity")
     gives = _gives("entities", view["nep"], view["nep_of_all"], words) + _against(
         view, "nep", {} if opening else written
     )
@@ -126,12 +125,15 @@ def _class_of(head: Row, family: str) -> str:
     return next(role for role in head["role"].split() if family_of(role) == family).partition(":")[2]
 
 
-def _quoted(head: Row, settings: Analysis) -> tuple[Row, str, str]:
+def left_out(head: Row) -> str:
+    """How a sentence on tags opens."""
+    tokens = " and ".join(f"“{token}”" for token in taken_out(head))
+    return f"with {tokens} left out, " * bool(tokens)
+
+
+def _quoted(head: Row) -> tuple[Row, str, str]:
     """The figures to quote, how the sentence opens, and which of the article's words the figures cover."""
-    view = tag_views(head, settings)[0]
-    if has_favourite(head, settings):
-        return view, f"with the token “{head['top_piece']}” left out, ", "other words"
-    return view, "", "words"
+    return tag_view(head), left_out(head), "other words" if taken_out(head) else "words"
 
 
 def _gives(what: str, share: float, of_all: float, words: str) -> str:

@@ -6,16 +6,15 @@ from math import ceil
 from statistics import median
 
 from headwise.config import Analysis
-from headwise.jobs.audit.head_sentences import excess
+from headwise.jobs.audit.head_sentences import excess, left_out
 from headwise.metrics.roles import (
     Row,
     Verdict,
     copy_verdict,
     excess_needed,
     families_of,
-    has_favourite,
     tag_verdict,
-    tag_views,
+    tag_view,
     units,
 )
 from headwise.report.formatting import percent
@@ -56,7 +55,7 @@ class Shortfalls:
         }
         said: dict[Verdict, str] = {
             "small": f"{{heads}} {{are}} significantly above chance, but {size[self.family]}.",
-            "token": "{heads} would have the role, but for one token that {they} attend{s} to.",
+            "token": "{heads} would have the role, but only through single tokens that {they} favour{s}.",
             "nouns": "{heads} {are} above chance, but not significantly above what parts of speech predict.",
             "varies": "{heads} {are} above chance in POS-KL, but on no tag over the corpus.",
             "unclear": "For {heads}, these articles cannot tell: it would take about {needed:,}.",
@@ -86,14 +85,13 @@ class Shortfalls:
         reason = {"small": "significant, but too small", "unclear": "not significant"}.get(verdict) or (
             f"not significantly above the {percent(view['nep_from_pos'])} that its parts of speech predict"
         )
-        apart = self.family != "copying" and has_favourite(head, self.settings)
-        without = f"with the token “{head['top_piece']}” left out, " if apart else ""
+        without = "" if self.family == "copying" else left_out(head)
         return [
             (head["name"], f"comes nearest: {without}{figures}, {excess(view, metric, units(head))}. That is {reason}.")
         ]
 
     def _view(self, head: Row) -> Row:
-        return head if self.family == "copying" else tag_views(head, self.settings)[0]
+        return head if self.family == "copying" else tag_view(head)
 
     def _reached(self, head: Row) -> float:
         view = self._view(head)

@@ -60,8 +60,8 @@ function favouritesOf(head) {
   const shares = head.top_word_shares.split(" ");
   const words = head.top_words.split(" ").map((word, index) => `“${word}” ${percent(Number(shares[index]))}`);
   const token = `Top token “${head.top_piece}”: ${percent(head.top_piece_share)} of its attention on the article, and ${percent(head.top_piece_text_share)} of the text.`;
-  const rest = head.rest_pos_kl == null ? "" : ` Without that token, POS-KL is ${fixed(head.rest_pos_kl)} (null ${fixed(head.rest_pos_kl_null)}) ` +
-    `and NEP ${fixed(head.rest_nep)} (null ${fixed(head.rest_nep_null)}); the figures below include it.`;
+  const rest = head.rest_pos_kl == null ? "" : ` Tag roles leave out “${head.taken_out.split(" ").map(decodeURIComponent).join("” and “")}”: then POS-KL is ${fixed(head.rest_pos_kl)} (null ${fixed(head.rest_pos_kl_null)}) ` +
+    `and NEP ${fixed(head.rest_nep)} (null ${fixed(head.rest_nep_null)}); the figures below are of all tokens.`;
   return [element("p", { id: "favourites" }, `Most attended words: ${words.join(", ")}. ${token}${rest}`)];
 }
 
