@@ -132,6 +132,9 @@ HEADS = BLIND | {
     "a head on ▁ and full stops": Planted(
         lambda *given: _token("▁", 0.8)(*given) + _token(".", 0.3)(*given), "piece:▁"
     ),
+    "a head on full stops and closing brackets": Planted(
+        lambda *given: _token(".", 0.8)(*given) + _token(")", 0.5)(*given), "piece:.", "piece:)"
+    ),
     "a fifth on the lone ▁": Planted(_token("▁", 0.2), also_true="piece:▁"),
     "a head on “the”": Planted(_token("▁the", 0.7), "piece:▁the"),
     "a head on all determiners": Planted(_labels(15, "DET"), "pos:DET", "piece:▁the"),

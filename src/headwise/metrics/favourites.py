@@ -122,13 +122,18 @@ def find_favourites(
 def _taken_out(share: np.ndarray, in_text: np.ndarray, usual_tag: np.ndarray, settings: Analysis) -> list[int]:
     """The tokens that draw far more of a head's attention than their share, each judged without those before it.
 
-    At most one is taken from each tag. So a head on a whole tag keeps its role, and one on `▁` and `.` gets none.
+    A second one of a tag must stand out as far from the rest of that tag, so a head on a whole tag keeps its role.
     """
     taken: list[int] = []
     least = min(TAKEN_OUT, settings.piece_share)
     for token in np.argsort(-share, kind="stable")[:CANDIDATES].tolist():
         own, expected = (ratio(each[token], 1 - each[taken].sum()) for each in (share, in_text))
-        if own >= least and own >= settings.piece_ratio * expected and usual_tag[token] not in usual_tag[taken]:
+        if not (own >= least and own >= settings.piece_ratio * expected):
+            continue
+        mates = usual_tag == usual_tag[token]
+        first_of_tag, mates[[*taken, token]] = not mates[taken].any(), False
+        leads = share[token] * in_text[mates].sum() > settings.piece_ratio * in_text[token] * share[mates].sum()
+        if first_of_tag or leads:
             taken.append(token)
     return taken
 

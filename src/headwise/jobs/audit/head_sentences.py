@@ -127,8 +127,9 @@ def _class_of(head: Row, family: str) -> str:
 
 def left_out(head: Row) -> str:
     """How a sentence on tags opens."""
-    tokens = " and ".join(f"“{token}”" for token in taken_out(head))
-    return f"with {tokens} left out, " * bool(tokens)
+    if not (tokens := [f"“{token}”" for token in taken_out(head)]):
+        return ""
+    return f"with {', '.join(tokens[:-1])}{' and ' * (len(tokens) > 1)}{tokens[-1]} left out, "
 
 
 def _quoted(head: Row) -> tuple[Row, str, str]:
