@@ -71,7 +71,7 @@ def test_planted_heads_get_their_roles(audited):
     assert (heads.loc[2, "first_mass"], heads.loc[4, "neighbor_ratio"]) == (1, 1)
     counts = {name: count for name, count in headline_metrics(audited[1]).items() if name.endswith("_heads")}
     once = {f"{role}_heads": 1 for role in ("sink", "copying", "previous", "duplicate", "induction")}
-    assert counts == {"positional_heads": 2, **once}
+    assert counts == {"positional_heads": 2, "piece_heads": 0, **once}
 
 
 def test_the_sentences_tell_of_the_beginning_and_the_cut_and_not_of_tags(audited):
