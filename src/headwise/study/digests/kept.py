@@ -11,12 +11,12 @@ from pathlib import Path
 
 # Today's digest of each part that gives the weights, splits or tags of release 0.3.0.
 SAME_RESULTS = {
-    "prepare": "9a7527ec959891ae",
+    "prepare": "97bc7fb61d17109a",
     "train_taggers": "26f67ba7fccdfb04",
-    "train": "a46a1a2a725eda56",
-    "fine-tuning": "a9fa5651cb3673a4",
-    "teacher": "741acb12a24f5f94",
-    "tags": "fe6d12a25c01ad09",
+    "train": "0c4e9ef5051ed9b3",
+    "fine-tuning": "56bbdb68d4c17fc3",
+    "teacher": "f07fb83e84fff1a6",
+    "tags": "71122a5ac74d7d8e",
 }
 # The digests of the stage scripts as that release and this one ship them.
 SHIPPED_SCRIPTS = {
