@@ -4,9 +4,11 @@ import copy
 
 import numpy as np
 import pytest
+import tiny_language
 import torch
 import transformers as hf
 
+import headwise
 from headwise.config import Decoding
 from headwise.errors import HeadwiseError
 from headwise.heads.edits import HeadEdit, Uniform, Zero
@@ -201,3 +203,30 @@ def test_led_has_a_limit_for_each_side_and_may_pass_the_general_one(checkpoints)
     assert batch["global_attention_mask"].nonzero().tolist() == [[0, 0], [1, 0]]
     _, model = build(checkpoints, "led", max_encoder_position_embeddings=16384)
     assert len(model.readable(split_words(" the" * 9000))) == 9000
+
+
+def test_a_language_model_reads_its_context_unless_memory_would_run_away(language_tokenizer):
+    def load(family):
+        network = tiny_language.network(family, len(language_tokenizer), max_position_embeddings=32_768)
+        return headwise.load(network, tokenizer=language_tokenizer, prompt="{article}")
+
+    text, model = split_words(" the" * 24_000), load("llama")
+    assert len(model.readable(text)) == 24_000
+    with model.edited({"decoder.0.0": Zero()}), pytest.raises(HeadwiseError, match="may have 23,170 tokens"):
+        model.log_probs([text], [SUMMARY])
+    with pytest.raises(HeadwiseError, match="The limit is 16,384 tokens"):
+        load("mistral").readable(text)
+
+
+def test_a_sliding_window_is_no_sparsity(language_tokenizer):
+    network, found = tiny_language.network("mistral", len(language_tokenizer), sliding_window=12), []
+    model = headwise.load(network, tokenizer=language_tokenizer, prompt="{article}", chat_template=False)
+    model.record(ARTICLES[0], SUMMARY, lambda layer: found.extend(layer.blocks()))
+    assert found[0].visible[0, -1] and not found[0].visible[0, 0]
+    assert not any(sparsity(rows)["sparsity"].nan_to_num().any() for rows in found)
+
+
+def test_a_model_of_bytes_may_have_more_tokens_to_a_word():
+    tokenizer = hf.ByT5Tokenizer()
+    network = hf.T5ForConditionalGeneration(hf.T5Config(vocab_size=len(tokenizer), **T5))
+    assert len(HubSummarizer(network, tokenizer, "bytes").readable(split_words(" storm" * 1000))) == 1000

@@ -13,6 +13,7 @@ from transformers.masking_utils import sdpa_mask
 from headwise.models.hub.taps import TAPS as TAPS
 from headwise.models.hub.taps import PassState as PassState
 from headwise.models.hub.taps import Tap as Tap
+from headwise.models.lengths import check_edited
 
 NAME = "headwise"  # as an `attn_implementation`
 PerHead = Float[Tensor, "batch head position width"]
@@ -167,6 +168,7 @@ def attend(
     )
     edited = None
     if heads := list(edits := tap.live_edits()):
+        check_edited(len(heads), queries, keys)
         site, learned = tap.site(given.allowed()), given.weights(heads).unbind(1)
         edited = torch.stack([edits[head](rows, site) for head, rows in zip(heads, learned, strict=True)], 1)
     context = _record(tap, given, heads, edited) if tap.listener else None

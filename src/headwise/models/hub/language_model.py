@@ -23,7 +23,7 @@ from headwise.models.hub.language_search import Decoder, Prompted
 from headwise.models.hub.layers import find_layers, output_weight
 from headwise.models.hub.pieces import AnswerSplitter, Pieces
 from headwise.models.hub.wrapping import agree, plain_outputs, wrap
-from headwise.models.lengths import check_tokens, opening
+from headwise.models.lengths import MAX_MASKED_TOKENS, check_tokens, opening
 from headwise.models.padding import model_inputs, padded
 from headwise.models.search_budget import fitting_batches
 from headwise.models.summarizer import IGNORED, Article, AttentionParts, Forced, NextTokens, Parts
@@ -92,6 +92,8 @@ class LanguageModel(HubModel):
         if what == "article":
             text = self._fit_article(text, self.limit and self.limit - self._room)
         context = self.limit if self._layers.implementation == NAME else None  # the others hold whole matrices
+        if context and getattr(self.model.config.get_text_config(decoder=True), "sliding_window", None):
+            context = min(context, MAX_MASKED_TOKENS)
         check_tokens(text, len((self._source if what == "article" else self._target)(text).ids), what, context)
         return text
 

@@ -22,7 +22,7 @@ from headwise.models.hub.families import FAMILIES
 from headwise.models.hub.pieces import Pieces, PieceSplitter
 from headwise.models.hub.search import generate
 from headwise.models.hub.wrapping import plain_outputs, replaced, wrap
-from headwise.models.lengths import check_tokens, opening
+from headwise.models.lengths import BYTES_PER_WORD, TOKENS_PER_WORD, check_tokens, opening
 from headwise.models.padding import model_inputs, padded
 from headwise.models.search_budget import fitting_batches
 from headwise.models.summarizer import IGNORED, Article, AttentionParts, Forced, NextTokens, Parts
@@ -83,7 +83,8 @@ class HubSummarizer(HubModel):
     def _within_limits(self, text: Text, what: str) -> Text:
         is_article, context = what == "article", self.limit or self._family.context
         kept = self._fit_article(text, self.limit) if is_article else fit(text, self._target, self.summary_limit)
-        check_tokens(kept, len((self._source if is_article else self._target)(kept).ids), what, context)
+        per_word = BYTES_PER_WORD if type(self.splitter.tokenizer).__name__ == "ByT5Tokenizer" else TOKENS_PER_WORD
+        check_tokens(kept, len((self._source if is_article else self._target)(kept).ids), what, context, per_word)
         return kept
 
     def source_links(self, article: Text) -> Alignment:

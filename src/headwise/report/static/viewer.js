@@ -7,6 +7,7 @@ let view = null; // what is on show: { article, kind, index, attention, word }
 const texts = {}; // by side: { spans, weights }, of which only the shaded words have a weight
 
 const counted = (number) => number.toLocaleString("en");
+const largestWeights = (count) => (count === 1 ? "largest weight" : `${count} largest weights`);
 const heaviest = (weights) => [...weights].reduce((best, each) => (each[1] > best[1] ? each : best), [null, 0]);
 const shade = (strength) => `rgba(30, 150, 230, ${0.85 * strength})`;
 
@@ -85,9 +86,9 @@ function describe(row) {
   const most = largest
     ? `Among words, ${name} attends most to “${article[side].words[at]}” (${percent(largest)}), word ${counted(at + 1)} of the ${side}`
     : `${name} gives no word a weight large enough to show`;
-  const shown = twoTexts ? `${attention.kept} on the article and ${attention.keptSoFar} on the summary` : attention.kept;
+  const shown = twoTexts ? `${largestWeights(attention.kept)} on the article and ${attention.keptSoFar} on the summary` : largestWeights(attention.kept);
   const rest = twoTexts ? `In all, ${describeShares(row.shares)}` : `Special tokens and other keys that are no word take ${percent(row.shares.special)}`;
-  return `${most}.${copy} Its largest weights (${shown}) are shown and hold ${percent(Math.min(1, held))}. ${rest}.`;
+  return `${most}.${copy} The shading shows its ${shown}: ${percent(Math.min(1, held))} of its attention. ${rest}.`;
 }
 
 // Only the words whose shade changes are touched, which from one row to the next is a handful.
@@ -159,7 +160,7 @@ function renderMatrix() {
   pen.strokeRect(margin, top, width * keys.length, height * queries.length);
 
   const caption = `Rows are words of the ${kind.queries}, and columns are words of the ${kind.keys}. ` +
-    `Each row shows its largest weights (${attention.kept}), on a square-root scale.` +
+    `Each row shows its ${largestWeights(attention.kept)}, on a square-root scale.` +
     (Math.min(width, height) < 1 ? " Several words share a pixel, which darkens with each weight in it." : "");
   canvas.setAttribute("aria-label", caption);
   canvas.onpointerleave = () => ($("cell").textContent = caption);
