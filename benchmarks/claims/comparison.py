@@ -19,9 +19,10 @@ from headwise.corpus.demo.generate import write_demo
 from headwise.corpus.selection import load_corpus
 from headwise.heads.head import Kind
 from headwise.jobs.audit.folder import Audit
-from headwise.jobs.compare.claims import run_measures
+from headwise.jobs.compare.claims import highest_head, run_measures
 from headwise.jobs.compare.entries import ComparedAudit
 from headwise.jobs.compare.matches import match_tables
+from headwise.jobs.compare.numbering import CHANGED, head_changes
 from headwise.jobs.compare.tables import configuration_tables, correlation_table, role_table
 from headwise.metrics.rouge import ROUGE
 from headwise.study.sweep.rivals import rivals_of_best
@@ -40,6 +41,7 @@ def measure(runs: int, articles: Texts | None) -> Iterator[Rate]:
     yield from matched_heads(max(1, runs // 3), texts)
     yield from recurring_roles(runs, texts)
     yield from correlations(runs, texts)
+    yield from single_heads(runs, texts)
     yield from sweeps(10 * runs)
 
 
@@ -69,12 +71,14 @@ def planted_audit(
         "rouge": rouge is not None and {"intervals": dict.fromkeys(ROUGE, (0, 0))},
         "model": {"training": {"seed": seed}},
         "settings": {"analysis": Analysis().model_dump()},
+        "taggers": {"pos": "planted", "ner": "planted"},
         "kinds": [vars(KIND)],
     }
     audit = SimpleNamespace(
         run=run,
         heads=heads,
         live_heads=heads,
+        reading_heads=heads,
         articles=pd.DataFrame(articles | {"rouge": by_article} | parts.pop("articles", {})),
         scores=pd.DataFrame({column: scores.get(column, missing).ravel() for column in columns}),
         **parts,
@@ -222,6 +226,29 @@ def correlations(runs: int, texts: Texts) -> Iterator[Rate]:
     tables = [correlation_table([audit(100, link=0.2)]) for _ in range(runs)]
     said = [table.query("metric == 'nep'")["q"].iloc[0] <= LEVEL for table in tables]
     yield _count(claim, "one head follows ROUGE, 100 articles", "found", said)
+
+
+def single_heads(runs: int, texts: Texts) -> Iterator[Rate]:
+    """Scores are skewed, as NEP is: a few articles give a head most of its mean."""
+    random, changed = np.random.default_rng(5), "a head changed in fine-tuning"
+    namesakes = pd.DataFrame(KIND.all_heads())
+
+    def changes(articles: int, rise: float) -> pd.DataFrame:
+        before, after = random.gamma(1, 0.1, (2, articles, HEADS))
+        after[:, 0] += rise
+        models = (planted_audit("a", texts[:articles], dict.fromkeys(CHANGED, each)) for each in (before, after))
+        return head_changes(next(models), next(models), namesakes)
+
+    for articles in (30, 100):
+        tables = [changes(articles, 0) for _ in range(runs)]
+        said = [not all(_covers(table, 0, "delta_nep_")) for table in tables]
+        yield _count(changed, f"no change, {articles} articles", "false", said)
+        scores = random.gamma(1, 0.1, (4 * runs, articles, 48))
+        rows = pd.DataFrame(highest_head("top", [""] * 48, each, each) for each in scores)
+        case = f"48 equal heads, {articles} articles"
+        yield _count("the score of a kind's highest head", case, "covers", _covers(rows, 0.1, "top_"))
+    said = [changes(100, 0.1)["delta_nep_low"][0] > 0 for _ in range(runs)]
+    yield _count(changed, "one head's NEP doubles, 100 articles", "found", said)
 
 
 def sweeps(runs: int) -> Iterator[Rate]:

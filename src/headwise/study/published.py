@@ -24,7 +24,8 @@ _HEAD_COLUMNS = [
     *HEAD_KEY,
     *("role", "copy_head", "pos_kl", "pos_kl_null", "nep", "nep_null", "nep_from_pos"),
     *(f"{name}_excess" for name in ENTITY_COLUMNS),
-    *(NEIGHBOR.name, "special_mass"),
+    *(NEIGHBOR.name, "special_mass", "article_mass", "copy_score"),
+    *("previous_score", "duplicate_score", "induction_score", "top_piece_share"),
 ]
 DIGITS = 5
 
@@ -55,7 +56,7 @@ def publish_tables(
     audits: Mapping[str, Audit], interventions: Mapping[str, InterventionResults], comparison: Comparison, out: Path
 ) -> Published:
     tables = {name: comparison.tables[name] for name in _COMPARED if name in comparison.tables}
-    tables["heads"] = _by_run((name, audit.live_heads[_HEAD_COLUMNS]) for name, audit in audits.items())
+    tables["heads"] = _by_run((name, audit.live_heads.filter(_HEAD_COLUMNS)) for name, audit in audits.items())
     for table in (table for job in intervention_jobs() for table in job.PUBLISHED):
         tables[table] = _by_run((name, found.tables.get(table)) for name, found in interventions.items())
     aggregates = {

@@ -12,7 +12,7 @@ from headwise.metrics.families.offsets import NEIGHBOR
 from headwise.metrics.head_table import HEAD_KEY
 from headwise.metrics.rouge import ROUGE
 from headwise.statistics.across_seeds import mean_interval
-from headwise.statistics.effects import mean_effect
+from headwise.statistics.effects import skewed_effect
 from headwise.statistics.over_articles import Columns, mean
 
 PAPERS_NEP_RATIO = 2  # its entity heads have at least twice the entities' share of words
@@ -25,7 +25,7 @@ def run_measures(entry: ComparedAudit, seeds: Sequence[ComparedAudit], resamples
     The intervals are of this run, over articles. `resamples` has no effect.
     """
     ids = sorted(entry.articles)
-    row = _averaged("entity_share", entry.by_unit(entity_shares(entry, ids), ids))
+    row = _averaged("entity_share", entry.by_unit(entity_shares(entry, ids), ids)) if entry.audit.run["taggers"] else {}
     if not entry.audit.run["rouge"]:
         return row
     leads = entry.audit.articles.set_index("id")["lead_rouge"]
@@ -52,7 +52,7 @@ def kind_table(entries: Sequence[ComparedAudit]) -> pd.DataFrame:
 
 
 def _kind_measures(entry: ComparedAudit, every: pd.DataFrame) -> Row:
-    heads, ids = every[every["role"] != "sink"], sorted(entry.articles)
+    heads, ids = every[every.index.isin(entry.audit.reading_heads.index)], sorted(entry.articles)
     settings = entry.audit.run["settings"]["analysis"]
 
     def scores(column: str) -> Columns:
@@ -61,8 +61,9 @@ def _kind_measures(entry: ComparedAudit, every: pd.DataFrame) -> Row:
     def have(role: str) -> np.ndarray:
         return heads["role"].str.contains(f"(?:^| ){role}").to_numpy(bool)
 
-    row: Row = {"heads": len(every), "sink_heads": len(every) - len(heads)}
+    row: Row = {"heads": len(every), "sink_heads": int((every["role"] == "sink").sum())}
     row |= count_heads("positional_heads", have("positional"), scores(NEIGHBOR.name) - settings["positional_ratio"])
+    heads = heads[heads.index.isin(entry.tag_heads.index)]
     pos_kl, nep = scores("pos_kl"), scores("nep")
     if np.isnan(pos_kl).all():  # its keys have no tags
         return row
@@ -88,7 +89,7 @@ def count_heads(name: str, holds: np.ndarray, *margins: Columns) -> dict[str, in
     """
     sure, possible = holds, np.ones_like(holds)
     for margin in margins:
-        found = mean_effect("mean", margin)
+        found = skewed_effect("mean", margin)
         sure = sure & (found["mean_low"] > 0)
         possible = possible & ~np.isnan(found["mean"]) & ~(found["mean_high"] <= 0)
     return {name: int(holds.sum()), f"{name}_low": int(sure.sum()), f"{name}_high": int((holds | possible).sum())}
@@ -97,7 +98,9 @@ def count_heads(name: str, holds: np.ndarray, *margins: Columns) -> dict[str, in
 def highest_head(name: str, heads: Sequence[str], values: Columns, nulls: Columns) -> Row:
     """The head with the highest mean, as the paper reports it. Intervals that hold for all heads hold for that one."""
     best = int(np.nanargmax(mean(values)))
-    found = mean_effect(name, values) | {f"{name}_null": mean(nulls)} | mean_effect(f"{name}_excess", values - nulls)
+    found = (
+        skewed_effect(name, values) | {f"{name}_null": mean(nulls)} | skewed_effect(f"{name}_excess", values - nulls)
+    )
     return {f"{name}_head": heads[best]} | {key: float(column[best]) for key, column in found.items()}
 
 

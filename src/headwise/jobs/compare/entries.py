@@ -1,6 +1,6 @@
 """The audits to compare: their names, their configurations, and whether they can be compared at all."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from itertools import combinations
@@ -13,12 +13,15 @@ import pandas as pd
 from headwise.errors import HeadwiseError
 from headwise.files import digest
 from headwise.jobs.audit.folder import Audit
+from headwise.jobs.audit.headline import measured_roles
+from headwise.metrics.roles import families_of
 from headwise.released import former_names
 from headwise.text.copies import units_of
 
 __getattr__ = former_names(__name__)
 
 ENOUGH_SEEDS = 5
+TAG_ROLES = {"pos", "entity"}
 _units_of = lru_cache(4)(units_of)  # seeds have the same articles
 
 
@@ -59,6 +62,18 @@ class ComparedAudit:
             return values
         return pd.DataFrame(values).groupby(units).mean().to_numpy().reshape(-1, *values.shape[1:])
 
+    @cached_property
+    def tag_heads(self) -> pd.DataFrame:
+        """The heads whose tag metrics speak of tags: no sinks, and none that only favours one token."""
+        held = (heads := self.audit.reading_heads)["role"].map(families_of)
+        return heads.loc[["piece" not in roles or bool(roles & TAG_ROLES) for roles in held]]
+
+    @cached_property
+    def tested_roles(self) -> set[str]:
+        """The families of roles that the audit looked for."""
+        few = len(set(self.units.values())) < self.audit.run["settings"]["analysis"]["min_articles"]
+        return set(measured_roles(self.audit)) - (TAG_ROLES if few else set())
+
     @property
     def seed(self) -> int | None:
         """If Headwise trained the model."""
@@ -77,6 +92,12 @@ def by_configuration(entries: Sequence[ComparedAudit]) -> dict[str, list[Compare
 def distinct_seeds(group: Sequence[ComparedAudit]) -> list[ComparedAudit]:
     """Two audits of one model would pass for seeds that agree."""
     return [entry for place, entry in enumerate(group) if not any(_same_model(entry, other) for other in group[:place])]
+
+
+def partly_tested(group: Sequence[ComparedAudit]) -> set[str]:
+    """Roles that only some of the seeds were tested for. Counted, they would seem to be missing in the others."""
+    tested = [entry.tested_roles for entry in group]
+    return set.union(*tested) - set.intersection(*tested)
 
 
 def repeated_runs(entries: Sequence[ComparedAudit]) -> list[str]:
@@ -109,13 +130,19 @@ def entries_of(folders: Sequence[Path], configurations: Sequence[str] = ()) -> l
 def _recipe(audit: Audit) -> str:
     model, settings = audit.run["model"], audit.run["settings"]
     training = {key: model.get("training", {}).get(key) for key in ("settings", "data_hash")}
-    made = model["architecture"], model["parameters"], model.get("revision"), audit.run["kinds"], training
+    made = [model["architecture"], model["parameters"], model.get("revision"), audit.run["kinds"], training]
+    made += model.get("base"), _prompt(audit.run)
     return digest(made, settings["decoding"], settings["max_words"], audit.run.get("view", "attention"))
+
+
+def _prompt(run: Mapping[str, Any]) -> str:
+    return run["model"].get("prompt") or run["model"].get("prefix", "") + "{article}"
 
 
 def _weights(entry: ComparedAudit) -> list[object]:
     model = entry.audit.run["model"]
-    return [model.get("revision"), *map(model.get("training", {}).get, ("seed", "data_seed"))]
+    revision = model.get("adapter", model.get("revision"))  # an adapter has its base's
+    return [revision, *map(model.get("training", {}).get, ("seed", "data_seed"))]
 
 
 def check_comparable(entries: Sequence[ComparedAudit]) -> list[str]:
@@ -147,6 +174,11 @@ def check_comparable(entries: Sequence[ComparedAudit]) -> list[str]:
         if units[each.name] < len(each.articles)
     ]
     small = [each.name for each in entries if units[each.name] < each.audit.run["settings"]["analysis"]["min_articles"]]
+    partly = [
+        f"{', '.join(sorted(roles))} in {name}" for name, group in groups.items() if (roles := partly_tested(group))
+    ]
+    untagged = [entry.name for entry in entries if not entry.audit.run["taggers"]]
+    old = [entry.name for entry in entries if "copy_score" not in entry.audit.heads]
     twice = [
         f"{first.name} and {second.name}"
         for group in groups.values()
@@ -162,12 +194,22 @@ def check_comparable(entries: Sequence[ComparedAudit]) -> list[str]:
         ),
         (repeated, f"These attend exactly as an earlier seed does, and do not count again: {', '.join(repeated)}."),
         (copies, f"Copies of an article count as one. Different articles: {', '.join(copies)}."),
+        (partly, f"Roles that only some seeds were tested for are not counted: {'; '.join(partly)}."),
+        (untagged, f"Audited without taggers, and so without part-of-speech or entity figures: {', '.join(untagged)}."),
+        (
+            old,
+            f"Audited by an earlier release, whose tag roles may stem from one token. Audit again: {', '.join(old)}.",
+        ),
+        (differ(lambda run: run["model"].get("dtype", "float32")), "The models ran at different precisions."),
         (small, f"Too few articles for any part-of-speech or entity role, or correlation: {', '.join(small)}."),
         (
             differ(lambda run: run["articles"]),
             "Some audits cover fewer articles. Each figure uses those that its runs share.",
         ),
-        (differ(lambda run: run["taggers"]), "The audits used different taggers, which alone can change the roles."),
+        (
+            len({digest(taggers) for entry in entries if (taggers := entry.audit.run["taggers"])}) > 1,
+            "The audits used different taggers, which alone can change the roles.",
+        ),
         (differ(lambda run: run["settings"]["max_words"]), "The audits cut the articles at different lengths."),
         (differ(lambda run: run.get("view", "attention")), "Only some of the audits are of norm-weighted attention."),
         (

@@ -7,7 +7,7 @@ from scipy import stats
 from headwise.jobs.compare.entries import ComparedAudit, shared_ids
 from headwise.metrics.families.offsets import NEIGHBOR
 from headwise.metrics.head_table import HEAD_KEY
-from headwise.statistics.effects import mean_effect
+from headwise.statistics.effects import skewed_effect
 
 CHANGED = ("pos_kl", "nep", NEIGHBOR.name, "entropy", "special_mass")
 LEVEL = 1e-4  # strict, since a layer's matches are not independent
@@ -27,7 +27,7 @@ def head_changes(first: ComparedAudit, second: ComparedAudit, namesakes: pd.Data
         places = pd.MultiIndex.from_frame(entry.audit.heads[HEAD_KEY]).get_indexer(keys)
         return np.hstack([entry.scores(name, ids)[:, places] for name in CHANGED])
 
-    found = mean_effect("", first.by_unit(scores(second) - scores(first), ids))
+    found = skewed_effect("", first.by_unit(scores(second) - scores(first), ids))
     changes = {
         f"delta_{name}{end}": found[end].reshape(len(CHANGED), -1)[place]
         for place, name in enumerate(CHANGED)

@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from headwise.jobs.audit.headline import LARGEST, headline_metrics
+from headwise.jobs.audit.headline import LARGEST, ROLES, headline_metrics
 from headwise.jobs.compare.claims import entity_shares, run_measures
-from headwise.jobs.compare.entries import ComparedAudit, by_configuration, distinct_seeds, shared_ids
+from headwise.jobs.compare.entries import ComparedAudit, by_configuration, distinct_seeds, partly_tested, shared_ids
+from headwise.metrics.families.offsets import NEIGHBOR
 from headwise.metrics.head_table import HEAD_KEY
+from headwise.metrics.roles import family_of
 from headwise.metrics.rouge import ROUGE
 from headwise.statistics.across_seeds import ALPHA, Estimate, over_seeds_and_articles, spearman
 from headwise.statistics.over_articles import corrected
@@ -22,7 +24,7 @@ _INTERVALS = ("low", "high", "runs_low", "runs_high")
 
 def run_table(entries: Sequence[ComparedAudit], resamples: int = 1000) -> pd.DataFrame:
     seeds = by_configuration(entries)
-    return pd.DataFrame(
+    table = pd.DataFrame(
         {
             "run": entry.name,
             "configuration": entry.configuration,
@@ -31,19 +33,22 @@ def run_table(entries: Sequence[ComparedAudit], resamples: int = 1000) -> pd.Dat
         | headline_metrics(entry.audit)
         | run_measures(entry, seeds[entry.configuration], resamples)
         for entry in entries
-    ).astype({"seed": "Int64"})
+    )
+    table = table.assign(**{f"{role}_heads": np.nan for role in ROLES if f"{role}_heads" not in table})
+    return table.astype({name: "Int64" for name in table if name == "seed" or name.endswith("_heads")})
 
 
 def role_table(entries: Sequence[ComparedAudit]) -> pd.DataFrame:
     """One row per configuration, role and kind, and one for any kind. The share is of further seeds."""
     rows = []
     for configuration, runs in by_configuration(entries).items():
-        group = distinct_seeds(runs)
+        left_out = partly_tested(group := distinct_seeds(runs))
         held = [
             [
                 (role, where)
                 for kind, roles in entry.audit.live_heads[["kind", "role"]].to_numpy()
                 for role in roles.split()
+                if family_of(role) not in left_out
                 for where in (ANY_KIND, kind)
             ]
             for entry in group
@@ -122,16 +127,20 @@ def _needed(found: Estimate, level: float, q: float) -> tuple[float, float]:
 
 def _per_article(entry: ComparedAudit, ids: Sequence[str]) -> dict[str, np.ndarray]:
     tables = {name: entry.rouge(name, ids)[:, None] for name in ROUGE if entry.audit.run["rouge"]}
-    no_sink = entry.audit.live_heads.index[entry.audit.live_heads["role"] != "sink"]
     for name in LARGEST:
         base = name.removesuffix("_excess")
         values = entry.scores(base, ids) - (entry.scores(f"{base}_null", ids) if base != name else 0)
-        tables |= {f"best_{name}": values[:, no_sink]} if np.isfinite(values[:, no_sink]).any() else {}
+        values = values[:, (entry.audit.reading_heads if name == NEIGHBOR.name else entry.tag_heads).index]
+        tables |= {f"best_{name}": values} if np.isfinite(values).any() else {}
     return tables
 
 
 def correlation_table(entries: Sequence[ComparedAudit]) -> pd.DataFrame:
-    parts = [_correlations(entry) for entry in entries if entry.audit.run["rouge"] and len(entry.audit.live_heads)]
+    parts = [
+        _correlations(entry)
+        for entry in entries
+        if entry.audit.run["rouge"] and entry.audit.run["taggers"] and len(entry.tag_heads)
+    ]
     columns = ["run", "metric", *HEAD_KEY, "role", "articles", "rho", "partial_rho", "p", "q"]
     return pd.concat(parts)[columns] if parts else pd.DataFrame(columns=columns)
 
@@ -141,7 +150,7 @@ def _correlations(entry: ComparedAudit) -> pd.DataFrame:
 
     The test is of what is left without those.
     """
-    ids, heads, parts = sorted(entry.articles), entry.audit.live_heads, []
+    ids, heads, parts = sorted(entry.articles), entry.tag_heads, []
     articles = entry.audit.articles.set_index("id").loc[ids]
     of_texts = entity_shares(entry, ids), articles["ner"].map(len), articles["summary"].str.split().map(len)
     given = [entry.by_unit(np.array(each, float), ids)[:, None] for each in of_texts]
