@@ -11,10 +11,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from scipy import stats
 
+from headwise.config.interventions import Interventions
 from headwise.heads.head import Head
 from headwise.metrics.head_table import HEAD_KEY
+from headwise.statistics.across_seeds import Estimate, SeedSpread
 from headwise.tables import read_csv
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
@@ -51,18 +55,26 @@ def head(row: Row) -> str:
     return str(Head(*(row[key] for key in HEAD_KEY)))
 
 
-def roles(text: str) -> str:
-    return ", ".join(f"`{role}`" for role in text.split()) or "none"
-
-
 def rouge() -> Rows:
     names = ("rouge1", "rouge2", "rougeLsum")
     yield "run", "articles", "ROUGE-1", "ROUGE-2", "ROUGE-Lsum", "-1 over the lead", "-2", "-Lsum"
     for run in rows("runs"):
         scores = (interval(run, name + end, 1) for end in ("", "_over_lead") for name in names)
         yield run["run"], f"{run['articles']:,}", *scores
+    seeds = rows("runs", configuration="copy")
+    means = (_over_seeds(seeds, name + end) for end in ("", "_over_lead") for name in names)
+    yield "copy, over seeds", f"{seeds[0]['articles']:,}", *(interval(each, "mean", 1) for each in means)
     lead = rows("runs", run=SEED)[0]
     yield "the lead", f"{lead['articles']:,}", *(number(lead[f"lead_{name}"], 1) for name in names), "", "", ""
+
+
+def _over_seeds(runs: Sequence[Row], name: str) -> Row:
+    """A single run's error over articles stands in for that of the mean, which is no larger."""
+    values = np.array([run[name] for run in runs])
+    error = np.mean([run[f"{name}_high"] - run[f"{name}_low"] for run in runs]) / 2 / stats.norm.ppf(0.975)
+    spreads = (SeedSpread(len(values), values.var(ddof=1)),)
+    low, high = Estimate(values.mean(), np.array([-error, error]), (), spreads, runs[0]["articles"]).interval()
+    return {"mean": values.mean(), "mean_low": low, "mean_high": high}
 
 
 def entity_share() -> Rows:
@@ -88,17 +100,17 @@ def _at_thresholds(row: Row) -> str:
 
 
 def tags() -> Rows:
-    yield "run", "highest POS-KL", "its head", "its null", "its excess", "heads with a tag role"
-    yield "the paper", "0.42 and 0.24", "", "", "", ""
+    yield "run", "highest POS-KL", "its head", "its null", "its excess"
+    yield "the paper", "0.42 and 0.24", "", "", ""
     for row in rows("kinds", kind="cross"):
-        yield row["run"], *_highest(row, "top_pos_kl"), count(row, "pos_heads")
+        yield row["run"], *_highest(row, "top_pos_kl")
 
 
 def entities() -> Rows:
-    yield "run", "highest NEP", "its head", "its null", "its excess", "at twice the entities' share", "entity heads"
-    yield "the paper", "0.27 and 0.24", "", "", "", "at least 3 of 32", ""
+    yield "run", "highest NEP", "its head", "its null", "its excess", "at twice the entities' share"
+    yield "the paper", "0.27 and 0.24", "", "", "", "at least 3 of 32"
     for row in rows("kinds", kind="cross"):
-        yield row["run"], *_highest(row, "top_nep"), count(row, "twice_share_heads"), count(row, "entity_heads")
+        yield row["run"], *_highest(row, "top_nep"), count(row, "twice_share_heads")
 
 
 def _highest(row: Row, name: str) -> tuple[str, ...]:
@@ -106,84 +118,61 @@ def _highest(row: Row, name: str) -> tuple[str, ...]:
 
 
 def encoder() -> Rows:
-    yield "run", "highest POS-KL", "its null", "heads with a tag role", "highest NEP", "its null", "entity heads"
-    yield "the paper", "", "", "none", "", "", "none"
+    yield "run", "highest POS-KL", "its null", "highest NEP", "its null"
     for row in rows("kinds", kind="encoder"):
-        tag, entity = _highest(row, "top_pos_kl")[::2], _highest(row, "top_nep")[::2]
-        yield row["run"], *tag, count(row, "pos_heads"), *entity, count(row, "entity_heads")
+        yield row["run"], *_highest(row, "top_pos_kl")[::2], *_highest(row, "top_nep")[::2]
 
 
 def seeds() -> Rows:
     runs = rows("runs", configuration="copy")
     yield "", *(run["run"] for run in runs)
     yield "ROUGE-1 over the other seeds' mean", *(interval(run, "rouge1_over_other_seeds") for run in runs)
-    for row in rows("roles", configuration="copy"):
+    for name, label in (("best_pos_kl_excess", "POS-KL"), ("best_nep_excess", "NEP")):
+        (row,) = rows("configurations", configuration="copy", metric=name)
+        yield f"best head's {label} excess", *(number(float(value)) for value in row["per_seed"].split())
+    for row in rows("roles", configuration="copy", role="positional"):
         if row["kind"] != "any":
-            yield f"{row['kind']} heads with `{row['role']}`", *str(row["heads_per_seed"]).split()
-
-
-def matching() -> Rows:
-    yield "seeds", "kind", "between matched heads", "between any two", "gain"
-    for row in rows("matching"):
-        if row["same_configuration"] and row["kind"] != "decoder":
-            figures = number(row["distance"]), number(row["chance"]), interval(row, "gain")
-            yield f"{row['first']}, {row['second']}", row["kind"], *figures
+            yield f"positional {row['kind']} heads", *str(row["heads_per_seed"]).split()
 
 
 def verdicts() -> Rows:
-    yield "layer", "heads of the three seeds", "relied on", "not", "undecided"
+    yield "layer", "heads of the three seeds", "how many", "rise in loss", "clearly relied on"
     heads = published("verdicts").query("run.str.startswith('copy-')")
-    sorts = heads["role"].map(
-        lambda role: "positional" if "positional" in role else "tag or entity" if ":" in role else "no role"
+    rises, lows = (heads[[f"delta_nll_{mode}{end}" for mode in MODES]].to_numpy() for end in ("", "_low"))
+    heads = heads.assign(
+        rise=rises.max(1), clear=((rises >= Interventions().min_delta_nll) & (2 * lows >= rises)).any(1)
     )
-    for (kind, layer, sort), answers in heads.groupby(["kind", "layer", sorts])["relies"]:
-        yield f"{kind}.{layer}", sort, *(list(answers).count(answer) for answer in ("yes", "no", "undecided"))
-
-
-def pretrained_verdicts() -> Rows:
-    yield "run", "head", "role", "zeroed", "uniform", "relied on"
-    for row in published("verdicts").query("not run.str.startswith('copy-')").to_dict("records"):
-        rises = (interval(row, f"delta_nll_{mode}", 3) for mode in MODES)
-        yield row["run"], head(row), roles(row["role"]), *rises, row["relies"]
-
-
-def role_sets() -> Rows:
-    yield "run", "role", "heads", "zeroed", "random sets", "uniform", "random sets"
-    for pair in zip(*(rows("ablation_roles", mode=mode) for mode in MODES), strict=True):
-        rises = (cell for row in pair for cell in (interval(row, "delta_nll"), _random_sets(row)))
-        yield pair[0]["run"], roles(pair[0]["role"]), pair[0]["heads"], *rises
-
-
-def _random_sets(row: Row) -> str:
-    return f"{number(row['random_min'])} to {number(row['random_max'])}"
+    sorts = heads["role"].map(lambda role: "positional" if "positional" in role else "other")
+    for (kind, layer, sort), group in heads.groupby(["kind", "layer", sorts]):
+        span = f"{number(group['rise'].min(), 3)} to {number(group['rise'].max(), 3)}"
+        yield f"{kind}.{layer}", sort, len(group), span, group["clear"].sum()
 
 
 def attacks() -> Rows:
-    yield "run", "head", "role", "divergence", "where kept", "kept: attacked", "uniform", "replayed"
-    for group in zip(*(rows("attacks", adversary=name) for name in ("optimised", "uniform", "learned")), strict=True):
-        row, kept = group[0], (f"{each['same_summary'] * each['articles']:.0f} of {each['articles']}" for each in group)
-        yield row["run"], head(row), roles(row["role"]), interval(row, "jsd"), number(row["jsd_unchanged"]), *kept
+    yield "run", "head", "summaries kept, at least", "divergence where kept"
+    for row in rows("attacks", adversary="optimised"):
+        kept = f"{row['same_summary'] * row['articles']:.0f} of {row['articles']}"
+        yield row["run"], head(row), kept, number(row["jsd_unchanged"])
 
 
 def steering() -> Rows:
-    yield "run", "head", "role", "onto", "articles", "mentions gained", "swaps"
+    yield "run", "head", "onto", "articles", "mentions gained", "by control heads", "swaps"
     for row in rows("steering_effects"):
-        effects = (interval(row, f"{name}_difference", 1) for name in ("delta_to", "swaps"))
-        yield row["run"], head(row), roles(row["role"]), row["to"], row["articles"], *effects
+        effects = (number(row[name], 1) for name in ("delta_to", "delta_to_control", "swaps"))
+        yield row["run"], head(row), row["to"], row["articles"], *effects
 
 
 def taggers() -> Rows:
     ours, theirs = (published("heads", study).query(f"run == '{SEED}'") for study in ("cnn", "cnn-flair"))
-    yield "head", "POS-KL, lexicon", "Flair", "role, lexicon", "Flair"
-    for row in ours.merge(theirs, on=HEAD_KEY, suffixes=("", "_flair"), validate="1:1").to_dict("records"):
-        if ":" in row["role"] + row["role_flair"]:
-            second = "the same" if row["role"] == row["role_flair"] else roles(row["role_flair"])
-            yield head(row), number(row["pos_kl"]), number(row["pos_kl_flair"]), roles(row["role"]), second
+    both = ours.merge(theirs, on=HEAD_KEY, suffixes=("", "_flair"), validate="1:1").dropna(subset="pos_kl")
+    yield "heads", "highest POS-KL, lexicon", "Flair", "largest difference in any head"
+    figures = both["pos_kl"], both["pos_kl_flair"], (both["pos_kl"] - both["pos_kl_flair"]).abs()
+    yield len(both), *(number(each.max()) for each in figures)
 
 
 TABLES: Sequence[Callable[[], Rows]] = (
-    *(rouge, entity_share, positional, tags, entities, encoder, seeds, matching),
-    *(verdicts, pretrained_verdicts, role_sets, attacks, steering, taggers),
+    *(rouge, entity_share, positional, tags, entities, encoder, seeds),
+    *(verdicts, attacks, steering, taggers),
 )
 
 

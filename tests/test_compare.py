@@ -214,6 +214,19 @@ def test_a_model_and_its_nudged_copy_are_compared_head_by_head(audits, tmp_path,
     assert "encoder.1.2" in page.locator("#changes tbody tr").first.text_content()
 
 
+def test_prompts_of_a_language_model_are_configurations_even_without_tags(audits, language_model, demo, tmp_path):
+    rows, options = tiny.rows(demo, "test"), {"taggers": "none", "summaries": "references", "limit": 6, "max_words": 60}
+    for name in ("Shorten", "Sum up"):
+        headwise.audit(headwise.load(language_model, prompt=name + ": {article}"), rows, tmp_path / name, **options)
+    found = run_comparison(entries_of([tmp_path / "Shorten", tmp_path / "Sum up", audits / "plain"]), tmp_path / "out")
+    assert list(found.run["runs"].values()) == ["Shorten", "Sum up", "plain"]
+    assert found.tables["matching"][["first", "second", "kind"]].to_numpy().tolist() == [
+        ["Shorten", "Sum up", "decoder"]
+    ]
+    assert found.tables["runs"][["entity_share", "pos_heads"]].isna().all(axis=1).tolist() == [True, True, False]
+    assert ">nan<" not in found.report.read_text() and "share no kind of attention" in found.run["notes"][-1]
+
+
 def test_roles_of_different_tokens_have_different_metrics():
     assert len({metric_name(f"a/seeds_with_piece:{token}") for token in (".", ",", "▁", "_", "/")}) == 5
 
@@ -294,4 +307,4 @@ def test_an_audit_without_rows_is_compared_but_not_matched(audits, tmp_path):
     shutil.copytree(audits / "plain", tmp_path / "old", ignore=shutil.ignore_patterns("rows.npz"))
     found = run_comparison(entries_of([audits / "plain", tmp_path / "old"]), tmp_path / "out")
     assert "matches" not in found.tables and "not matched for old" in found.run["notes"][-1]
-    assert set(found.tables["configurations"]["seeds"]) == {1} and "do not count again: old" in found.run["notes"][0]
+    assert set(found.tables["configurations"]["seeds"]) == {1} and "again: old" in " ".join(found.run["notes"])
