@@ -1,6 +1,5 @@
 """Whether a sweep's best trial is better than the others, or had luckier seeds."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -53,9 +52,7 @@ def rivals_of_best(by_trial: Mapping[int, Sequence[float]]) -> Rivals:
     if beaten.all():
         return Rivals([], others.tolist(), seeds)
     gap, variance = gaps[~beaten][0], variances[~beaten][0]
-    enough = (
-        more
-        for more in range(seeds + 1, MOST_SEEDS + 1)
-        if gap > stats.t.isf([level, 1 - POWER], carrying * (more - 1)).sum() * math.sqrt(2 * variance / more)
-    )
-    return Rivals(others[~beaten].tolist(), others[beaten].tolist(), seeds, next(enough, None))
+    more = np.arange(seeds + 1, MOST_SEEDS + 1)
+    errors = stats.t.isf([[level], [1 - POWER]], carrying * (more - 1)).sum(0)
+    enough = more[gap > errors * np.sqrt(2 * variance / more)].tolist()
+    return Rivals(others[~beaten].tolist(), others[beaten].tolist(), seeds, min(enough, default=None))
