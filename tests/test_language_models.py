@@ -178,7 +178,7 @@ def test_a_layer_without_softmax_attention_has_no_heads_and_is_named(build):
 def test_attention_that_cannot_be_recorded_is_refused_and_not_called_absent(build):
     with pytest.raises(HeadwiseError, match="this xglm model has a form of attention that Headwise cannot record"):
         build("xglm", d_model=16, ffn_dim=16, num_layers=1, attention_heads=2)
-    assert build("mamba", hidden_size=8, num_hidden_layers=1)[1].kinds == []
+    assert build("rwkv", hidden_size=8, num_hidden_layers=2)[1].kinds == []
 
 
 @pytest.mark.skipif(not hasattr(hf, "Gemma4TextConfig"), reason="transformers 4 has no Gemma 4")

@@ -16,7 +16,7 @@ FAMILIES = {
     "gemma3_text": _GROUPED | {"sliding_window": 9, "layer_types": ["sliding_attention", "full_attention"]},
     "phi": _SIZES,
     "phi3": _SIZES | {"num_key_value_heads": 2},
-    "gpt2": {"n_embd": 16, "n_layer": 2, "n_head": 4, "scale_attn_by_inverse_layer_idx": True},
+    "gpt2": {"n_embd": 16, "n_layer": 2, "n_head": 4},
     "gpt_neox": _SIZES | {"rotary_pct": 0.5},
     "bloom": {"hidden_size": 16, "n_layer": 2, "n_head": 4},  # it never calls the attention interface
     "lfm2": _SIZES

@@ -22,7 +22,7 @@ class Site:
 
 
 class HeadEdit(ABC):
-    """An edit that varies by step reads `site.steps`, and so treats every hypothesis at that step alike."""
+    """An edit that varies by step reads `site.steps`. `site.written` tells the hypotheses at a step apart."""
 
     # A copy head has two jobs, and these say which of them the edit changes. Other heads have a context only.
     reaches_context = True
