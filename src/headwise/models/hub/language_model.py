@@ -67,7 +67,8 @@ class LanguageModel(HubModel):
             raise HeadwiseError(f"{family} has layers with different numbers of heads.")
         if len(set(layers.modules)) < len(layers.modules):
             raise HeadwiseError(f"{family} uses one attention module several times in a pass.")
-        if not agree(*(own := logits())[:, :3], self.model.dtype):
+        own = logits()
+        if not agree(own[0, :3], own[1, :3], self.model.dtype):
             raise HeadwiseError(f"{family} is not decoder-only, since a token sees those after it.")
         self.kinds = [Kind(KIND, "summary", "article", len(layers.modules), layers.heads[0])] if layers.modules else []
         modules = {KIND: layers.modules} if layers.modules else {}
