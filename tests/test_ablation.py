@@ -261,6 +261,7 @@ def test_random_sets_match_kind_for_kind_and_avoid_the_role():
     assert random_sets(heads[:3], heads, 3, random) == []
     roles = {heads[0]: ["entity:LOC"], heads[1]: ["positional"]}
     assert control_heads(heads[:4], roles, "LOC", 2, random) == heads[2:4]
+    assert control_heads(heads[:2], roles | {heads[0]: ["entity:ANY"]}, "LOC", 1, random) == heads[1:2]
     assert control_heads(heads[:4], roles, "LOC", 4, random) == heads[1:4]
     assert [control_heads(heads[:4], roles, "ORG", count, random) for count in (3, 4)] == [heads[1:4], heads[:4]]
 

@@ -28,6 +28,6 @@ def control_heads(
 ) -> list[Head]:
     """At random: heads without a role first, entity heads last, and never one of the class `source`."""
     shuffled = [candidates[index] for index in random.permutation(len(candidates))]
-    classes = {head: entity_class(roles.get(head, ())) for head in shuffled}
-    allowed = [head for head in shuffled if source is None or classes[head] != source]
-    return sorted(sorted(allowed, key=lambda head: (head in roles, classes[head] is not None))[:count])
+    allowed = [head for head in shuffled if source is None or entity_class(roles.get(head, ())) != source]
+    on_entities = {head for head, held in roles.items() if any(role.startswith("entity:") for role in held)}
+    return sorted(sorted(allowed, key=lambda head: (head in roles, head in on_entities))[:count])
