@@ -75,7 +75,7 @@ def both_modes(rises: np.ndarray) -> np.ndarray:
     return np.outer(rises, [1, 0.5])
 
 
-def covers(effect: Any, name: str, truth: float) -> bool:
+def covers(effect: Any, name: str, truth: float | np.ndarray) -> bool:
     """An interval that is withheld makes no claim."""
     return not (np.any(effect[f"{name}_low"] > truth) or np.any(effect[f"{name}_high"] < truth))
 
@@ -139,7 +139,7 @@ def role_row(random: Random, worth: np.ndarray, held: Sequence[Head], draws: int
     """`worth` is each head's, and a set's harm is the sum of its heads'."""
     each_head = worth + steady(0)(random, (articles, len(HEADS)))
     alike, sets = control_sets(held, HEADS, draws, random)
-    found, rises = [], {}
+    found, rises = [], dict[Ablation, np.ndarray]()
     for mode, scale in zip(MODES, (1, 0.5), strict=True):
         ablations = [Ablation(tuple(heads), mode) for heads in (held, *sets)]
         rises |= {each: scale * each_head[:, [PLACES[head] for head in each.heads]].sum(1) for each in ablations}
@@ -183,7 +183,10 @@ def steering(runs: int, random: Random, controls: Sequence[int] = (3, 39)) -> It
     def stands_out(found: dict[str, np.ndarray]) -> bool:
         return YES in (found["delta_to_stands_out"][0], found["swaps_stands_out"][0])
 
-    heads = {"heads that differ": lambda _, shape: random.uniform(0, 0.4, shape), "a few that steer": skewed(0.1)}
+    heads: dict[str, Draw] = {
+        "heads that differ": lambda _, shape: random.uniform(0, 0.4, shape),
+        "a few that steer": skewed(0.1),
+    }
     for name, draw in heads.items():
         for count in controls:
             found = [columns(draw(random, (1 + count,))) for _ in range(runs)]
