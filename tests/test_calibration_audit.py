@@ -52,7 +52,7 @@ def test_a_share_of_attention_counts_the_special_mass(heads):
     [
         ("even attention", {}, "No head is significantly above chance for named entities."),
         (claims.SLIGHT, {}, "1 head is significantly above chance, but under the 1.5 times chance"),
-        ("a noun head", {}, "not significantly above what parts of speech predict"),
+        ("a noun head", {}, "not clearly above what parts of speech predict"),
         ("a sink, whose little else is on verbs", {}, "No head could be tested for named entities: none has enough"),
         ("even attention", {"counts": {"articles_without_entities": 60}}, "could be tested for named entities: the"),
         ("even attention", {"units": 4}, "with 4 different articles, fewer than 30, they could not be tested"),

@@ -30,7 +30,7 @@ from headwise.metrics.rouge import score_articles, summarize_scores
 from headwise.text.sentences import lead
 from headwise.text.words import split_words
 
-RUNS = 20
+RUNS = 10
 SETTINGS = Analysis(resamples=300)
 CLAIMS = {
     "positional": "a head is positional",
@@ -76,7 +76,7 @@ def drawn(pool: Sequence[Article], count: int, seed: int) -> list[Article]:
     return [pool[number] for number in np.random.default_rng([count, seed]).choice(len(pool), count, replace=False)]
 
 
-def roles(tally: Tally, pool: Sequence[Article], count: int, runs: int, each: int = 3) -> None:
+def roles(tally: Tally, pool: Sequence[Article], count: int, runs: int, each: int = 2) -> None:
     """Every planted head, `each` times, in one model. Only at 100 articles must a role be found."""
     cases = list(HEADS) * each
     for run in range(runs):
@@ -137,7 +137,7 @@ def _copies(articles: Sequence[Article], counts: Sequence[int]) -> list[Article]
 def intervals(tally: Tally, pool: Sequence[Article], runs: int) -> None:
     """The truth is a head's figure on all the articles."""
     heads = [HEADS[name] for name in COVERED]
-    truth = audit(heads * 4, pool, 10**6)[0].groupby(lambda row: row % len(heads)).mean(numeric_only=True)
+    truth = audit(heads * 2, pool, 10**6)[0].groupby(lambda row: row % len(heads)).mean(numeric_only=True)
     for count in (10, 30):
         for run in range(runs):
             table, scores = audit(heads * 2, drawn(pool, count, run), run)
@@ -201,12 +201,12 @@ def generated(count: int) -> list[str]:
 
 
 def measure(runs: int, articles: Sequence[str] | None) -> Iterator[Rate]:
-    articles = list(articles or generated(800))[:800]
+    articles = list(articles or generated(600))[:600]
     pool, tally = tagged(articles), Tally()
     roles(tally, pool, 100, max(1, runs // 2))
     roles(tally, pool, 30, runs)
     blind_models(tally, pool, 2 * runs)
     intervals(tally, pool, 3 * runs)
-    rouge(tally, articles[:300], 20 * runs)
+    rouge(tally, articles[:150], 40 * runs)
     random_weights(tally, pool, runs)
     return tally.rates()

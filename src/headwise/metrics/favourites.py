@@ -6,7 +6,8 @@ A head on full stops is no punctuation head, and one on T5's lone `▁`, which b
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import add
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -40,7 +41,7 @@ class AttendedTokens:
 class Favourites:
     columns: Mapping[str, np.ndarray]  # of heads.csv
     share: Float[np.ndarray, "article head"]  # of each head's top token
-    null: Float[np.ndarray, "article head"]  # what position alone would give it, for the heads in `taken_out`
+    null: Float[np.ndarray, "article head"]  # what position alone would give it, if it is a favourite
     taken_out: Int[np.ndarray, " chosen"]  # the heads whose tags were scored again without some tokens
     rest: Mapping[str, Float[np.ndarray, "article chosen"]]  # those scores, the `mass` left, and `words_` shares
 
@@ -103,12 +104,14 @@ def find_favourites(
     for name, found in read():
         mass, row, texts = normalised(found.mass.astype(float)), rows[name], (name, *partners[name])
         observed[row] = (mass * (links[name][0] == top[:, None])).sum(1)
-        into_words = _summing(found.word, len(layouts[name])).T
+        into_words = _summing(found.word, len(layouts[name]))
         for (first, *out), places in groups.items():
-            own, others = mass[chosen[places]], [(layouts[each], count(each, first)) for each in partners[name]]
-            null[row, chosen[places]] = _share_by_position(own @ into_words, layouts[name], others)
-            remaining = (own * ~np.isin(links[name][0], out)) @ into_words
-            counted = [(layouts[each], np.sum([count(each, token) for token in out], 0)) for each in texts]
+            group = chosen[places]
+            if len(large := group[shares[group, first] >= settings.piece_share]):
+                others = [(layouts[each], count(each, first)) for each in partners[name]]
+                null[row, large] = _share_by_position((into_words @ mass[large].T).T, layouts[name], others)
+            remaining = (into_words @ (mass[group] * ~np.isin(links[name][0], out)).T).T
+            counted = [(layouts[each], reduce(add, (count(each, token) for token in out))) for each in texts]
             for column, values in _without(remaining, *counted[0], counted[1:]).items():
                 rest[column][row, places] = values
     columns = {

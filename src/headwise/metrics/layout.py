@@ -14,6 +14,7 @@ _ENTITY_INDEX = {name: index for index, name in enumerate((*ENTITY_CLASSES, OUTS
 # The columns of `Layout.classes`.
 POS = slice(0, len(POS_TAGS))
 ENTITIES = slice(len(POS_TAGS), len(POS_TAGS) + len(ENTITY_CLASSES))
+_CLASSES = np.array([[*pos, *ner[:-1]] for pos in np.eye(len(POS_TAGS)) for ner in np.eye(len(_ENTITY_INDEX))])
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,11 @@ class Layout:
 
     def resized(self, words: int) -> "Layout":
         """Cut to this many words, or wrapped around if shorter."""
-        return self.at(np.resize(np.arange(len(self)), words))
+        return self.at(np.arange(words) % len(self))
 
     def at(self, words: np.ndarray) -> "Layout":
         return Layout(self.pos[words], self.ner[words], self.pieces[words], self.tagged)
 
     def classes(self) -> Float[np.ndarray, "word class"]:
         """1 where a word has a tag or an entity class: the 12 tags, then the 4 classes."""
-        return np.hstack([np.eye(len(POS_TAGS))[self.pos], np.eye(len(_ENTITY_INDEX))[self.ner, :-1]])
+        return _CLASSES.take(self.pos * len(_ENTITY_INDEX) + self.ner, 0)

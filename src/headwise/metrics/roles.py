@@ -10,6 +10,7 @@ from headwise.config import Analysis
 from headwise.metrics.families.offsets import NEIGHBOR
 
 FEWEST_TESTED = 5  # articles, for a test that `min_articles` does not govern
+BEYOND_POS = 1.05  # how many times the NEP that its parts of speech predict an entity head needs
 REST = "rest_"  # before the name of a column that leaves out the tokens in `taken_out`
 ANY = "ANY"  # in place of a tag or a class, if none stands out
 
@@ -112,11 +113,14 @@ def tag_verdict(family: str, head: Row, settings: Analysis) -> Verdict:
     head, judge = _lenient(head), _pos_verdict if family == "pos" else _entity_verdict
     if units(head) < settings.min_articles or not reads_article(head, settings):
         return "untested"
-    if not taken_out(head):
-        return judge(head, settings)
+    whole = judge(head, settings)
+    # A head that rests on one place is left with the articles that have another token there, which are no fair sample.
+    by_token = head["top_piece_share_q"] <= settings.false_discovery_rate
+    if not taken_out(head) or (whole in ("unclear", "absent", "varies") and not by_token):
+        return whole
     # As with a sink, a little attention that is left over says nothing of the head.
     found = judge(tag_view(head), settings) if head[f"{REST}article_mass"] >= settings.article_mass else "untested"
-    return "token" if found != "holds" and judge(head, settings) == "holds" else found
+    return "token" if found != "holds" and whole == "holds" else found
 
 
 def copy_verdict(head: Row, settings: Analysis) -> Verdict:
@@ -150,7 +154,8 @@ def _pos_verdict(head: Row, settings: Analysis) -> Verdict:
 
 def _entity_verdict(head: Row, settings: Analysis) -> Verdict:
     found = _verdict(head, "nep", settings)
-    return "nouns" if found == "holds" and not head["nep_beyond_pos_q"] <= settings.false_discovery_rate else found
+    beyond = head["nep_beyond_pos_q"] <= settings.false_discovery_rate
+    return "nouns" if found == "holds" and not (beyond and head["nep"] >= BEYOND_POS * head["nep_from_pos"]) else found
 
 
 def _named(head: Row, classes: str, settings: Analysis) -> str:

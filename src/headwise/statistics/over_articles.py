@@ -57,7 +57,8 @@ def bootstrap_interval(values: Columns, resamples: int, weights: ArrayLike = 1) 
     means = ratio(counts @ np.where(present, values, 0), counts @ present)
     interval = np.full((2, values.shape[1]), np.nan)
     defined = present.any(0)
-    interval[:, defined] = np.nanpercentile(means[:, defined], [2.5, 97.5], axis=0)
+    percentile = np.nanpercentile if np.isnan(means[:, defined]).any() else np.percentile  # which is far faster
+    interval[:, defined] = percentile(means[:, defined], [2.5, 97.5], axis=0)
     return interval
 
 

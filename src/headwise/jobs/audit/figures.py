@@ -15,14 +15,14 @@ from headwise.jobs.audit.folder import Audit
 from headwise.metrics.families.offsets import NEIGHBOR
 from headwise.metrics.families.tags import ENTITY_COLUMNS, POS_COLUMNS
 from headwise.metrics.families.tenths import TENTHS
-from headwise.metrics.roles import has_favourite
+from headwise.metrics.roles import REST, tag_view, taken_out
 from headwise.report.drawing import COLOURS
 
 FIGURES = {
     "figure3-positions": "Figure 3. The share of words whose most attended word is a neighbour, for each head.",
     "figure4-tags": "Figure 4. Where the three heads with the highest POS-KL (left) and NEP (right) attend, of those "
-    "through which the summary reads the article, and that favour no one token. A dash marks each head's null; grey "
-    "is the share of words in the articles and in the summaries.",
+    "through which the summary reads the article. A dash marks each head's null; grey is the share of words in the "
+    "articles and in the summaries. A star marks a head whose favoured tokens are left out.",
     "tenths": "Where in the article the model attends while it writes: all heads together with 95% intervals (left), "
     "and layer by layer (right). A head counts by how much attention it gives the article.",
 }
@@ -83,8 +83,12 @@ def _positions(audit: Audit) -> Figure:
 def _tags(audit: Audit) -> Figure:
     figure = Figure((10, 3.6), layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=(2.1, 1))
-    cross = _writing(audit, audit.reading_heads)
-    cross = cross.loc[[not has_favourite(head, audit.analysis) for head in cross.to_dict("records")]]
+    rows = [
+        {**head, **tag_view(head), "mark": "*" * bool(taken_out(head))}
+        for head in _writing(audit, audit.reading_heads).to_dict("records")
+        if not head.get(f"{REST}article_mass", 1) < audit.analysis.article_mass
+    ]
+    cross = pd.DataFrame(rows) if rows else audit.heads.iloc[:0]
     _bars(left, audit, cross, "pos_kl", "POS-KL", POS_COLUMNS)
     _bars(right, audit, cross, "nep", "NEP", ENTITY_COLUMNS)
     left.set_ylabel("share of the attention on the article")
@@ -121,7 +125,7 @@ def _bars(axes: Axes, audit: Audit, heads: pd.DataFrame, metric: str, label: str
     slots: Iterator[np.ndarray] = (places + (slot - 2) * width for slot in range(5))
     for colour, (_, head) in zip(COLOURS, heads.dropna(subset=metric).nlargest(3, metric).iterrows(), strict=False):
         at = next(slots)
-        name = f"{head['kind']}.{head['layer']}.{head['head']} ({label} {head[metric]:.2f})"
+        name = f"{head['kind']}.{head['layer']}.{head['head']}{head['mark']} ({label} {head[metric]:.2f})"
         axes.bar(at, head[list(columns)].to_numpy(float), width, color=colour, label=name)
         nulls = head[[f"{column}_null" for column in columns]].to_numpy(float)
         axes.hlines(nulls, at - width / 2, at + width / 2, color="black", linewidth=1.2)

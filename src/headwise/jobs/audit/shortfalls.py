@@ -56,7 +56,7 @@ class Shortfalls:
         said: dict[Verdict, str] = {
             "small": f"{{heads}} {{are}} significantly above chance, but {size[self.family]}.",
             "token": "{heads} would have the role, but only through single tokens that {they} favour{s}.",
-            "nouns": "{heads} {are} above chance, but not significantly above what parts of speech predict.",
+            "nouns": "{heads} {are} above chance, but not clearly above what parts of speech predict.",
             "varies": "{heads} {are} above chance in POS-KL, but on no tag over the corpus.",
             "unclear": "For {heads}, these articles cannot tell: it would take about {needed:,}.",
         }
@@ -83,7 +83,7 @@ class Shortfalls:
             "copying": f"its copy score is {value:.3f} against {null:.3f} by chance",
         }[self.family]
         reason = {"small": "significant, but too small", "unclear": "not significant"}.get(verdict) or (
-            f"not significantly above the {percent(view['nep_from_pos'])} that its parts of speech predict"
+            f"not clearly above the {percent(view['nep_from_pos'])} that its parts of speech predict"
         )
         without = "" if self.family == "copying" else left_out(head)
         return [
