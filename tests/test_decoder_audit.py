@@ -7,6 +7,7 @@ import tiny
 from planted import Planted, on
 
 import headwise
+from headwise.jobs.audit.coverage import model_tenths
 from headwise.jobs.audit.findings import caveats, findings
 from headwise.jobs.audit.headline import headline_metrics
 from headwise.metrics.families.tenths import TENTHS
@@ -87,6 +88,21 @@ def test_the_sentences_tell_of_the_beginning_and_the_cut_and_not_of_tags(audited
     assert NOTE in said
     assert not any(word in said for word in ("speech", "entit", "tag"))
     assert audit.heads[["pos_kl", "nep", "top_pos"]].isna().all(axis=None)
+
+
+def test_resting_on_the_first_the_is_not_reading_the_beginning(demo, tmp_path):
+    def resting(tokens, article, coming):
+        first = next((place for place in article if tokens[place] == "the"), 0)
+        return 0.8 * on(tokens, [first]) + 0.2 * on(tokens, article or [0])
+
+    words = [row["article"].lower().replace("the ", "").split() for row in tiny.rows(demo, "test")[:6]]
+    articles = [" ".join([*each[:n], "the", *each[n:30], "the", *each[30:]]) for n, each in enumerate(words)]
+    options = {"taggers": "none", "summaries": ["a b"] * 6, "max_words": 60}
+    audit = headwise.audit(Planted([resting]), articles, tmp_path, **options)
+    head = audit.heads.iloc[0]
+    assert head["tenth_1"] > 0.6 and head["top_piece_first_share"] == pytest.approx(1, abs=0.01)
+    assert model_tenths(audit)["share"][list(TENTHS)].tolist() == pytest.approx([0.1] * 10, abs=0.02)
+    assert "beginning" not in " ".join(each["claim"] for each in findings(audit))
 
 
 def test_the_scored_pass_also_gives_the_rows_for_matching(audited):

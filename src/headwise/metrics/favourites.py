@@ -15,6 +15,7 @@ from scipy import sparse
 
 from headwise.config import Analysis
 from headwise.metrics.families.tags import CLASS_COLUMNS, normalised, tag_scores
+from headwise.metrics.families.tenths import tenths
 from headwise.metrics.layout import Layout
 from headwise.metrics.roles import escaped
 from headwise.statistics.null import moved_onto_partners
@@ -44,6 +45,7 @@ class Favourites:
     null: Float[np.ndarray, "article head"]  # what position alone would give it, if it is a favourite
     taken_out: Int[np.ndarray, " chosen"]  # the heads whose tags were scored again without some tokens
     rest: Mapping[str, Float[np.ndarray, "article chosen"]]  # those scores, the `mass` left, and `words_` shares
+    tenths: Mapping[str, Float[np.ndarray, "article chosen"]]  # the share of their attention that is left in each
 
 
 @dataclass
@@ -99,11 +101,14 @@ def find_favourites(
         return np.bincount(word, pieces * (numbers == token), len(layouts[name]))
 
     rows = {name: row for row, name in enumerate(layouts)}
-    observed, null = np.full((2, len(rows), heads), np.nan, np.float32)
+    observed, null, on_first = np.full((3, len(rows), heads), np.nan, np.float32)
     rest: dict[str, np.ndarray] = defaultdict(lambda: np.full((len(rows), len(chosen)), np.nan, np.float32))
+    left: dict[str, np.ndarray] = defaultdict(lambda: np.full((len(rows), len(chosen)), np.nan, np.float32))
     for name, found in read():
         mass, row, texts = normalised(found.mass.astype(float)), rows[name], (name, *partners[name])
-        observed[row] = (mass * (links[name][0] == top[:, None])).sum(1)
+        is_top = links[name][0] == top[:, None]
+        observed[row] = (mass * is_top).sum(1)
+        on_first[row] = (mass * (is_top & (is_top.cumsum(1) == 1))).sum(1)
         into_words = _summing(found.word, len(layouts[name]))
         for (first, *out), places in groups.items():
             group = chosen[places]
@@ -111,15 +116,18 @@ def find_favourites(
                 others = [(layouts[each], count(each, first)) for each in partners[name]]
                 null[row, large] = _share_by_position((into_words @ mass[large].T).T, layouts[name], others)
             remaining = (into_words @ (mass[group] * ~np.isin(links[name][0], out)).T).T
+            for column, values in tenths(remaining, layouts[name], ()).items():
+                left[column][row, places] = values
             counted = [(layouts[each], reduce(add, (count(each, token) for token in out))) for each in texts]
             for column, values in _without(remaining, *counted[0], counted[1:]).items():
                 rest[column][row, places] = values
     columns = {
         "top_piece": np.where(has_any, spelling[top], np.array(None)),
         "top_piece_text_share": np.where(has_any, in_text[top], np.nan),
+        "top_piece_first_share": ratio(mean(on_first), mean(observed)),
         "taken_out": np.array([" ".join(map(escaped, spelling[each])) or None for each in taken], object),
     }
-    return Favourites(columns | _top_words(words), observed, null, chosen, dict(rest))
+    return Favourites(columns | _top_words(words), observed, null, chosen, dict(rest), dict(left))
 
 
 def _taken_out(share: np.ndarray, in_text: np.ndarray, usual_tag: np.ndarray, settings: Analysis) -> list[int]:

@@ -48,10 +48,14 @@ def word_shares(layouts: Iterable[Layout]) -> dict[str, float | None]:
 
 
 def with_favourites(scores: pd.DataFrame, favourites: Favourites | None) -> pd.DataFrame:
-    """A ScoreTable's frame, with the share of each head's top token in each article."""
+    """A ScoreTable's frame, with the share of each head's top token in each article, and its other tokens' tenths."""
     if favourites is None:
         return scores
     shares = {TOP_PIECE.name: favourites.share.ravel(), f"{TOP_PIECE.name}_null": favourites.null.ravel()}
+    for name, left in favourites.tenths.items():
+        values = scores[name].to_numpy().reshape(favourites.share.shape).copy()
+        values[:, favourites.taken_out] = left
+        shares[REST + name] = values.ravel()
     return scores.assign(**shares)
 
 
@@ -102,7 +106,8 @@ def head_table(
     table["neighbor_ratio_null"], table["special_mass_null"] = table[NEIGHBOR.name], table["special_mass"]
     table |= _largest_classes(column) | _tag_tests(column)
     table |= {name: np.full(len(heads), None) for name in FAVOURITE_TEXTS}
-    table |= {"top_piece_text_share": np.full(len(heads), np.nan), **(favourites.columns if favourites else {})}
+    table |= {f"top_piece_{name}_share": np.full(len(heads), np.nan) for name in ("text", "first")}
+    table |= favourites.columns if favourites else {}
     table[f"{TOP_PIECE.name}_of_all"] = mean(column(f"{TOP_PIECE.name}_of_all"))
     if favourites and favourites.rest:
         table |= _without_top_piece(by_article, favourites, lambda values: unit_means(values[by_id], unit), settings)

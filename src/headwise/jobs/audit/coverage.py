@@ -2,10 +2,11 @@
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from headwise.jobs.audit.folder import Audit
 from headwise.metrics.families.tenths import FIRST_WORD, LAST_WORD, TENTHS
-from headwise.metrics.roles import FEWEST_TESTED
+from headwise.metrics.roles import FEWEST_TESTED, REST
 from headwise.report.formatting import percent
 from headwise.statistics.over_articles import count_present, mean, mean_interval, ratio, unit_means
 
@@ -14,21 +15,27 @@ PARTS = [*TENTHS, FIRST_WORD, LAST_WORD]
 
 
 def model_tenths(audit: Audit) -> pd.DataFrame | None:
-    """Per tenth, the `share` of all the summary's attention on the article, with `low`, `high` and `articles`.
+    """Per tenth, the `share` of all the summary's attention on the article, with `low`, `high` and `articles`."""
+    if (found := attention_by_part(audit)) is None:
+        return None
+    by_id, parts = np.argsort(audit.articles["id"].to_numpy()), found[1].sum(1)
+    shares = ratio(parts, parts[:, : len(TENTHS)].sum(1, keepdims=True))[by_id]
+    return tenths_table(unit_means(shares, audit.units[by_id]), audit.analysis.resamples)
 
-    A head counts by how much attention it gives the article, so one that hardly reads it hardly counts.
+
+def attention_by_part(audit: Audit) -> tuple[pd.DataFrame, Float[np.ndarray, "article head part"]] | None:
+    """The heads that write, and how much of all their attention lies on each of PARTS.
+
+    A head's favoured tokens are left out, since they show only where those stand: a third of SmolLM2's heads rest on
+    the first `the`, which comes early.
     """
     kind, scores = audit.writing_kind, audit.scores
     if kind is None or TENTHS[0] not in scores:
         return None
-    heads, by_id = audit.live_heads.query("kind == @kind.name").index, np.argsort(audit.articles["id"].to_numpy())
-
-    def column(name: str) -> np.ndarray:
-        return scores[name].to_numpy(float).reshape(len(by_id), -1)[by_id][:, heads]
-
-    weights = column("article_mass")
-    shares = np.stack([ratio(np.nansum(column(name) * weights, 1), np.nansum(weights, 1)) for name in PARTS], 1)
-    return tenths_table(unit_means(shares, audit.units[by_id]), audit.analysis.resamples)
+    heads = audit.live_heads[audit.live_heads["kind"] == kind.name]
+    names = [REST + name if REST + name in scores else name for name in PARTS]
+    weighted = scores[names].to_numpy(float) * scores[["article_mass"]].to_numpy(float)
+    return heads, np.nan_to_num(weighted).reshape(len(audit.articles), -1, len(PARTS))[:, heads.index]
 
 
 def tenths_table(shares: np.ndarray, resamples: int) -> pd.DataFrame | None:
@@ -57,6 +64,7 @@ def coverage_claim(tenths: pd.DataFrame) -> str | None:
         return None
     return (
         f"While it writes, the model favours the article's {' and its '.join(favoured)}. Of its attention on the words "
-        f"that it was given, {'; '.join(figures)}; and the other tenths {percent(share[list(TENTHS[1:-1])].mean())} "
+        f"that it was given, less the single tokens that heads favour, "
+        f"{'; '.join(figures)}; and the other tenths {percent(share[list(TENTHS[1:-1])].mean())} "
         "each on average."
     )

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from headwise.jobs.audit.coverage import EVEN, model_tenths
+from headwise.jobs.audit.coverage import EVEN, attention_by_part, model_tenths
 from headwise.jobs.audit.folder import Audit
 from headwise.metrics.families.offsets import NEIGHBOR
 from headwise.metrics.families.tags import ENTITY_COLUMNS, POS_COLUMNS
@@ -23,7 +23,8 @@ FIGURES = {
     "figure4-tags": "Figure 4. Where the three heads with the highest POS-KL (left) and NEP (right) attend, of those "
     "through which the summary reads the article. A dash marks each head's null; grey is the share of words in the "
     "articles and in the summaries. A star marks a head whose favoured tokens are left out.",
-    "tenths": "Where in the article the model attends while it writes: all heads together with 95% intervals (left), "
+    "tenths": "Where in the article the model attends while it writes, less the single tokens that heads favour: "
+    "all heads together with 95% intervals (left), "
     "and layer by layer (right). A head counts by how much attention it gives the article.",
 }
 _STYLE = {"font.size": 9, "pdf.fonttype": 42, "svg.hashsalt": "headwise", "axes.spines.top": False}
@@ -109,9 +110,10 @@ def _tenths(audit: Audit) -> Figure:
     left.set(xlabel="tenth of the article", ylabel="share of the attention on the article", xticks=places)
     left.yaxis.set_major_formatter(PercentFormatter(1))
     left.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 1))
-    heads = _writing(audit, audit.heads)
-    weights = audit.live_heads["article_mass"].reindex(heads.index)
-    layers = heads[names].mul(weights, axis=0).groupby(heads["layer"]).sum()
+    found = attention_by_part(audit)
+    assert found is not None
+    layers = pd.DataFrame(found[1].sum(0)[:, : len(TENTHS)]).groupby(found[0]["layer"].to_numpy()).sum()
+    layers = layers.reindex(_writing(audit, audit.heads)["layer"].unique())
     extent = (0.5, len(TENTHS) + 0.5, len(layers) - 0.5, -0.5)
     image = right.imshow(layers.div(layers.sum(axis=1), axis=0), vmin=0, cmap="viridis", aspect="auto", extent=extent)
     right.set(xlabel="tenth of the article", ylabel="layer", xticks=places)

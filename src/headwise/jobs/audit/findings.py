@@ -19,7 +19,7 @@ DESCRIBED, TOKENS_NAMED = 3, 4
 # What is claimed of one head, and of several.
 _CLAIMS = {
     "positional": ("is positional", "are positional"),
-    "copying": ("copies: it looks at the token being written", "copy: they look at the token being written"),
+    "copying": ("copies from the article", "copy from the article"),
     "previous": ("is a previous-token head", "are previous-token heads"),
     "duplicate": ("is a duplicate-token head", "are duplicate-token heads"),
     "induction": ("is an induction head", "are induction heads"),

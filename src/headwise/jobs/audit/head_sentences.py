@@ -55,7 +55,10 @@ def position(head: Row, join: str) -> str:
 
 def piece(head: Row) -> str:
     gives = _gives(f"“{head['top_piece']}”", head["top_piece_share"], head["top_piece_share_of_all"], "words")
-    return f"{gives}, though that token is {percent(head['top_piece_text_share'])} of the text.{most_attended(head)}"
+    first = head.get("top_piece_first_share", nan)
+    rests = f" Of its attention on that token, {percent(first)} rests on the first occurrence." if first >= 0.25 else ""
+    in_text = percent(head["top_piece_text_share"])
+    return f"{gives}, though that token is {in_text} of the text.{rests}{most_attended(head)}"
 
 
 def part_of_speech(head: Row, written: Written) -> str:

@@ -131,7 +131,7 @@ class LanguageModel(HubModel):
         batches = fitting_batches(prompts, longest, beams, length)
         found = [ids for batch in batches for ids in self._decoder.search(batch, settings, alone)]
         if not self.edited_heads() and any(ids[-1] not in self.splitter.ends for ids in found):
-            self.note(f"Some summaries were cut off at {length} tokens. --max-length sets that.")
+            self.note(f"Some summaries were cut off at {length} tokens. The setting is --max-length (max_length).")
         return found
 
     def log_probs(self, articles: Sequence[Article], summaries: Sequence[Forced]) -> NextTokens:
