@@ -51,12 +51,12 @@ class Survey:
             if count >= least:
                 notes.append(
                     f"{count} of {self.articles} articles are {case}. The taggers tell names by their letter case, "
-                    "so the entity and part-of-speech figures mislead."
+                    "so any entity and part-of-speech figures mislead."
                 )
         if self.foreign >= least:
             notes.append(
                 f"{'About ' * (self.checked < self.articles)}{self.foreign} of {self.articles} articles do not look "
-                "like English. The default taggers are for English, so their figures mislead. "
+                "like English. The default taggers are for English, so any figures from them mislead. "
                 "ROUGE reads such text with a Unicode tokenizer."
             )
         if self.repeats:

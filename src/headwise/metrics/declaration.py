@@ -24,6 +24,7 @@ class Column:
     logged: bool = True  # to MLflow, for each head, if it has a label
     has_null: bool = False  # then `name_null` is measured too, and heads.csv has the excess over it with an interval
     tested: bool = False  # whether that excess also gets a q-value
+    grain: float = 0  # for a score that counts tokens, about what one token adds in one article
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -120,7 +120,7 @@ def head_table(
 
 def _against_null(name: str, column: Scores, settings: Analysis) -> Table:
     excess = column(name) - (null := column(f"{name}_null"))
-    low, high = mean_interval(excess, settings.resamples)
+    low, high = mean_interval(excess, settings.resamples, grain=COLUMNS[name].grain)
     # Over the articles that have the metric, so that the null stands beside the mean it is compared with.
     found = {"null": mean(np.where(np.isnan(excess), np.nan, null)), "excess": mean(excess)}
     found |= {"excess_low": low, "excess_high": high} | ({"q": q_values(excess)} if COLUMNS[name].tested else {})

@@ -62,16 +62,19 @@ def bootstrap_interval(values: Columns, resamples: int, weights: ArrayLike = 1) 
     return interval
 
 
-def mean_interval(values: Columns, resamples: int, weights: ArrayLike = 1) -> Float[np.ndarray, "2 column"]:
+def mean_interval(
+    values: Columns, resamples: int, weights: ArrayLike = 1, *, grain: float = 0.0
+) -> Float[np.ndarray, "2 column"]:
     """A 95% interval that holds on few rows too: each end is the bootstrap's or Student's, whichever lies further out.
 
-    The bootstrap follows skew, but is too narrow on few rows. One row has no interval.
+    The bootstrap follows skew, but is too narrow on few rows. One row has no interval. A score that counts rare events
+    may not vary at all in a sample, so the interval allows for one more row that differs by `grain`.
     """
     rows = count_present(values)
     weight = np.where(np.isnan(values), 0, np.reshape(weights, (-1, 1)))
     centre = ratio(np.nansum(weight * values, 0), weight.sum(0))
     error = standard_error(ratio(weight * rows, weight.sum(0)) * (values - centre))
-    reach = stats.t.ppf(0.975, np.maximum(rows - 1, 1)) * error
+    reach = stats.t.ppf(0.975, np.maximum(rows - 1, 1)) * np.hypot(error, ratio(grain, rows))
     low, high = bootstrap_interval(values, resamples, weights)
     return np.stack([np.minimum(low, centre - reach), np.maximum(high, centre + reach)])
 

@@ -8,6 +8,7 @@ from headwise.jobs.audit.folder import Audit
 from headwise.metrics.families.tenths import FIRST_WORD, LAST_WORD, TENTHS
 from headwise.metrics.roles import FEWEST_TESTED, REST
 from headwise.report.formatting import percent
+from headwise.statistics.effects import skewed_effect
 from headwise.statistics.over_articles import count_present, mean, mean_interval, ratio, unit_means
 
 EVEN, FAVOURED = 0.1, 0.15  # a tenth's share of the attention
@@ -40,7 +41,9 @@ def attention_by_part(audit: Audit) -> tuple[pd.DataFrame, Float[np.ndarray, "ar
 
 def tenths_table(shares: np.ndarray, resamples: int) -> pd.DataFrame | None:
     """`shares` has a row for each article, and a column for each of PARTS."""
-    low, high = mean_interval(shares, resamples).clip(0, 1)
+    low, high = mean_interval(shares, resamples, grain=EVEN).clip(0, 1)
+    # A few articles may have most of their attention in one tenth.
+    high = np.maximum(high, [skewed_effect("", each[:, None], within=(0, 1))["_high"][0] for each in shares.T])
     table = pd.DataFrame({"share": mean(shares), "low": low, "high": high, "articles": count_present(shares)}, PARTS)
     return table if table["articles"].any() else None
 

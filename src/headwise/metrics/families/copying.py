@@ -15,6 +15,7 @@ COPY = Column(
     "Of the summary's tokens that the article has too, the share whose largest weight lies on that token there.",
     has_null=True,
     tested=True,
+    grain=0.05,
 )
 
 
