@@ -1,6 +1,5 @@
 """The viewer on a long article and on a decoder-only head, and the bound on the articles that it shows."""
 
-
 import re
 
 import numpy as np

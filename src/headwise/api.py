@@ -1,4 +1,4 @@
-"""The Python functions: `headwise.load`, `headwise.audit` and `headwise.score_heads`."""
+"""The Python functions: `headwise.load`, `audit`, `rank`, `prune` and `score_heads`."""
 
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from headwise.config import Analysis, Decoding, Loading, validated
+from headwise.config import Analysis, Decoding, Intervention, Loading, validated
 from headwise.config.limits import MAX_NUMBER
 from headwise.console import say
 from headwise.corpus.options import ReadOptions
@@ -17,13 +17,19 @@ from headwise.errors import HeadwiseError
 from headwise.jobs.audit.folder import AUDITS, Audit
 from headwise.jobs.audit.run import AuditSettings, run_audit
 from headwise.jobs.audit.score_heads import score_heads
+from headwise.jobs.intervene.folder import InterventionResults
+from headwise.jobs.intervene.inputs import InterventionInputs
+from headwise.jobs.intervene.job import InterventionJob
+from headwise.jobs.intervene.run import InterventionOptions, InterventionPlan
 from headwise.jobs.prompt_columns import for_prompt, with_columns
+from headwise.jobs.prune.intervention import PruneJob
+from headwise.jobs.rank.intervention import MODES, RankJob
 from headwise.models.loading import load_model, read_config, stored_loading, wrap_model
 from headwise.models.summarizer import Summarizer
 from headwise.results.staging import claimed
 from headwise.tagging.taggers import taggers_or_none
 
-__all__ = ["HeadwiseError", "audit", "load", "score_heads"]
+__all__ = ["HeadwiseError", "audit", "load", "prune", "rank", "score_heads"]
 
 
 def load(
@@ -90,6 +96,9 @@ def audit(
     chat_template: bool | None = None,
     device: str | torch.device | None = None,
     dtype: str | torch.dtype | None = None,
+    rank: bool = False,
+    exact: int | None = None,
+    minutes: float | None = None,
 ) -> Audit:
     """Audit a model's heads on a corpus, as `headwise audit` does.
 
@@ -101,30 +110,28 @@ def audit(
     reading: the command's reading options, such as {"article_column": "body"}.
     summaries_column, summaries_id_column: the columns of a file of summaries. An id column of "none" pairs by order.
     tokenizer, prompt, system, chat_template, device, dtype: as for `load`.
+    rank: also say which heads the model needs, in `ranking`. exact, minutes: as for `headwise.rank`.
     """
     from headwise.study.validation import check_scores
 
     search = validated(Decoding, {"beams": beams, **(decoding or {})}, "The audit")
     weighting = {"norm_weighted": True} if norm_weighted else {}
     thresholds = validated(Analysis, {"batch_size": batch_size, **weighting, **(analysis or {})}, "The audit")
-    if any(number is not None and number < 1 for number in (limit, max_words)):
-        raise HeadwiseError(f"limit and max_words must be at least 1; found {limit} and {max_words}.")
-    if max_words is not None and max_words > MAX_NUMBER:
-        raise HeadwiseError(f"max_words must be at most {MAX_NUMBER:,.0f}.")
+    _check_sizes(limit, max_words)
     if summaries is not None and search != Decoding():
         raise HeadwiseError(
             "Summaries are given, so nothing is decoded. Leave out the beams and other decoding settings."
         )
+    if not rank and (exact, minutes) != (None, None):
+        raise HeadwiseError("exact and minutes are the budget of the ranking. Add --rank, or leave them out.")
+    job = RankJob(exact, minutes) if rank else None
     options: dict[str, Any] = {"tokenizer": tokenizer, "prompt": prompt, "system": system}
     options |= {"chat_template": chat_template, "device": device, "dtype": dtype}
     if isinstance(model, str | Path):
         read_config(model)
         reading = for_prompt(reading, stored_loading(model, _loading(**options)).prompt)
     else:
-        if not isinstance(model, Summarizer):
-            model = load(model, **options)
-        elif late := [key for key, value in options.items() if value is not None]:
-            raise HeadwiseError(f"This model is already loaded. Give {late[0]} to headwise.load.")
+        model = _summarizer(model, options)
         reading = with_columns(reading, model.prompt_columns())
     folder = Path(out or tempfile.mkdtemp(prefix="headwise-"))
     with claimed(folder, AUDITS, inputs=(model, corpus, summaries)):
@@ -138,7 +145,97 @@ def audit(
         if pair and pair.generated_text:
             say("Warning: a tagger was trained on the demo's generated text, and tags real text badly.")
         summarizer = model if isinstance(model, Summarizer) else load(model, **options)
-        settings = AuditSettings(max_words=max_words or summarizer.max_words, decoding=search, analysis=thresholds)
+        words = max_words or summarizer.max_words
+        settings = AuditSettings(max_words=words, decoding=search, analysis=thresholds, rank=job)
         return run_audit(
             summarizer, records, pair, folder, settings, check=check_scores, corpus=origin, summaries=given
         )
+
+
+def rank(
+    model: str | Path | Summarizer,
+    corpus: Corpus,
+    out: str | Path | None = None,
+    *,
+    limit: int | None = None,
+    exact: int | None = None,
+    minutes: float | None = None,
+    modes: Sequence[str] = MODES,
+    **options: Any,
+) -> InterventionResults:
+    """Say which heads a model needs, as `headwise rank` does. `tables["ranking"]` has a row for each head and mode.
+
+    exact: ablate every head on so many articles; with `minutes`, on at most so many. 0 gives the estimate alone.
+    minutes: the time to spend. With neither, 10.
+    options: split, max_words, reading, decoding, audit, seed, min_delta_nll, reference_format, and those of `load`.
+    """
+    return _intervene(RankJob(exact, minutes), model, corpus, out, limit=limit, modes=modes, **options)
+
+
+def prune(
+    model: str | Path | Summarizer,
+    corpus: Corpus,
+    out: str | Path | None = None,
+    *,
+    keep: float,
+    limit: int | None = 100,
+    rounds: int = 6,
+    points: int = 3,
+    decoded_articles: int | None = None,
+    **options: Any,
+) -> InterventionResults:
+    """Save a model with the share `keep` of its heads, as `headwise prune` does. A model in memory is left as it was.
+
+    options: controls, batch_size, and those of `rank`.
+    """
+    return _intervene(PruneJob(keep, rounds, points, decoded_articles), model, corpus, out, limit=limit, **options)
+
+
+def _intervene(
+    job: InterventionJob,
+    model: Any,
+    corpus: Corpus,
+    out: str | Path | None,
+    *,
+    limit: int | None,
+    split: str | None = None,
+    max_words: int | None = None,
+    reading: ReadOptions | Mapping[str, Any] | None = None,
+    decoding: Mapping[str, Any] | None = None,
+    audit: Audit | str | Path | None = None,
+    **options: Any,
+) -> InterventionResults:
+    _check_sizes(limit, max_words)
+    asked = {name: options.pop(name, None) for name in Loading.model_fields}
+    named = isinstance(model, str | Path)
+    source = model if named else _summarizer(model, asked)
+    conditions = InterventionOptions(
+        decoding=validated(Decoding, decoding or {}, "decoding"),
+        settings=validated(
+            Intervention, options | ({"modes": list(options["modes"])} if "modes" in options else {}), "The call"
+        ),
+        audit=Audit(Path(audit)) if isinstance(audit, str | Path) else audit,
+    )
+    folder = Path(out or tempfile.mkdtemp(prefix="headwise-"))
+    articles: dict[str, Any] = {"split": split, "limit": limit, "max_words": max_words, "reading": reading}
+    with claimed(
+        folder, InterventionResults.WHAT, inputs=(model, corpus, conditions.audit and conditions.audit.folder)
+    ):
+        loading = _loading(**asked) if named else None
+        inputs = InterventionInputs.open(source, corpus, folder, conditions, **articles, loading=loading)
+        return inputs.run(InterventionPlan([job]))
+
+
+def _summarizer(model: Any, options: Mapping[str, Any]) -> Summarizer:
+    if not isinstance(model, Summarizer):
+        return load(model, **options)
+    if late := [key for key, value in options.items() if value is not None]:
+        raise HeadwiseError(f"This model is already loaded. Give {late[0]} to headwise.load.")
+    return model
+
+
+def _check_sizes(limit: int | None, max_words: int | None) -> None:
+    if any(number is not None and number < 1 for number in (limit, max_words)):
+        raise HeadwiseError(f"limit and max_words must be at least 1; found {limit} and {max_words}.")
+    if max_words is not None and max_words > MAX_NUMBER:
+        raise HeadwiseError(f"max_words must be at most {MAX_NUMBER:,.0f}.")

@@ -21,6 +21,7 @@ from headwise.jobs.options import (
     loads_model,
     reads_corpus,
 )
+from headwise.jobs.rank.command import Exact, Minutes
 
 if TYPE_CHECKING:
     from headwise.config import Loading
@@ -56,10 +57,14 @@ def audit(
         str | None, Option(help="The column of --summaries that holds the articles' ids, or `none` to pair by order.")
     ] = None,
     loading: "Loading | None" = None,
+    rank: Annotated[bool, Option("--rank", help="Also say which heads the model needs, as `rank` does.")] = False,
+    exact: Exact = None,
+    minutes: Minutes = None,
 ) -> None:
     """Audit a model's attention heads on a corpus."""
     from headwise import api
     from headwise.jobs.audit.findings import caveats, findings
+    from headwise.jobs.rank.ranking import Ranking
 
     result = api.audit(
         model,
@@ -79,6 +84,12 @@ def audit(
         reading=reading,
         summaries_column=summaries_column,
         summaries_id_column=summaries_id_column,
+        rank=rank,
+        exact=exact,
+        minutes=minutes,
         **(loading.model_dump() if loading else {}),
     )
-    print(*(finding["claim"] for finding in findings(result)), *caveats(result), f"Report: {result.report}", sep="\n")
+    claims = [finding["claim"] for finding in findings(result)]
+    if result.ranking is not None:
+        claims.append(Ranking(result.ranking, result.run["ranking"]).headline())
+    print(*claims, *caveats(result), f"Report: {result.report}", sep="\n")

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from headwise.config.attention import HeadName
 from headwise.config.base import Count, Name, Positive, Seed, Settings, Share, Weight, validated
@@ -10,6 +10,7 @@ from headwise.config.limits import MAX_COUNT
 from headwise.errors import HeadwiseError
 
 Epsilon = Annotated[float, Field(ge=1e-5, le=1)]
+Mode = Literal["zero", "uniform", "mean"]
 
 
 class Intervention(Settings):
@@ -19,6 +20,13 @@ class Intervention(Settings):
     heads: Count = 4
     chosen: list[HeadName] = []  # in place of the strongest
     ablate: Literal["all", "roles", "chosen"] = "all"
+    modes: Annotated[list[Mode], Field(min_length=1), AfterValidator(lambda each: list(dict.fromkeys(each)))] = [
+        "zero",
+        "uniform",
+    ]
+    layers: list[str] = []  # such as cross.3, or all
+    sets: dict[Annotated[str, Field(min_length=1)], Annotated[list[HeadName], Field(min_length=1)]] = {}
+    decode: bool = True
     decoded_articles: Positive = 30
     controls: Annotated[int, Field(ge=1, le=1000)] = 3
     min_delta_nll: Weight = 0.01

@@ -95,6 +95,14 @@ class SharedWork:
         done = self.map(task, chunks, lambda chunk: {"json": np.array(json.dumps(work(chunk)).encode())})
         return [item for arrays in done for item in json.loads(arrays["json"].item())]
 
+    def agreed(self, name: str, value: float) -> float:
+        """The first process's value, as it was in the first run: what follows may depend on a time."""
+        file = self.folder / f"{name}.npz"
+        if self.team.rank == 0 and not _is_whole(file):
+            np.savez(file, value=value)
+        self.team.wait()
+        return float(_load(file)["value"])
+
     def finish(self) -> None:
         self.team.wait()
         if self.team.rank == 0:

@@ -48,6 +48,7 @@ class AttentionParts:
     module: nn.Module  # the innermost module whose output this layer's edits change
     values: nn.Module | None  # its first call in a pass gives every key's values: [batch, key, heads * head width]
     output: Float[Tensor, "width values"] | None  # what mixes the heads' contexts, if anything does
+    mixer: nn.Module | None = None  # the module that does so. It is given them as [batch, position, values].
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Summarizer(ABC):
     copy_head: Head | None = None
     saved_decoding = Decoding()  # what its study decoded with
     facts: dict[str, Any]  # for run.json: what the model is, and how it was trained
-    pruned: frozenset[Head] = frozenset()  # heads whose learned gates are closed
+    pruned: frozenset[Head] = frozenset()  # heads whose learned gates are closed, or whose output weights are 0
 
     _own_record: Callable[[Article, Forced, Listener], ForcedTexts] | None = None
 
@@ -176,6 +177,10 @@ class Summarizer(ABC):
     @abstractmethod
     def log_probs(self, articles: Sequence[Article], summaries: Sequence[Forced]) -> NextTokens:
         """Differentiable next-token log-probabilities."""
+
+    def repeatable(self, articles: Sequence[Article], summaries: Sequence[Forced]) -> Callable[[int], NextTokens]:
+        """`log_probs`, to be called many times, each on a batch of so many copies."""
+        return lambda copies: self.log_probs([*articles] * copies, [*summaries] * copies)
 
     def summary_pass(self, article: Article, summary: Forced) -> Callable[[], NextTokens] | None:
         """`log_probs` of one article, to be called many times under `on_article` edits. The prompt is read once."""

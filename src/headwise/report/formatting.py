@@ -17,6 +17,11 @@ def percent(share: float) -> str:
     return "under 0.1%" if 0 < share < 0.0005 else f"{share:.1%}" if 0 < share < 0.0995 else f"{share:.0%}"
 
 
+def duration(seconds: float) -> str:
+    unit, size = next(each for each in (("hours", 3600), ("minutes", 60), ("seconds", 0)) if seconds >= 2 * each[1])
+    return f"{max(2, round(seconds / (size or 1))):,} {unit}" if seconds else "0 seconds"
+
+
 def with_interval(row: Row, name: str, digits: int) -> str:
     value, low, high = (signed(row[name + end], digits) for end in ("", "_low", "_high"))
     return value if low == "–" else f"{value} ({low} to {high})"

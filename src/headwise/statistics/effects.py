@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import stats
 
-from headwise.statistics.over_articles import Columns, count_present, mean, ratio, standard_error
+from headwise.statistics.over_articles import Columns, count_present, mean, ratio, standard_deviation, standard_error
 
 ALPHA = 0.05
 POWER = 0.9  # the chance of an answer that `articles_needed` plans for
@@ -48,19 +48,46 @@ def skewed_effect(
     `unseen` in the share RARE of all articles, none of which need be in the sample.
     """
     average, low, high = mean_effect(name, differences, stepwise).values()
-    articles, centred = count_present(differences), differences - average
+    low_by_skew, high_by_skew = skewed_ends(differences, high - average, differences.shape[1])
+    high = np.maximum(high + RARE * unseen * (count_present(differences) < ENOUGH_FOR_RARE), high_by_skew)
+    return {
+        name: average,
+        f"{name}_low": np.minimum(low, low_by_skew).clip(*within),
+        f"{name}_high": high.clip(*within),
+    }
+
+
+def skewed_ends(differences: Columns, reach: np.ndarray, family: int) -> tuple[np.ndarray, np.ndarray]:
+    """Those of the interval that `skewed_effect` describes, from the half-width of the symmetric one."""
+    centred = differences - (average := mean(differences))
     growth = np.nan_to_num(ratio(mean(centred**3), mean(centred**2)))
-    shift = stats.norm.isf(ALPHA / 2 / max(1, differences.shape[1])) ** 2 * ratio(growth, 2 * articles)
-    reach = np.hypot(shift, high - average)
-    high = np.maximum(high + RARE * unseen * (articles < ENOUGH_FOR_RARE), average + shift + reach)
-    low = np.minimum(low, average + shift - reach)
-    return {name: average, f"{name}_low": low.clip(*within), f"{name}_high": high.clip(*within)}
+    shift = stats.norm.isf(ALPHA / 2 / max(1, family)) ** 2 * ratio(growth, 2 * count_present(differences))
+    return average + shift - np.hypot(shift, reach), average + shift + np.hypot(shift, reach)
 
 
-def articles_needed(differences: Columns, gaps: Float[np.ndarray, " column"]) -> Float[np.ndarray, " column"]:
+def corrected_effect(name: str, estimates: Columns, exact: Columns, family: int, unseen: float = 0.0) -> Effect:
+    """The mean of what is `exact` on a random part of the articles, missing elsewhere, and estimated on all of them.
+
+    It is the estimates' mean plus their mean error where that is known, which is unbiased however poor they are.
+    The interval is that of `skewed_effect` on each article's contribution, with Satterthwaite's degrees of freedom.
+    """
+    errors, articles = exact - estimates, len(estimates)
+    known, bias = count_present(errors), mean(errors)
+    weight = ratio(articles, known) * np.sqrt(ratio(known * (articles - 1), (known - 1) * articles))
+    contributions = estimates + bias + np.nan_to_num(weight * (errors - bias))
+    variance = standard_error(contributions) ** 2
+    of_few = np.minimum(variance, standard_deviation(errors) ** 2 * (ratio(1, known) - 1 / articles))
+    degrees = ratio(variance**2, ratio(of_few**2, known - 1) + ratio((variance - of_few) ** 2, articles - 1))
+    reach = stats.t.isf(ALPHA / 2 / family, np.nan_to_num(degrees, nan=1)) * np.sqrt(variance)
+    average, (low, high) = mean(contributions), skewed_ends(contributions, reach, family)
+    high = np.maximum(high, average + reach + RARE * unseen * (known < ENOUGH_FOR_RARE))
+    return {name: average, f"{name}_low": np.minimum(low, average - reach), f"{name}_high": high}
+
+
+def articles_needed(spread: np.ndarray, gaps: Float[np.ndarray, " column"], family: int) -> np.ndarray:
     """About how many articles would keep a line that lies `gaps` from each mean out of its interval, at this spread."""
-    errors = stats.norm.isf(ALPHA / 2 / max(1, differences.shape[1])) + stats.norm.ppf(POWER)
-    return np.ceil(count_present(differences) * ratio(errors * standard_error(differences), np.abs(gaps)) ** 2)
+    errors = stats.norm.isf(ALPHA / 2 / max(1, family)) + stats.norm.ppf(POWER)
+    return np.ceil(ratio(errors * spread, np.abs(gaps)) ** 2)
 
 
 def share_effect(name: str, happened: Columns) -> Effect:

@@ -14,12 +14,12 @@ from headwise.jobs.ablate.edits import OnePath
 from headwise.models.reuse import ForcedPass
 from headwise.models.summarizer import NextTokens
 
-MODES = {"zero": Zero, "uniform": Uniform}
+MODES = {"zero": Zero, "uniform": Uniform}  # those that edit the attention weights. `mean` replaces the output.
 
 
 @dataclass(frozen=True)
 class Ablation:
-    """Copying needs a distribution, so `zero` never reaches it. `uniform` does, unless `path` is `context`."""
+    """Copying needs a distribution, so only `uniform` reaches it, unless `path` is `context`."""
 
     heads: tuple[Head, ...]
     mode: str
@@ -30,8 +30,8 @@ class Ablation:
         return dict.fromkeys(self.heads, edit if self.path is None else OnePath(edit, self.path == "copying"))
 
 
-def of_each_head(heads: Sequence[Head]) -> list[Ablation]:
-    return [Ablation((head,), mode) for head in heads for mode in MODES]
+def of_each_head(heads: Sequence[Head], modes: Sequence[str] = tuple(MODES)) -> list[Ablation]:
+    return [Ablation((head,), mode) for head in heads for mode in modes]
 
 
 def of_copy_head(head: Head) -> list[Ablation]:

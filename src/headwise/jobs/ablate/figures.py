@@ -18,11 +18,13 @@ NAMED = 4
 def ablation_figures(found: InterventionResults) -> Iterator[CaptionedFigure]:
     if heads := found.table("verdicts"):
         threshold = found.run["settings"]["interventions"]["min_delta_nll"]
-        caption = "The rise in loss under the worse of a head's two ablations. Dashed: the least that counts."
-        yield CaptionedFigure("reliance", caption, _reliance(heads, threshold))
+        caption = "The rise in loss under the worst of a head's ablations. Dashed: the least that counts."
+        rows = [head | {"reliance": reliance(head)} for head in heads]
+        yield CaptionedFigure("reliance", caption, reliance_figure(rows, threshold))
 
 
-def _reliance(heads: Sequence[Row], threshold: float) -> Figure:
+def reliance_figure(heads: Sequence[Row], threshold: float) -> Figure:
+    """A head whose `reliance` is `unchecked` is drawn faint."""
     known = {key for head in heads for key in SPECIALISATION if not math.isnan(head.get(key, math.nan))}
     measures = {key: label for key, label in SPECIALISATION.items() if key in known} or {"layer": "layer"}
     figure = Figure((10, 3.6), layout="constrained")
@@ -31,9 +33,10 @@ def _reliance(heads: Sequence[Row], threshold: float) -> Figure:
     for axes, (key, label) in zip(panels, measures.items(), strict=True):
         for head in heads:
             colour = colours[head["kind"]]
-            axes.plot(head[key], reliance(head), "o", color=colour, mfc=colour if head["role"] else "none", ms=5)
-        for head in sorted(heads, key=reliance, reverse=True)[:NAMED]:
-            axes.annotate(head["name"], (head[key], reliance(head)), (4, 3), textcoords="offset points", size=7)
+            style = {"mfc": colour if head["role"] else "none", "alpha": 0.35 if head.get("unchecked") else 1}
+            axes.plot(head[key], head["reliance"], "o", color=colour, ms=5, **style)
+        for head in sorted(heads, key=lambda head: -head["reliance"])[:NAMED]:
+            axes.annotate(head["name"], (head[key], head["reliance"]), (4, 3), textcoords="offset points", size=7)
         axes.axhline(threshold, color="grey", linestyle="--", linewidth=1)
         axes.set_yscale("symlog", linthresh=0.01)
         axes.yaxis.set_major_formatter("{x:g}")

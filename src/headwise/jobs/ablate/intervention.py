@@ -30,10 +30,8 @@ class AblateJob(InterventionJob):
 
     NAME, ORDER = "ablate", 10
     TABLES = tables.COLUMNS
-    PUBLISHED = ("verdicts", "ablation_roles", "ablation_copy")
-    OVERVIEW = {
-        "reliance": "Specialisation against reliance: the rise in loss under the worse of a head's two ablations."
-    }
+    PUBLISHED = ("verdicts", "ablation_roles", "ablation_copy", "ablation_sets")
+    OVERVIEW = {"reliance": "Specialisation against reliance: the rise in loss under the worst of a head's ablations."}
     READS_REFERENCES = True
 
     check_tables = staticmethod(tables.check_tables)
@@ -42,6 +40,7 @@ class AblateJob(InterventionJob):
     verdicts = staticmethod(sentences.verdicts)
     evidence = staticmethod(sentences.evidence)
     rounded_up = staticmethod(sentences.rounded_up)  # for its template
+    modes_of = staticmethod(tables.modes_of)  # likewise
 
     @classmethod
     def planned(
@@ -49,7 +48,7 @@ class AblateJob(InterventionJob):
     ) -> Self | None:
         every_head = bool(summarizer.kinds) and settings.ablate == "all"
         job = cls(heads, every_head, settings.ablate == "roles", settings.decoded_articles)
-        return job if heads or every_head else None
+        return job if heads or every_head or (summarizer.kinds and (settings.layers or settings.sets)) else None
 
     def check(self, summarizer: Summarizer) -> None:
         summarizer.check_heads(self.heads)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from headwise.errors import HeadwiseError
-from headwise.jobs.ablate.ablation import MODES, Ablation, control_sets
+from headwise.jobs.ablate.ablation import Ablation, control_sets
 from headwise.jobs.ablate.verdict import loss_effect
 from headwise.jobs.intervene.context import InterventionContext
 from headwise.jobs.intervene.standing import standing_table
@@ -34,7 +34,7 @@ def role_sets(trial: InterventionContext, asked: Sequence[str]) -> list[RoleSet]
     for role in asked or known:
         held = [head for head, roles in trial.roles.items() if role in roles]
         alike, sets = control_sets(held, alive, trial.settings.controls, trial.random("sets", role))
-        for mode in MODES:
+        for mode in trial.settings.modes:
             found.append(RoleSet(role, alike, [Ablation(tuple(heads), mode, "context") for heads in (held, *sets)]))
     return found
 

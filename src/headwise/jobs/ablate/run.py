@@ -1,4 +1,4 @@
-"""Ablate every head, the copy head's two jobs, and each role's heads together."""
+"""Ablate every head, the copy head's two jobs, and each role's heads, whole layers and named sets together."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,15 +7,18 @@ import numpy as np
 import pandas as pd
 
 from headwise.heads.head import Head
-from headwise.jobs.ablate.ablation import MODES, Ablation, loss_rises, of_copy_head, of_each_head
+from headwise.jobs.ablate.ablation import Ablation, of_copy_head, of_each_head
+from headwise.jobs.ablate.exact import AblationPass
+from headwise.jobs.ablate.means import measure_means
+from headwise.jobs.ablate.named_sets import named_sets, set_table
 from headwise.jobs.ablate.references import references_for
 from headwise.jobs.ablate.role_sets import role_sets, role_table
 from headwise.jobs.ablate.verdict import loss_columns, verdict_table
 from headwise.jobs.intervene.context import InterventionContext
 from headwise.jobs.intervene.job import JobOutput
-from headwise.jobs.sharing import chunked
+from headwise.jobs.sharing import Arrays, chunked
 from headwise.metrics.rouge import ROUGE, score_articles
-from headwise.models.reuse import ForcedPass
+from headwise.models.head_outputs import Means, at_their_means, check_mixers
 from headwise.statistics.effects import share_effect, skewed_effect
 
 Rises = dict[Ablation, np.ndarray]  # of the loss, per article
@@ -31,31 +34,40 @@ def ablate(
     named_roles: Sequence[str] = (),
 ) -> JobOutput:
     """Summaries are decoded again for the chosen heads. The loss is measured for them, and as asked for more."""
-    summarizer, threshold = trial.summarizer, trial.settings.min_delta_nll
-    single = of_each_head(summarizer.heads() if every_head else chosen)
-    copy_head = summarizer.copy_head
+    summarizer, settings = trial.summarizer, trial.settings
+    single, threshold = (
+        of_each_head(summarizer.heads() if every_head else chosen, settings.modes),
+        settings.min_delta_nll,
+    )
+    copy_head, named = summarizer.copy_head, named_sets(summarizer, settings)
     paths = of_copy_head(copy_head) if copy_head and (every_head or copy_head in chosen) else []
     sets = role_sets(trial, named_roles) if every_head or roles or named_roles else []
+    if "mean" in settings.modes:
+        check_mixers(summarizer, "The mode `mean`")
     references, reformatted = references_for(trial)
-    rises = _loss_rises(trial, references, [*single, *paths, *(each for found in sets for each in found.ablations)])
+    means = measure_means(trial, references) if "mean" in settings.modes else {}
+    together = [*(each for found in sets for each in found.ablations), *(each for _, each in named)]
+    rises, divergences = _effects(trial, references, [*single, *paths, *together], means)
     by_unit = dict(zip(rises, trial.by_unit(np.stack(list(rises.values()), 1)).T, strict=True))
-    decoded = [each for each in (*single, *paths) if each.heads[0] in chosen]
-    before, after = _summaries(fewer := trial.first(decoded_articles), decoded)
+    kl = dict(zip(rises, trial.by_unit(np.stack(list(divergences.values()), 1)).mean(0), strict=True))
+    decoded = [each for each in (*single, *paths) if each.heads[0] in chosen and settings.decode]
+    before, after = _summaries(fewer := trial.first(decoded_articles), decoded, means)
     changes = _changes(fewer, before, after)
 
     def table(ablations: Sequence[Ablation]) -> pd.DataFrame:
         rows = pd.DataFrame({**trial.describe(each.heads[0]), "mode": each.mode} for each in ablations)
         columns = loss_columns(np.stack([by_unit[each] for each in ablations], 1), threshold)
-        rows = rows.assign(articles=len(trial.texts), **columns)
+        rows = rows.assign(articles=len(trial.texts), **columns, kl=[kl[each] for each in ablations])
         return pd.concat([rows, pd.DataFrame([changes.get(each, {}) for each in ablations])], axis=1)
 
     tables = {}
     if single:
         tables["verdicts"] = verdict_table(each_head := table(single), threshold)
-        tables["verdicts"]["pruned"] = [each.heads[0] in summarizer.pruned for each in single[:: len(MODES)]]
+        tables["verdicts"]["pruned"] = [each.heads[0] in summarizer.pruned for each in single[:: len(settings.modes)]]
         tables["ablation"] = each_head.drop(columns="articles_needed")
         tables["ablation_articles"] = pd.DataFrame(
             {"id": record.id, **each.heads[0]._asdict(), "mode": each.mode, "delta_nll": rises[each][number]}
+            | {"kl": divergences[each][number]}
             | {"summary": after[each][number] if number < len(after.get(each, ())) else None}
             for number, record in enumerate(trial.records)
             for each in single
@@ -65,32 +77,40 @@ def ablate(
         tables["ablation_copy"].insert(4, "path", [each.path for each in paths])
     if sets:
         tables["ablation_roles"] = role_table(sets, by_unit, len(trial.texts))
+        tables["ablation_roles"]["kl"] = [kl[each.ablations[0]] for each in sets]
+    if named:
+        tables["ablation_sets"] = set_table(named, by_unit, kl, len(trial.texts), threshold)
     examples = {"ablation": [_example(trial, each, before, after[each]) for each in after]}
-    return JobOutput(tables, examples, facts={"named_roles": list(named_roles), "reformatted_references": reformatted})
+    facts = {"named_roles": list(named_roles), "chosen": list(map(str, chosen)), "reformatted_references": reformatted}
+    return JobOutput(tables, examples, facts=facts)
 
 
-def _loss_rises(trial: InterventionContext, references: Sequence[str | None], ablations: Sequence[Ablation]) -> Rises:
-    distinct = list(dict.fromkeys(ablations))
-    edits = [each.edits() for each in distinct]
+def _effects(
+    trial: InterventionContext, references: Sequence[str | None], ablations: Sequence[Ablation], means: Means
+) -> tuple[Rises, Rises]:
+    """The rises in loss, and the KL divergences."""
 
-    def measure(articles: Sequence[int]) -> list[list[float]]:
+    def measure(articles: Sequence[int]) -> Arrays:
         (article,) = articles
-        summary = references[article] or trial.written(article).forced
-        return [loss_rises(ForcedPass(trial.summarizer, [trial.texts[article]], [summary]), edits)]
+        run = AblationPass(trial.summarizer, trial.texts[article], trial.forced(article, references))
+        return {"effects": run.effects(ablations, means)}
 
-    return dict(zip(distinct, np.array(trial.work.gather("ablating", trial.each_article(), measure)).T, strict=True))
+    rises, kl = np.stack([each["effects"] for each in trial.work.map("ablating", trial.each_article(), measure)]).T
+    return dict(zip(ablations, rises, strict=True)), dict(zip(ablations, kl, strict=True))
 
 
 def _summaries(
-    trial: InterventionContext, ablations: Sequence[Ablation]
+    trial: InterventionContext, ablations: Sequence[Ablation], means: Means
 ) -> tuple[Sequence[str], dict[Ablation, Sequence[str]]]:
     """Unedited and under each ablation, all decoded in the same batches."""
 
     def decode(articles: Sequence[int]) -> list[Any]:
-        found = []
-        for edits in ({}, *(each.edits() for each in ablations)):
-            with trial.summarizer.edited(edits):
-                found.append(trial.summarizer.summarize([trial.texts[n] for n in articles], trial.decoding))
+        summarizer, texts = trial.summarizer, [trial.texts[n] for n in articles]
+        found = [summarizer.summarize(texts, trial.decoding)]
+        for each in ablations:
+            is_mean = each.mode == "mean"
+            with at_their_means(summarizer, each.heads, means) if is_mean else summarizer.edited(each.edits()):
+                found.append(summarizer.summarize(texts, trial.decoding))
         return list(zip(*found, strict=True))
 
     if not ablations:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from headwise.jobs.ablate.tables import modes_of
 from headwise.jobs.ablate.verdict import reliance
 from headwise.jobs.intervene.folder import InterventionResults
 from headwise.jobs.intervene.standing import MIN_ARTICLES, NO, UNDECIDED, YES, standing
@@ -15,19 +16,23 @@ _CLAIMS = {
     (YES, NO): "The model relies on its output, but does not need its learned attention.",
     (YES, UNDECIDED): "The model relies on it. Whether it matters where it attends cannot be told.",
     (NO, NO): "The model does not rely on it alone.",
+    (NO, UNDECIDED): "The model does not rely on its output alone.",
     (UNDECIDED, NO): "The model does not need its learned attention. Whether it needs its output cannot be told.",
     (UNDECIDED, UNDECIDED): "Whether the model relies on it cannot be told from these articles.",
 }
+_MATTERS = {YES: "That matters.", NO: "That does no harm.", UNDECIDED: "Whether that matters cannot be told."}
+_WHEN = {"uniform": "when it is uniform", "mean": "when it gives its mean output"}
 MOST_ARTICLES = 10_000
 WITHOUT_AUDIT = 5  # heads that are described when none is chosen or known to be specialised
 
 
 def verdicts(found: InterventionResults) -> list[Row]:
-    """Of the roles that were named, and then of the specialised and the chosen heads, most relied on first."""
+    """Of the roles and sets that were named, and then of the specialised and the chosen heads, most relied on first."""
     heads = sorted(found.table("verdicts"), key=reliance, reverse=True)
-    chosen = {example["head"] for example in found.examples.get("ablation", ())}
+    chosen = {*found.run.get("chosen", ()), *(example["head"] for example in found.examples.get("ablation", ()))}
     judged = [row for row in heads if row["role"] or row["name"] in chosen] or heads[:WITHOUT_AUDIT]
-    return [_role(found, row) for row in found.table("ablation_roles") if found.run.get("named_roles")] + [
+    roles = [_role(found, row) for row in found.table("ablation_roles") if found.run.get("named_roles")]
+    return [*roles, *map(_set, found.table("ablation_sets"))] + [
         {**{key: row[key] for key in ("name", "role", "relies")}, "claim": _claim(row), "evidence": [_loss(found, row)]}
         for row in judged
     ]
@@ -48,9 +53,18 @@ def _claim(row: Row) -> str:
     return claim if math.isnan(needed) else f"{claim} It would take {rounded_up(needed)} articles."
 
 
-def _role(found: InterventionResults, row: Row) -> Row:
+def _together(row: Row) -> str:
     heads = "its one head" if row["heads"] == 1 else f"its {row['heads']} heads"
-    how = f"Without {heads}" if row["mode"] == "zero" else f"With {heads} uniform"
+    how = {"zero": f"Without {heads}", "uniform": f"With {heads} uniform", "mean": f"With {heads} at the mean output"}
+    return f"{how[row['mode']]}, the loss per token moves by {with_interval(row, 'delta_nll', 3)} nats."
+
+
+def _set(row: Row) -> Row:
+    claim = f"{_together(row)} {_MATTERS[row['matters']]}"
+    return {"name": row["set"], "role": "", "relies": row["matters"], "claim": claim, "evidence": []}
+
+
+def _role(found: InterventionResults, row: Row) -> Row:
     count, asked = row["random_sets"], found.run["settings"]["interventions"]["controls"]
     held = standing(row | {"controls": count}, len(found.tables["ablation_roles"]), asked, "random sets")
     average, least, most = (signed(row[f"random_{key}"], 3) for key in ("delta_nll", "min", "max"))
@@ -59,15 +73,21 @@ def _role(found: InterventionResults, row: Row) -> Row:
         "name": row["role"],
         "role": "",
         "relies": row["stands_out"],
-        "claim": f"{how}, the loss per token moves by {with_interval(row, 'delta_nll', 3)} nats. {held}",
+        "claim": f"{_together(row)} {held}",
         "evidence": [drawn] if count else [],
     }
 
 
 def headline(found: InterventionResults) -> str:
-    own = "There are no references, and nearly any change raises the loss of a model's own summaries."
-    changed = _reformatting(facts) if (facts := found.run.get("reformatted_references")) else ""
-    return " ".join(filter(None, [*_counts(found), own * (found.run["loss_of"] != "references"), changed]))
+    return " ".join([*_counts(found), *loss_notes(found.run)])
+
+
+def loss_notes(facts: Row) -> Iterator[str]:
+    """What the loss is of, where that is not simply the references."""
+    if facts["loss_of"] != "references":
+        yield "There are no references, and nearly any change raises the loss of a model's own summaries."
+    if changed := facts.get("reformatted_references"):
+        yield _reformatting(changed)
 
 
 def _reformatting(facts: Row) -> str:
@@ -101,23 +121,26 @@ def _counts(found: InterventionResults) -> Iterator[str]:
         yield f"To say that it does not rely on a head takes at least {ENOUGH_FOR_RARE} articles."
 
 
-def _without(found: InterventionResults, row: Row) -> str:
-    return "without its context vector (copying intact)" if row["name"] == found.run["copy_head"] else "without it"
+def _when(found: InterventionResults, row: Row, mode: str) -> str:
+    copies = row["name"] == found.run["copy_head"]
+    return _WHEN.get(mode, "without its context vector (copying intact)" if copies else "without it")
 
 
 def _loss(found: InterventionResults, row: Row) -> str:
-    zero, uniform = (with_interval(row, f"delta_nll_{mode}", 3) for mode in ("zero", "uniform"))
-    lowers = " So an edit lowers it." * (min(row["delta_nll_zero_high"], row["delta_nll_uniform_high"]) < 0)
-    return (
-        f"The loss per token moves by {zero} nats {_without(found, row)}, and by {uniform} when it is uniform.{lowers}"
-    )
+    modes = modes_of(found)
+    moves = [
+        f"by {with_interval(row, f'delta_nll_{mode}', 3)}{' nats' * (mode == modes[0])} {_when(found, row, mode)}"
+        for mode in modes
+    ]
+    lowers = " So an edit lowers it." * any(row[f"delta_nll_{mode}_high"] < 0 for mode in modes)
+    return f"The loss per token moves {', and '.join(moves)}.{lowers}"
 
 
 def evidence(found: InterventionResults) -> Iterator[tuple[str, str]]:
     decoded = [row for row in found.table("ablation") if not math.isnan(row.get("changed", math.nan))]
     for row in decoded:
         rouge = f", and ROUGE-1 moves by {with_interval(row, 'delta_rouge1', 1)}" if "delta_rouge1" in row else ""
-        how = _without(found, row).capitalize() if row["mode"] == "zero" else "When it is uniform"
+        how = _when(found, row, row["mode"]).capitalize()
         yield row["name"], f"{how}, {row['changed']:.0%} of {row['decoded_articles']:.0f} summaries change{rouge}."
     if paths := [row for row in found.table("ablation_copy") if row["mode"] == "uniform"]:
         both = " and by ".join(f"{with_interval(row, 'delta_nll', 3)} in its {row['path']} alone" for row in paths)

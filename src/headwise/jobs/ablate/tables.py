@@ -17,7 +17,7 @@ SPECIALISATION = {
     NEIGHBOR.name: NEIGHBOR.label.lower(),
     "copy_score": "copy score",
 }
-_MODES, _COPY_ABLATIONS = 2, 3
+_COPY_ABLATIONS = 3
 _LOSS = f"layer head articles {with_intervals('delta_nll')}"
 _DECODED = (f"decoded_articles {with_intervals('changed')}", with_intervals(*(f"delta_{name}" for name in ROUGE)))
 COLUMNS = {
@@ -29,6 +29,7 @@ COLUMNS = {
         "heads random_sets articles random_delta_nll random_min random_max "
         + with_intervals("delta_nll", "difference"),
     ),
+    "ablation_sets": Columns("set mode members matters", f"heads articles kl {with_intervals('delta_nll')}"),
     "verdicts": Columns(
         "kind role relies relies_on_attention",
         f"layer head articles {with_intervals('delta_nll_zero', 'delta_nll_uniform')}",
@@ -37,11 +38,16 @@ COLUMNS = {
 }
 
 
+def modes_of(found: InterventionResults) -> list[str]:
+    return list(found.run["settings"]["interventions"].get("modes", ("zero", "uniform")))
+
+
 def check_tables(found: InterventionResults, tables: Tables) -> None:
-    per_head = {"verdicts": 1, "ablation": _MODES, "ablation_articles": _MODES * found.run["articles"]}
+    modes = len(modes_of(found))
+    per_head = {"verdicts": 1, "ablation": modes, "ablation_articles": modes * found.run["articles"]}
     if found.run.get("named_roles"):
         found.check_listed(tables, "ablation_roles")
-    if per_head.keys() & tables.keys() or not found.run.get("named_roles"):
+    if per_head.keys() & tables.keys() or not (found.run.get("named_roles") or "ablation_sets" in tables):
         found.check_listed(tables, "ablation", "verdicts", "ablation_articles")
         heads = max(-(-len(tables[name]) // rows) for name, rows in per_head.items())
         for name, rows in per_head.items():
@@ -63,11 +69,17 @@ def table_metrics(found: InterventionResults) -> dict[str, float]:
     for row in found.table("ablation"):
         metrics |= {
             f"{row['name']}/{key}_{row['mode']}": row[key]
-            for key in ("delta_nll", "delta_rouge1", "changed")
+            for key in ("delta_nll", "kl", "delta_rouge1", "changed")
             if key in row
         }
     for row in found.table("ablation_roles"):
-        # A role may name any token, and MLflow takes few signs.
-        name = "role." + re.sub(r"[^\w.]", lambda sign: f"-{ord(sign[0]):x}-", row["role"].replace(":", ".", 1))
+        name = _metric_name("role", row["role"].replace(":", ".", 1))
         metrics |= {f"{name}/{key}_{row['mode']}": row[key] for key in ("delta_nll", "random_delta_nll")}
+    for row in found.table("ablation_sets"):
+        metrics |= {f"{_metric_name('set', row['set'])}/{key}_{row['mode']}": row[key] for key in ("delta_nll", "kl")}
     return metrics
+
+
+def _metric_name(what: str, name: str) -> str:
+    """A role may name any token, a set may have any name, and MLflow takes few signs."""
+    return f"{what}." + re.sub(r"[^\w.]", lambda sign: f"-{ord(sign[0]):x}-", name)

@@ -1,15 +1,16 @@
 """From a head's ablations to whether the model relies on it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
 
+from headwise.config.interventions import Mode
 from headwise.heads.head import Head
 from headwise.jobs.intervene.standing import MIN_ARTICLES, NO, UNDECIDED, YES
 from headwise.statistics.effects import ENOUGH_FOR_RARE, Effect, articles_needed, skewed_effect
-from headwise.statistics.over_articles import Columns
+from headwise.statistics.over_articles import Columns, standard_deviation
 
 UNSEEN = 0.5  # nats per token: what a head may be worth in a rare article that a small sample lacks
 
@@ -21,11 +22,15 @@ def loss_effect(rises: Columns) -> Effect:
 def loss_columns(rises: Columns, threshold: float) -> Effect:
     """From each unit's rise under each ablation: the effect, and how many units a verdict would take if it is true."""
     effect, units = loss_effect(rises), len(rises)
-    large = effect["delta_nll"] >= threshold
-    likely = np.maximum(effect["delta_nll"], np.minimum(effect["delta_nll_high"], 0))  # no lucky gain is counted on
-    needed = articles_needed(rises, likely - np.where(large, 0, threshold))
-    needed = np.maximum(needed, np.maximum(units + 1, np.where(large, MIN_ARTICLES, ENOUGH_FOR_RARE)))
+    needed = np.maximum(units + 1, articles_for_verdict(effect, standard_deviation(rises), threshold, rises.shape[1]))
     return {"units": np.full(len(needed), units), **effect, "articles_needed": needed}
+
+
+def articles_for_verdict(effect: Effect, spread: np.ndarray, threshold: float, family: int) -> np.ndarray:
+    large = effect["delta_nll"] >= threshold
+    likely = np.maximum(effect["delta_nll"], np.fmin(effect["delta_nll_high"], 0))  # no lucky gain is counted on
+    needed = articles_needed(spread, likely - np.where(large, 0, threshold), family)
+    return np.maximum(needed, np.where(large, MIN_ARTICLES, ENOUGH_FOR_RARE))
 
 
 def matters(ablation: Mapping[str, Any], threshold: float) -> str:
@@ -38,19 +43,22 @@ def matters(ablation: Mapping[str, Any], threshold: float) -> str:
 
 
 def reliance(row: Mapping[str, Any]) -> float:
-    """The rise in loss under the worse of a head's two ablations."""
-    return float(max(row["delta_nll_zero"], row["delta_nll_uniform"]))
+    """The rise in loss under the worst of a head's ablations."""
+    return float(np.nanmax([row.get(f"delta_nll_{mode}", np.nan) for mode in get_args(Mode)]))
 
 
-def _either(answers: Sequence[str]) -> str:
-    return YES if YES in answers else UNDECIDED if UNDECIDED in answers else NO
+def relies_on(answers: Mapping[str, str]) -> str:
+    """From whether each mode matters. A uniform head still has an output, so that mode alone cannot say `no`."""
+    if YES in answers.values():
+        return YES
+    return UNDECIDED if UNDECIDED in answers.values() or list(answers) == ["uniform"] else NO
 
 
-def _needed(undecided: Sequence[Mapping[str, Any]], threshold: float) -> float:
-    """One mode is enough for `yes`, and `no` takes both."""
+def articles_for_head(undecided: Sequence[Mapping[str, Any]], threshold: float) -> float:
+    """One mode is enough for `yes`, and `no` takes all."""
     counts = [row.get("articles_needed", np.nan) for row in undecided]
     large = [count for count, row in zip(counts, undecided, strict=True) if row["delta_nll"] >= threshold]
-    return float(np.min(large) if large else np.max(counts))
+    return float(np.min(large) if large else np.max(counts) if counts else np.nan)
 
 
 def verdict_table(ablation: pd.DataFrame, threshold: float) -> pd.DataFrame:
@@ -59,18 +67,18 @@ def verdict_table(ablation: pd.DataFrame, threshold: float) -> pd.DataFrame:
     for key, modes in ablation.groupby(list(Head._fields), sort=False):
         by_mode = {row["mode"]: row for row in modes.to_dict("records")}
         answers = {mode: matters(row, threshold) for mode, row in by_mode.items()}
-        relies = _either(list(answers.values()))
+        relies = relies_on(answers)
         undecided = [row for mode, row in by_mode.items() if answers[mode] == UNDECIDED]
         rows.append(
             {
                 **dict(zip(Head._fields, key, strict=True)),
-                **{name: by_mode["zero"][name] for name in ("role", "articles", "units") if name in modes},
+                **{name: modes[name].iloc[0] for name in ("role", "articles", "units") if name in modes},
                 "relies": relies,
-                "relies_on_attention": answers["uniform"],
-                "articles_needed": _needed(undecided, threshold) if relies == UNDECIDED else np.nan,
+                "relies_on_attention": answers.get("uniform", UNDECIDED),
+                "articles_needed": articles_for_head(undecided, threshold) if relies == UNDECIDED else np.nan,
                 **{
-                    f"delta_nll_{mode}{end}": row[f"delta_nll{end}"]
-                    for mode, row in by_mode.items()
+                    f"delta_nll_{mode}{end}": by_mode.get(mode, {}).get(f"delta_nll{end}", np.nan)
+                    for mode in dict.fromkeys(["zero", "uniform", *by_mode])
                     for end in ("", "_low", "_high")
                 },
             }

@@ -14,11 +14,12 @@ from headwise.files import read_versioned
 from headwise.heads.head import Kind
 from headwise.jobs.audit.facts import AuditFacts
 from headwise.jobs.audit.files import read_articles, read_heads, read_positions, read_rows, read_scores
+from headwise.jobs.rank.tables import COLUMNS, RankingFacts
 from headwise.metrics.roles import reads_article
 from headwise.results.file_list import has_changed
 from headwise.results.ownership import check_replaceable
 from headwise.results.result_folder import notebook_frame
-from headwise.results.stored import read_object
+from headwise.results.stored import check_unchanged, read_object, read_table
 from headwise.text.copies import units_of
 
 AUDITS, AUDIT_FORMAT = "audits", 1
@@ -116,6 +117,16 @@ class Audit:
     def positions(self) -> pd.DataFrame | None:
         """Per encoder layer, how often a state is nearest to its own word."""
         return read_positions(self.folder / "positions.csv", self.run)
+
+    @cached_property
+    def ranking(self) -> pd.DataFrame | None:
+        """How much the model needs each head, if that was asked for."""
+        if "ranking" not in self.run:
+            return None
+        RankingFacts.check(self.run, self.folder / "run.json")
+        check_unchanged(file := self.folder / "ranking.csv")
+        COLUMNS["ranking"].check(file, table := read_table(file, COLUMNS["ranking"].texts.split()))
+        return table
 
     @cached_property
     def norm_weighted(self) -> "Audit | None":

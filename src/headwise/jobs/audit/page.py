@@ -6,21 +6,30 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from headwise.jobs.ablate.sentences import rounded_up
 from headwise.jobs.audit.figures import write_figures
 from headwise.jobs.audit.findings import head_rows
 from headwise.jobs.audit.folder import Audit
 from headwise.jobs.audit.table import latex_table
 from headwise.jobs.audit.view import tagged_kinds, view_of
+from headwise.jobs.rank.figures import ranking_figures
+from headwise.jobs.rank.ranking import Ranking
 from headwise.metrics.families.offsets import NEIGHBOR, OFFSETS
 from headwise.metrics.families.tenths import TENTHS
 from headwise.metrics.head_table import HEAD_KEY
 from headwise.metrics.registry import described
+from headwise.report.drawing import save_figures
 from headwise.report.pages import render
 from headwise.tagging.tagset import ENTITY_CLASSES, POS_TAGS
 
 BINS = 20
 _UNSHOWN = re.compile(r"_sd$|^(rest_)?(standout|any)_|^rest_(pos_[A-Z]|ne_)|_[A-Z]+_excess")
 METRICS = described()
+RELIANCE = (
+    "reliance",
+    "Reliance",
+    "The rise in loss per token under the head's worst ablation. For some, a rough estimate.",
+)
 
 
 def write_audit_report(audit: Audit) -> None:
@@ -29,7 +38,7 @@ def write_audit_report(audit: Audit) -> None:
     write_figures(audit, figures)
     for kind in tagged_kinds(audit):
         (figures / f"table1-{kind}.tex").write_text(latex_table(audit, kind), encoding="utf-8")
-    data = {
+    data: dict[str, Any] = {
         "kinds": audit.run["kinds"],
         "metrics": [[key, *words] for key, words in METRICS.items() if _is_measured(audit, key)],
         "tags": {"pos": POS_TAGS, "ne": ENTITY_CLASSES} if audit.run["taggers"] else None,
@@ -41,7 +50,15 @@ def write_audit_report(audit: Audit) -> None:
         "spread": _spread(audit.scores),
         **audit.viewer,
     }
-    render("jobs/audit/templates/page.html", audit.report, audit=view_of(audit), data=data)
+    ranked: dict[str, Any] | None = None
+    if audit.ranking is not None:
+        ranking = Ranking(audit.ranking, audit.run["ranking"])
+        ranked = {"ranking": ranking, "captions": save_figures(ranking_figures(ranking), figures)}
+        ranked |= {"headline": ranking.headline(), "verdicts": ranking.verdicts(), "rounded_up": rounded_up}
+        data["metrics"].append(RELIANCE)
+        for head in ranking.heads:
+            data["heads"][head["name"]]["reliance"] = round(head["reliance"], 4)
+    render("jobs/audit/templates/page.html", audit.report, audit=view_of(audit), data=data, ranked=ranked)
 
 
 def _is_measured(audit: Audit, column: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from headwise.config import Analysis, Decoding
+from headwise.config import Analysis, Decoding, Intervention
 from headwise.console import say
 from headwise.corpus.records import Record
 from headwise.files import digest, write_json, write_json_lines
@@ -19,6 +19,10 @@ from headwise.jobs.audit.folder import AUDIT_FORMAT, AUDITS, Audit
 from headwise.jobs.audit.page import write_audit_report
 from headwise.jobs.audit.recording import PLAIN, AuditedArticle, Recorded, record_repeats, record_rows, record_scores
 from headwise.jobs.audit.viewer import viewer_data
+from headwise.jobs.intervene.context import InterventionContext
+from headwise.jobs.intervene.job import JobOutput
+from headwise.jobs.rank.intervention import MODES, RankJob
+from headwise.jobs.rank.ranking import with_specialisation
 from headwise.jobs.sharing import ProcessGroup, SharedWork
 from headwise.jobs.summarize.run import search_all
 from headwise.metrics.head_table import head_table, word_shares
@@ -44,6 +48,7 @@ class AuditSettings:
     max_words: int = 400
     decoding: Decoding = field(default_factory=Decoding)
     analysis: Analysis = field(default_factory=Analysis)
+    rank: RankJob | None = None
 
 
 def run_audit(
@@ -84,6 +89,10 @@ def _audit(
     texts = [summarizer.readable(text) for text in cut]
     for given in summaries or ():
         summarizer.readable_summary(given)
+    if settings.rank:
+        settings.rank.check(summarizer)
+        for reference in filter(None, (record.summary for record in records)):
+            summarizer.readable_summary(reference)
     cuts = _cuts(records, cut, texts)
     for note in cut_notes(cuts, settings.max_words) if team.rank == 0 else ():
         say(note)
@@ -97,7 +106,8 @@ def _audit(
         digest(record.id, text.text, text.query, text.columns, found and (found.pos, found.ner))
         for record, text, found in zip(records, texts, labels, strict=True)
     ]
-    work = SharedWork(out, team, summarizer, [stated, inputs, summaries and list(summaries)])
+    ranking = settings.rank and [asdict(settings.rank), [record.summary for record in records]]
+    work = SharedWork(out, team, summarizer, [stated, inputs, summaries and list(summaries), ranking])
     started, resumed = time.process_time(), any(work.folder.iterdir())
     if summaries is None:
         written = search_all(summarizer, texts, settings.decoding, analysis.batch_size, work)
@@ -117,6 +127,10 @@ def _audit(
     }
     units = dict(zip(items, units_of([text.text for text in texts]).tolist(), strict=True))
     recorded = record_scores(summarizer, items, layouts, analysis, work, units)
+    ranked = JobOutput()
+    if settings.rank:
+        shared = summarizer, records, texts, settings.decoding, Intervention(modes=list(MODES)), {}, work
+        ranked = settings.rank.run(InterventionContext(*shared, _summaries=dict(enumerate(written))))
     if team.rank == 0:
         for scores in recorded.scores.values():
             check(scores, list(items), summarizer.heads())
@@ -139,7 +153,7 @@ def _audit(
             "versions": versions(),
         }
         with staged_folder(out, AUDITS) as folder:
-            _write(folder, summarizer, items, layouts, units, recorded, run, rouge, analysis)
+            _write(folder, summarizer, items, layouts, units, recorded, run, rouge, analysis, ranked)
             write_json(folder / "speed.json", {"summaries_per_cpu_second": speed})
     work.finish()
     return Audit(out, recorded.scores[PLAIN])
@@ -177,6 +191,7 @@ def _write(
     run: Mapping[str, Any],
     rouge: Mapping[str, np.ndarray | None],
     analysis: Analysis,
+    ranked: JobOutput,
 ) -> None:
     """The norm-weighted view is a whole audit of its own, in a subfolder. It comes first: the other's page cites it."""
     rows, repeats = record_rows(summarizer, items, analysis, recorded.rows), record_repeats(summarizer)
@@ -193,7 +208,9 @@ def _write(
             favourites=recorded.favourites.get(view),
         )
         heads = heads.assign(pruned=[head in summarizer.pruned for head in summarizer.heads()])
-        write_json(folder / "run.json", {**run, "view": view})
+        write_json(folder / "run.json", {**run, **ranked.facts, "view": view})
+        for name, table in ranked.tables.items():
+            write_csv(with_specialisation(table, heads) if name == "ranking" else table, folder / f"{name}.csv")
         write_json_lines(folder / "articles.jsonl", _article_rows(items, units, rouge))
         write_json(folder / "viewer.json", viewer_data(summarizer, items, scores, heads, view))
         scores.to_parquet(folder / "scores.parquet", index=False, row_group_size=20_000, write_page_checksum=True)

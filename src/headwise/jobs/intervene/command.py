@@ -18,6 +18,10 @@ AuditFolder = Annotated[
     Option(help="An audit of this model, which gives the roles and by default the heads. Its articles are left out."),
 ]
 Seed = Annotated[int, Option(min=0, help="For the random choices.")]
+ReferenceFormat = Annotated[
+    str, Option(help="model: space the references' full stops and lines as the model would. given: leave them.")
+]
+MinDeltaNll = Annotated[float, Option(help="The least rise in loss per token that counts as reliance.")]
 Controls = Annotated[int, Option(min=1, help="How many random controls to hold each result against.")]
 
 

@@ -14,7 +14,7 @@ from headwise.heads.head import Head
 from headwise.jobs.audit.folder import Audit
 from headwise.jobs.intervene.choice import Roles, is_cross
 from headwise.jobs.sharing import SharedWork, chunked
-from headwise.models.summarizer import Summarizer
+from headwise.models.summarizer import Forced, Summarizer
 from headwise.models.summary import Summary
 from headwise.statistics.effects import by_unit
 from headwise.statistics.over_articles import Columns
@@ -50,6 +50,14 @@ class InterventionContext:
     def by_unit(self, values: Columns) -> Columns:
         """Every mean, interval and test starts from this, so that copies of an article count once."""
         return by_unit(values, self.units)
+
+    def different_articles(self) -> list[int]:
+        """The first of each article's copies."""
+        return sorted(np.unique(self.units, return_index=True)[1].tolist())
+
+    def forced(self, article: int, references: Sequence[str | None]) -> Forced:
+        """The summary whose loss is measured."""
+        return references[article] or self.written(article).forced
 
     def summary(self, article: int) -> str:
         return self.written(article).text

@@ -9,7 +9,7 @@ from headwise.config import Loading
 from headwise.console import say
 from headwise.corpus.options import ReadOptions
 from headwise.corpus.records import Record, article_digest
-from headwise.corpus.selection import load_corpus
+from headwise.corpus.selection import Corpus, load_corpus
 from headwise.errors import HeadwiseError
 from headwise.heads.head import Head
 from headwise.jobs.audit.folder import Audit
@@ -17,7 +17,7 @@ from headwise.jobs.intervene.choice import is_cross
 from headwise.jobs.intervene.folder import InterventionResults
 from headwise.jobs.intervene.job import InterventionJob
 from headwise.jobs.intervene.run import InterventionOptions, InterventionPlan, run_interventions
-from headwise.jobs.prompt_columns import for_prompt
+from headwise.jobs.prompt_columns import for_prompt, with_columns
 from headwise.models.loading import load_model, read_config, stored_loading
 from headwise.models.summarizer import Summarizer
 from headwise.released import with_former_methods
@@ -39,8 +39,8 @@ class InterventionInputs:
     @classmethod
     def open(
         cls,
-        model: str,
-        corpus: str,
+        model: str | Path | Summarizer,
+        corpus: Corpus,
         out: Path,
         conditions: InterventionOptions,
         *,
@@ -50,13 +50,16 @@ class InterventionInputs:
         reading: ReadOptions | None,
         loading: Loading | None = None,
     ) -> "InterventionInputs":
-        read_config(model)
+        if isinstance(model, Summarizer):
+            wanted = with_columns(reading, model.prompt_columns())
+        else:
+            read_config(model)
+            wanted = for_prompt(reading, stored_loading(model, loading).prompt)
         if audit := conditions.audit:
             audit.check_roles()
-        wanted = for_prompt(reading, stored_loading(model, loading).prompt)
         records, facts = load_corpus(corpus, split, limit and limit + (audit.run["articles"] if audit else 0), wanted)
         records = unseen(records, audit)[:limit] if audit else records
-        summarizer = load_model(model, loading)
+        summarizer = model if isinstance(model, Summarizer) else load_model(model, loading)
         if audit and (doubt := _check_same_model(audit, summarizer)):
             say(doubt)
             facts = facts | {"notes": [*facts["notes"], doubt]}

@@ -8,7 +8,7 @@ imports torch and matplotlib only inside its methods.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
@@ -37,6 +37,7 @@ class JobOutput:
     examples: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # for the report, in examples.json
     arrays: dict[str, np.ndarray] = field(default_factory=dict)  # in NAME.npz
     facts: dict[str, Any] = field(default_factory=dict)  # in run.json
+    write: Callable[[Path], None] | None = None  # any further files, into the folder
 
 
 @dataclass(frozen=True)

@@ -142,5 +142,7 @@ def _write(out: Path, run: Mapping[str, Any], outputs: Mapping[str, JobOutput]) 
         for name, output in outputs.items():
             if output.arrays:
                 np.savez_compressed(folder / f"{name}.npz", allow_pickle=False, **output.arrays)
+            if output.write:
+                output.write(folder)
         write_json(folder / "metrics.json", intervention_metrics(InterventionResults(folder)))
         write_intervention_report(InterventionResults(folder))

@@ -1,6 +1,6 @@
 """The one attention function. It runs fused, and works out apart only the heads and rows that are wanted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from torch.nn import functional
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import sdpa_mask
 
+from headwise.heads.edits import Uniform
 from headwise.models.hub.taps import TAPS as TAPS
 from headwise.models.hub.taps import PassState as PassState
 from headwise.models.hub.taps import Tap as Tap
@@ -63,6 +64,13 @@ class _Inputs:
         )
         context = context.reshape(*self.query.shape[:3], -1) if grouped else context
         return unfold_beams(context, beams) if beams > 1 else context
+
+    def evened(self) -> "_Inputs":
+        """With every score the same, for a whole layer of uniform heads."""
+        mask = (
+            self.mask if self.mask is None or self.mask.dtype == torch.bool else is_allowed(self.mask, self.mask.dtype)
+        )
+        return replace(self, query=torch.zeros_like(self.query), mask=mask, bias=None, softcap=None, sinks=None)
 
     def _fused_in_blocks(self, dropout: float) -> PerHead:
         size, contexts = self.query.shape[:2].numel() * self.key.shape[2], []
@@ -166,8 +174,10 @@ def attend(
         softcap=softcap,
         sinks=s_aux,
     )
-    edited = None
-    if heads := list(edits := tap.live_edits()):
+    edited, edits = None, tap.live_edits()
+    if [type(edit) for edit in edits.values()] == [Uniform] * query.shape[1]:
+        given, edits = given.evened(), {}
+    if heads := list(edits):
         check_edited(len(heads), queries, keys)
         site, learned = tap.site(given.allowed()), given.weights(heads).unbind(1)
         edited = torch.stack([edits[head](rows, site) for head, rows in zip(heads, learned, strict=True)], 1)
@@ -209,6 +219,8 @@ def _record(tap: Tap, given: _Inputs, heads: list[int], edited: Weights | None) 
 
 def _contiguous(bias: Tensor, state: PassState) -> Tensor:
     """Every layer is given the same one, so it is copied once."""
+    if bias.stride(0) == 0:  # one for a batch of copies
+        bias = bias[:1]
     if not bias.is_contiguous() and (state.bias is None or state.bias[0] is not bias):
         state.bias = bias, bias.contiguous()
     return bias if bias.is_contiguous() or state.bias is None else state.bias[1]

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from headwise.heads.edits import HeadEdit
 from headwise.heads.head import Head, Kind
 from headwise.heads.layer import PieceRows
 from headwise.models.evaluating import evaluating
+from headwise.models.head_outputs import without_output
 from headwise.models.hub.generation_config import make_savable
 from headwise.models.hub.pieces import Pieces, PieceSplitter
 from headwise.models.hub.wrapping import Wrapper, plain_outputs, replaced
@@ -43,6 +44,10 @@ class HubModel(Trainable):
         if sentence not in self.facts.setdefault("notes", []):
             self.facts["notes"].append(sentence)
             say(sentence)
+
+    @cached_property
+    def pruned(self) -> frozenset[Head]:  # type: ignore[override]
+        return without_output(self)
 
     def prompt_columns(self) -> Sequence[str]:
         return self.splitter.prompt.columns

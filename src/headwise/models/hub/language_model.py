@@ -11,16 +11,18 @@ from torch.nn.utils.rnn import pad_sequence
 from headwise.config import Decoding, Loading
 from headwise.errors import HeadwiseError
 from headwise.heads.alignment import Alignment
-from headwise.heads.head import Kind
+from headwise.heads.edits import Zero
+from headwise.heads.head import Head, Kind
 from headwise.heads.layer import LayerAttention, Links, Listener, PieceRows, Tokens
 from headwise.heads.recorded import ForcedTexts
 from headwise.models.evaluating import evaluating
+from headwise.models.head_outputs import changing, with_heads_replaced
 from headwise.models.hub.attention import NAME
 from headwise.models.hub.base import HubModel, fit
 from headwise.models.hub.chat import whole_prompt
 from headwise.models.hub.decoding import answer_settings, search_size
 from headwise.models.hub.language_search import Decoder, Prompted
-from headwise.models.hub.layers import find_layers, output_weight
+from headwise.models.hub.layers import find_layers, mixer_of, output_weight
 from headwise.models.hub.pieces import AnswerSplitter, Pieces
 from headwise.models.hub.wrapping import agree, plain_outputs, wrap
 from headwise.models.lengths import MAX_MASKED_TOKENS, check_tokens, opening
@@ -79,6 +81,7 @@ class LanguageModel(HubModel):
                 self._decoder.forced((_TRIAL[0][:8], range(0)), _TRIAL[0][8:]), own[0, 7:].float(), self.model.dtype
             ):
                 raise HeadwiseError(f"{family} gives other logits when it is asked for the summary's alone.")
+        self._has_mixers = self._mixers_get_heads_apart(logits)
         if any(getattr(module, "sinks", None) is not None for module in layers.modules):
             self.note(f"{self.name} has learned attention sinks. Their weight is counted as the first position's.")
         if layers.blocks and layers.numbers != list(range(len(layers.blocks))):
@@ -88,6 +91,21 @@ class LanguageModel(HubModel):
                 f"{without} of the {len(layers.blocks)} layers of {self.name} have no softmax attention, and so no "
                 f"heads. Headwise numbers the others from 0: they are its layers {str(layers.numbers)[1:-1]}."
             )
+
+    def _mixers_get_heads_apart(self, logits: Callable[[], Tensor]) -> bool:
+        """Some families mix the heads' contexts earlier, through a norm or by subtracting one from another."""
+        found = {(KIND, number): mixer_of(module) for number, module in enumerate(self._layers.modules)}
+        if not (mixers := {layer: mixer for layer, mixer in found.items() if mixer}) or len(mixers) < len(found):
+            return False
+        first = torch.arange(self.kinds[0].heads)[None] == 0
+        with self._running():
+            with self.edited({Head(*layer, 0): Zero() for layer in mixers}):
+                expected = logits()
+            try:
+                with changing(mixers, lambda _, own: with_heads_replaced(own, first, torch.zeros(()))):
+                    return agree(logits(), expected, self.model.dtype)
+            except RuntimeError:  # they are not laid out as [batch, position, values]
+                return False
 
     def _within_limits(self, text: Text, what: str) -> Text:
         if what == "article":
@@ -109,7 +127,8 @@ class LanguageModel(HubModel):
         def of_layer(module: Any, tap: Any) -> AttentionParts:
             output = output_weight(module)
             known = output is not None and self._layers.implementation == NAME
-            return AttentionParts(module, tap.values if known else None, output)
+            mixer = mixer_of(module) if self._has_mixers else None
+            return AttentionParts(module, tap.values if known else None, output, mixer)
 
         attention = {KIND: list(map(of_layer, self._layers.modules, self._wrapper.taps[KIND]))} if self.kinds else {}
         return Parts(self.model, self.model.get_input_embeddings(), [], attention, blocks=self._layers.blocks)
@@ -140,6 +159,18 @@ class LanguageModel(HubModel):
         with self._running():
             logits = [self._decoder.forced(prompt, target[:-1]) for prompt, target in pairs]
         return _next_tokens(logits, [target for _, target in pairs])
+
+    def repeatable(self, articles: Sequence[Article], summaries: Sequence[Forced]) -> Callable[[int], NextTokens]:
+        if len(articles) != 1:
+            return super().repeatable(articles, summaries)
+        prompt, target = self._forced(articles[0], summaries[0])
+
+        def run(copies: int) -> NextTokens:
+            with self._running():
+                logits = self._decoder.forced_copies(prompt, target[:-1], copies)
+            return NextTokens(logits.log_softmax(-1), self._decoder.tensor([target] * copies).to(logits.device))
+
+        return run
 
     def summary_pass(self, article: Article, summary: Forced) -> Callable[[], NextTokens] | None:
         prompt, target = self._forced(article, summary)

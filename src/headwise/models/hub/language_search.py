@@ -93,9 +93,14 @@ class Decoder:
 
     def forced(self, prompt: Prompted, fed: list[int], cache: DynamicCache | None = None) -> Tensor:
         """The logits after the prompt and after each `fed` token. `cache` is what `read` made of the prompt."""
+        if cache is None:
+            return self.forced_copies(prompt, fed, 1)[0]
         with self.at(prompt, self.tensor([fed])):
-            ids = self.tensor([(prompt[0] if cache is None else prompt[0][-1:]) + fed])
-            return self.logits(ids, len(fed) + 1, None if cache is None else branch(cache))[0]
+            return self.logits(self.tensor([prompt[0][-1:] + fed]), len(fed) + 1, branch(cache))[0]
+
+    def forced_copies(self, prompt: Prompted, fed: list[int], copies: int) -> Tensor:
+        with self.at(prompt, self.tensor([fed] * copies)):
+            return self.logits(self.tensor([prompt[0] + fed] * copies), len(fed) + 1)
 
     @torch.no_grad()
     def read(self, prompt: Prompted) -> DynamicCache:

@@ -89,7 +89,12 @@ def _softmax_calls(model: Any, run: Callable[[], object], positions: int) -> lis
     return calls
 
 
+def mixer_of(attention: nn.Module) -> nn.Module | None:
+    """The output projection."""
+    return next((getattr(attention, name) for name in _OUTPUTS if hasattr(attention, name)), None)
+
+
 def output_weight(attention: nn.Module) -> Tensor | None:
     """What mixes the heads' contexts, as [width, values]. None where that is no plain matrix."""
-    mixer = next((getattr(attention, name) for name in _OUTPUTS if hasattr(attention, name)), None)
+    mixer = mixer_of(attention)
     return mixer.weight.T if isinstance(mixer, Conv1D) else mixer.weight if type(mixer) is nn.Linear else None

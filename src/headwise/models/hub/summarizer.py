@@ -1,6 +1,6 @@
 """A Hugging Face encoder-decoder as a Summarizer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -98,6 +98,7 @@ class HubSummarizer(HubModel):
                     block.get_submodule(paths.core),
                     block.get_submodule(paths.values) if paths.values else tap.values,
                     block.get_submodule(paths.output).weight,
+                    block.get_submodule(paths.output),
                 )
                 for block, tap in zip(paths.blocks(self.model), self._wrapper.taps[kind], strict=True)
             ]
@@ -125,14 +126,28 @@ class HubSummarizer(HubModel):
         return self.model.get_encoder()(**inputs).last_hidden_state
 
     def log_probs(self, articles: Sequence[Article], summaries: Sequence[Forced]) -> NextTokens:
+        return self._prepared(articles, summaries)(1)
+
+    def repeatable(self, articles: Sequence[Article], summaries: Sequence[Forced]) -> Callable[[int], NextTokens]:
+        own = type(self).log_probs is HubSummarizer.log_probs
+        return self._prepared(articles, summaries) if own else super().repeatable(articles, summaries)
+
+    def _prepared(self, articles: Sequence[Article], summaries: Sequence[Forced]) -> Callable[[int], NextTokens]:
         targets = [
             self._own_ids(article, summary) or self._whole_target(Summary.of(summary).text)
             for article, summary in zip(articles, summaries, strict=True)
         ]
-        inputs = self._forced_inputs(self._sources(articles), targets)
-        with self._running(), replaced(self._wrapper.state, "written", inputs["decoder_input_ids"][:, 1:]):
-            logits = self.model(**inputs, use_cache=False).logits
-        return NextTokens(logits.float().log_softmax(-1), padded(targets, IGNORED).to(logits.device))
+        given, labels = self._forced_inputs(self._sources(articles), targets), padded(targets, IGNORED)
+        if len(articles) == 1:  # or transformers would read it, in every pass, to find that nothing is padded
+            del given["attention_mask"]
+
+        def run(copies: int) -> NextTokens:
+            inputs = {name: tensor.repeat(copies, 1) for name, tensor in given.items()}
+            with self._running(), replaced(self._wrapper.state, "written", inputs["decoder_input_ids"][:, 1:]):
+                logits = self.model(**inputs, use_cache=False).logits
+            return NextTokens(logits.float().log_softmax(-1), labels.repeat(copies, 1).to(logits.device))
+
+        return run
 
     @torch.inference_mode()
     def record(self, article: Article, summary: Forced, listener: Listener) -> ForcedTexts:

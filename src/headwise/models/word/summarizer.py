@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from headwise.heads.head import Head, Kind
 from headwise.heads.layer import LayerAttention, Links, Listener
 from headwise.heads.recorded import ForcedTexts, rows_of
 from headwise.models.evaluating import evaluating
+from headwise.models.head_outputs import without_output
 from headwise.models.lengths import MAX_TOKENS, check_tokens
 from headwise.models.padding import model_inputs, padded
 from headwise.models.saving import folder_to_save_in
@@ -47,10 +48,15 @@ class CopySummarizer(Trainable):
         self.kinds, self.copy_head, self._modules = model.kinds(), model.copy_head, model.attention_layers()
         self.facts = {"architecture": model.config.model_type, "parameters": model.num_parameters()}
 
+    @cached_property
+    def _without_output(self) -> frozenset[Head]:
+        return without_output(self) - {self.copy_head}
+
     @property
     def pruned(self) -> frozenset[Head]:  # type: ignore[override]
         gates = ((head, self._modules[head.kind][head.layer].gates) for head in self.heads())
-        return frozenset(head for head, gate in gates if gate is not None and gate.settled()[head.head] == 0)
+        closed = frozenset(head for head, gate in gates if gate is not None and gate.settled()[head.head] == 0)
+        return closed | self._without_output
 
     @classmethod
     def load(cls, folder: Path) -> "CopySummarizer":
@@ -97,7 +103,7 @@ class CopySummarizer(Trainable):
 
     def parts(self) -> Parts:
         attention = {
-            kind: [AttentionParts(module, module.value, module.output_weight()) for module in modules]
+            kind: [AttentionParts(module, module.value, module.output_weight(), module.output) for module in modules]
             for kind, modules in self._modules.items()
         }
         model = self.model

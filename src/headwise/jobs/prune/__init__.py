@@ -1,0 +1,1 @@
+"""A model without the heads that it needs least."""
