@@ -12,10 +12,10 @@ import torch
 
 from headwise.config import Analysis
 from headwise.heads.alignment import Alignment
-from headwise.heads.head import Kind
+from headwise.heads.head import Kind, Side
 from headwise.heads.layer import LayerAttention, Links, Listener, Tokens
 from headwise.heads.recorded import rows_of
-from headwise.metrics.favourites import find_favourites
+from headwise.metrics.favourites import AttendedTokens, find_favourites
 from headwise.metrics.head_table import head_table, with_favourites
 from headwise.metrics.layout import Layout
 from headwise.metrics.score_table import ScoreTable
@@ -54,7 +54,7 @@ class Article:
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout.of(self.pos, self.ner, np.bincount(self.word))
+        return Layout.of(self.pos.tolist(), self.ner.tolist(), np.bincount(self.word))
 
     def having(self, *labels: str) -> np.ndarray:
         """For each token, whether its word has one of these tags or classes."""
@@ -180,7 +180,7 @@ def show(heads: Sequence[Planted], article: Article, random: np.random.Generator
     for rows, head, draws in zip(weights, heads, noise, strict=True):
         taste = head.taste(article, copied, random) * np.exp(head.noise * draws)
         rows[:, 0], rows[:, 1 : 1 + count] = 1 - head.on_article, head.on_article * taste / taste.sum(1, keepdims=True)
-    keys = {
+    keys: dict[Side, Alignment] = {
         "article": Alignment(len(words), torch.arange(count) + 1, torch.from_numpy(article.word), torch.ones(count)),
         "summary": Alignment.of([*[None] * (1 + count), *summary.offsets], summary),
     }
@@ -188,8 +188,8 @@ def show(heads: Sequence[Planted], article: Article, random: np.random.Generator
     links = Links(
         Alignment.of(summary.offsets, summary), keys, Tokens(["<s>", *article.tokens.tolist(), *emitted], emitted)
     )
-    texts, rows = {"article": article.text, "summary": summary}, partial(rows_of, torch.from_numpy(weights))
-    listener(LayerAttention(kind_of(heads), 0, texts, links, rows, STEPS))
+    texts: dict[Side, Text] = {"article": article.text, "summary": summary}
+    listener(LayerAttention(kind_of(heads), 0, texts, links, partial(rows_of, torch.from_numpy(weights)), STEPS))
 
 
 def kind_of(heads: Sequence[Planted]) -> Kind:
@@ -218,7 +218,7 @@ def scored(
     names = [str(number) for number in range(len(articles))]
     units = dict(zip(names, units_of([article.text.text for article in articles]).tolist(), strict=True))
     by_name = dict(zip(names, layouts, strict=True))
-    table, attended = ScoreTable(kinds, by_name, settings.partners, units), {}
+    table, attended = ScoreTable(kinds, by_name, settings.partners, units), dict[str, AttendedTokens]()
     for name, article in zip(names, articles, strict=True):
         with table.scoring(name, partial(attended.__setitem__, name)) as listener:
             record(article, listener)

@@ -183,7 +183,9 @@ def random_weights(tally: Tally, pool: Sequence[Article], runs: int) -> None:
             headwise.load(transformers.LlamaForCausalLM(config), tokenizer=tokenizer),
             drawn(pool, 30, run),
         )
-        layouts = [Layout.of(each.pos, each.ner, model.pieces_per_word(each.text)) for each in articles]
+        layouts = [
+            Layout.of(each.pos.tolist(), each.ner.tolist(), model.pieces_per_word(each.text)) for each in articles
+        ]
         heads, _ = scored(model.kinds, articles, layouts, partial(_forced, model), record_repeats(model), SETTINGS)
         tally.add(ANY_ROLE, "any head of a Llama with random weights, 30 articles", "false", heads["role"].any())
 

@@ -112,7 +112,7 @@ class Design:
 
     def audits(self, random: Generator, texts: Texts) -> list[ComparedAudit]:
         units = np.repeat(np.arange(self.articles), self.copies)
-        shown = [f"{texts[unit]} Filed at {number}." for number, unit in enumerate(units)]
+        shown = [f"{texts[unit]} Filed at {number}." for number, unit in enumerate(map(int, units))]
         ease, entries = random.gamma(6, 5, (self.articles, len(ROUGE))), []  # its mean is 30
         for name, seeds, spread, gap in zip("ab", self.seeds, self.spreads, (self.gap, 0), strict=True):
             suits = random.normal(0, 3, ease.shape)
@@ -210,7 +210,7 @@ def correlations(runs: int, texts: Texts) -> Iterator[Rate]:
         facts["lead_rouge"] = [dict.fromkeys(ROUGE, each) for each in (rouge + random.normal(0, 8, articles))[units]]
         return planted_audit(
             "a",
-            [f"{texts[unit]} Filed at {number}." for number, unit in enumerate(units)],
+            [f"{texts[unit]} Filed at {number}." for number, unit in enumerate(map(int, units))],
             {name: each[units] for name, each in scores.items()},
             rouge=np.repeat(rouge[units, None], len(ROUGE), 1),
             articles=facts,
@@ -321,7 +321,10 @@ def _matching(random: Generator, texts: Texts, models: Sequence[Attending], unit
         (Path(folder) / "rows.npz").touch()
         entries = []
         for seed, attend in enumerate(models):
-            kept, weights = {}, {unit: attend(words[unit], rows[unit]).astype(np.float16) for unit in words}
+            kept, weights = (
+                dict[str, np.ndarray](),
+                {unit: attend(words[unit], rows[unit]).astype(np.float16) for unit in words},
+            )
             for line, unit in enumerate(units):
                 kept |= {f"{line}.encoder.weights": weights[unit], f"{line}.encoder.words": rows[unit]}
             entries.append(

@@ -37,9 +37,10 @@ TRUTHS = np.array([truth for *_, truth in (*PLANTED.values(), *IDLE)])
 
 def ranked(random: Random, articles: int, budget: float) -> pd.DataFrame:
     """`budget` is the share of all exact ablations that there is time for."""
-    seen, missed = (
-        np.stack([head[part](random, (articles, 1)) for head in (*PLANTED.values(), *IDLE)], 1) for part in (0, 1)
-    )
+    drawn = [
+        (seen(random, (articles, 1)), missed(random, (articles, 1))) for seen, missed, _ in (*PLANTED.values(), *IDLE)
+    ]
+    seen, missed = np.stack(drawn, 2)
     evidence, costs = Evidence(seen, ["zero"], looks_up_to(articles), THRESHOLD), Costs(np.ones(HEADS), 0)
 
     def ablate(after: Counts) -> float:

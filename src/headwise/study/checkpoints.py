@@ -20,7 +20,8 @@ def files_of(model: TrainedModel | PretrainedModel) -> list[str]:
 
 def check_checkpoints(params: Params, pipeline: Path) -> None:
     """`pipeline` is the study's dvc.yaml."""
-    for name, model in (*params.models.items(), *params.pretrained.items()):
+    models: dict[str, TrainedModel | PretrainedModel] = {**params.models, **params.pretrained}
+    for name, model in models.items():
         try:
             _check_prompt(model)
         except HeadwiseError as error:

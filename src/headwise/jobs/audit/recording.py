@@ -164,7 +164,7 @@ def record_repeats(summarizer: Summarizer) -> dict[str, np.ndarray]:
         for measure in (metric.of_repeats for metric in METRICS if metric.of_repeats):
             for name, values in measure(attention.detach()).items():
                 found.setdefault(name, []).append(values.cpu().numpy())
-    return {name: np.mean(values, 0, dtype=np.float64) for name, values in found.items()}
+    return {name: np.stack(values).astype(float).mean(0) for name, values in found.items()}
 
 
 def record_rows(
@@ -195,7 +195,7 @@ def _row_recorders(name: str, analysis: Analysis) -> dict[str, WordRecorder]:
 
 
 def _kept_rows(summarizer: Summarizer, recorder: WordRecorder, texts: ForcedTexts) -> Arrays:
-    found = {}
+    found: dict[str, np.ndarray] = {}
     for kind, rows in recorder.attention(summarizer.kinds, texts).attention.items():
         found |= {f"{kind}.weights": rows.weights.astype(np.float16), f"{kind}.words": rows.row_words}
     return found

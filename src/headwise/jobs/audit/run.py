@@ -129,8 +129,9 @@ def _audit(
     recorded = record_scores(summarizer, items, layouts, analysis, work, units)
     ranked = JobOutput()
     if settings.rank:
-        shared = summarizer, records, texts, settings.decoding, Intervention(modes=list(MODES)), {}, work
-        ranked = settings.rank.run(InterventionContext(*shared, _summaries=dict(enumerate(written))))
+        modes, own = Intervention(modes=list(MODES)), dict(enumerate(written))
+        context = InterventionContext(summarizer, records, texts, settings.decoding, modes, {}, work, _summaries=own)
+        ranked = settings.rank.run(context)
     if team.rank == 0:
         for scores in recorded.scores.values():
             check(scores, list(items), summarizer.heads())

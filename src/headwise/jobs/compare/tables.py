@@ -91,7 +91,7 @@ def configuration_tables(entries: Sequence[ComparedAudit], resamples: int) -> di
         for name, group in groups.items()
         for metric, found in estimates(name, tuple(shared_ids(group)), name).items()
     ]
-    differences = {}
+    differences: dict[tuple[str, str, str], Estimate] = {}
     for first, second in combinations(groups, 2):
         ids = tuple(shared_ids(groups[first] + groups[second]))
         ours, theirs = (estimates(name, ids, first) for name in (first, second))

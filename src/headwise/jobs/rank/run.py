@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -54,7 +55,8 @@ def rank(trial: InterventionContext, exact: int | None, minutes: float | None) -
     else:
         seconds["exact"] = checker.up_to(np.full_like(evidence.counts, most))
     table = pd.DataFrame(trial.describe(each.heads[0]) for each in ablations.ravel()).join(evidence.table())
-    facts = {"heads": len(heads), "articles": len(articles), "offered": len(trial.texts), "different": trial.unit_count}
+    facts: dict[str, Any] = {"heads": len(heads), "articles": len(articles)}
+    facts |= {"offered": len(trial.texts), "different": trial.unit_count}
     facts |= {"exact": exact, "minutes": minutes, "modes": settings.modes, "min_delta_nll": settings.min_delta_nll}
     facts |= {"seconds": seconds, "seconds_to_settle_half": _to_settle_half(table, evidence.counts, costs)}
     facts |= {"loss_of": "references" if any(references) else "own summaries", "reformatted_references": reformatted}

@@ -74,6 +74,7 @@ def next_steps(evidence: Evidence, costs: Costs) -> list[tuple[int, np.ndarray, 
         strongest = np.arange(len(own)) == np.where(modes, effects[head], -np.inf).argmax()
         seconds = (enough - own)[strongest if large else modes].sum() * costs.ablation[head] if len(enough) else np.inf
         following = looks[np.searchsorted(looks, own, "right").clip(max=len(looks) - 1)]
+        priority: tuple[int, float]
         if (large and (len(enough) or not checked)) or (place < TOP and not checked):
             priority, modes = (0, place), strongest if checked else modes  # one mode is enough to show reliance
         elif len(enough):

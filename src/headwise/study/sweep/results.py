@@ -34,7 +34,7 @@ def write_results(plan: SweepPlan, study: optuna.Study) -> Results:
     # The best seed is luck, so a sweep over seeds alone names none, and its params file keeps them all.
     front = study.best_trials if plan.sweep.space else []
     best = sorted(front, key=lambda trial: [sign * value for sign, value in zip(signs, trial.values, strict=True)])
-    rivals = {
+    rivals: dict[str, Rivals] = {
         name: rivals_of_best({trial.number: -sign * _by_seed(trial, name) for trial in complete})
         for name, sign in zip(plan.sweep.objectives, signs, strict=True)
         if best and len(complete) > 1
