@@ -16,12 +16,7 @@ PIECES_PER_BATCH = 1024
 
 # Classifiers are often saved with a pooler that they never use. Weights that are missing are an error below.
 logging.getLogger("transformers.modeling_utils").addFilter(
-    lambda record: (
-        not re.search(
-            r"not used when initializing \w+ForTokenClassification|ForTokenClassification LOAD REPORT",
-            record.getMessage(),
-        )
-    )
+    lambda record: not re.search(r"not used when initializing \w+ForTokenClassification", record.getMessage())
 )
 
 
