@@ -52,7 +52,7 @@ analysis:
   false_discovery_rate: 0.05
 
 interventions:  # on validation articles
-  articles: 50
+  articles: 60  # it takes 59 to say that a model does not rely on a head
   decoded_articles: 30
   heads: 4
   attack_articles: 3

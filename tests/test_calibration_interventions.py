@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from calibration import misses_target
-from claims import interventions
+from claims import interventions, ranking
 from scipy import stats
 from statsmodels.stats.proportion import proportion_confint
 
@@ -21,6 +21,7 @@ def test_the_claims_meet_their_targets():
         *interventions.roles(15, random, controls=(3,)),
         *interventions.copies(20, random, articles),
         *interventions.replays(8, articles),
+        *ranking.reports(8, random, 100, 0.7),
     ]
     assert [rate for rate in rates if misses_target(rate)] == []
 
