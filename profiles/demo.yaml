@@ -6,7 +6,7 @@ seeds: [1, 2]
 corpus:
   max_words: 400
   test_articles: 300
-  validation_articles: 50
+  validation_articles: 60
 
 tagging:  # Flair taggers, trained on the demo corpus's own labelled sentences
   pos: {train: [data/labelled-train.conllu], validation: [data/labelled-test.conllu], epochs: 3, width: 32}

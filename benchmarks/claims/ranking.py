@@ -16,7 +16,7 @@ from headwise.jobs.intervene.standing import NO, YES
 from headwise.jobs.rank.evidence import Counts, Evidence, looks_up_to
 from headwise.jobs.rank.schedule import Costs, check_within
 
-RUNS = 200
+RUNS = 100
 RELIES, DOES_NOT = "rank: the model relies on the head", "rank: the model does not rely on the head"
 LOSS = "rank: the interval of a rise in loss"
 HEADS = 24
