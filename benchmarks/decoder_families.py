@@ -13,12 +13,17 @@ from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers as hf
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 import headwise
 from headwise.heads.edits import Zero
+from headwise.jobs.ablate.ablation import loss_per_token, of_each_head
+from headwise.jobs.ablate.exact import AblationPass
+from headwise.jobs.rank.gradients import measure_gradients
+from headwise.models.head_outputs import mixers_of
 from headwise.models.hub.choice import check_decoder_only
 from headwise.models.reuse import ForcedPass
 
@@ -92,7 +97,20 @@ def outcome(family: str, tokenizer: Any) -> str:
         return "WRONG"
     if not reused.allclose(ablated, atol=1e-4):
         return "WRONG"
-    return "audited" if model.kinds else "audited, without heads"
+    if not mixers_of(model):
+        return "audited, but not ranked" if model.kinds else "audited, without heads"
+    return "audited and ranked" if ranks(model, found[0]) else "WRONG"
+
+
+def ranks(model: Any, summary: Any) -> bool:
+    """Whether batched ablations give the loss of whole passes, and every head has a gradient."""
+    article, heads, losses = model.readable(ARTICLES[0]), model.heads()[-2:], []
+    for edits in ({}, *({head: Zero()} for head in heads)):
+        with model.edited(edits):
+            losses.append(loss_per_token(model.log_probs([article], [summary])))
+    rises = AblationPass(model, article, summary).effects(of_each_head(heads, ["zero"]))[:, 0]
+    estimates = measure_gradients(model, article, summary)["zero"]
+    return bool(np.allclose(rises + losses[0], losses[1:], atol=1e-4) and np.isfinite(estimates).all())
 
 
 def main() -> None:

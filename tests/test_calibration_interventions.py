@@ -43,7 +43,13 @@ def test_a_share_has_scipys_exact_interval():
 
 @pytest.mark.parametrize(
     ("controls", "articles", "expected"),
-    [([0] * 19, 10, "yes"), ([0] * 18, 10, "undecided"), ([0] * 19, 9, "undecided"), ([0, 1, 0], 10, "no")],
+    [
+        ([0] * 19, 10, "yes"),
+        ([0] * 18, 10, "undecided"),
+        ([0] * 19, 9, "undecided"),
+        ([0, 1, 0], 10, "undecided"),
+        ([0, 1, 2], 10, "no"),
+    ],
 )
 def test_beating_every_control_stands_out_only_where_chance_does_that_once_in_twenty(controls, articles, expected):
     effect = Controlled(np.ones(articles), np.tile(np.array(controls, float), (articles, 1)))

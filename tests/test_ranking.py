@@ -137,9 +137,18 @@ def test_with_every_article_exact_the_estimates_do_not_count(seed, articles):
 
 def test_a_steady_error_is_corrected_by_hand():
     """The estimates' mean is 2.5, and they are 1 too low wherever that is known."""
-    found = corrected_effect("d", np.array([[1.0], [2], [3], [4]]), np.array([[2], [3], [np.nan], [np.nan]]), 1)
+    found = corrected_effect("d", np.array([[1.0], [4], [3], [2]]), np.array([[2], [5], [np.nan], [np.nan]]), 1)
     reach = 3.182 * np.std([1, 2, 3, 4], ddof=1) / 2
     assert np.ravel([*found.values()]) == pytest.approx([3.5, 3.5 - reach, 3.5 + reach], abs=1e-3)
+
+
+@pytest.mark.parametrize("fluke", [1, -1])
+def test_flukes_of_the_gradient_that_were_never_checked_do_not_move_the_interval_off_the_truth(fluke):
+    truth = np.random.default_rng(0).normal(0, 0.002, (400, 1))
+    estimated, exact = truth.copy(), np.where(np.arange(400)[:, None] < 10, truth, np.nan)
+    estimated[-30:] += fluke
+    found = corrected_effect("d", estimated, exact, 1)
+    assert found["d_low"] < 0 < found["d_high"]
 
 
 @pytest.mark.parametrize("seconds", [1500, 10**6])

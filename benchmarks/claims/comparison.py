@@ -23,6 +23,7 @@ from headwise.jobs.compare.claims import highest_head, run_measures
 from headwise.jobs.compare.entries import ComparedAudit
 from headwise.jobs.compare.matches import match_tables
 from headwise.jobs.compare.numbering import CHANGED, head_changes
+from headwise.jobs.compare.sentences import in_most_seeds
 from headwise.jobs.compare.tables import configuration_tables, correlation_table, role_table
 from headwise.metrics.rouge import ROUGE
 from headwise.study.sweep.rivals import rivals_of_best
@@ -180,8 +181,11 @@ def recurring_roles(runs: int, texts: Texts) -> Iterator[Rate]:
     claim = "most seeds would have a role"
     for count, share, measure in ((6, 0.5, "false"), (6, 1, "found")):
         tables = [role_table(seeds(count, share)) for _ in range(runs)]
-        said = [(table["share_low"] > 0.5).any() for table in tables]
+        said = [bool(in_most_seeds(table.query("kind == 'any'").to_dict("records"))) for table in tables]
         yield _count(claim, f"{share:.0%} of seeds learn it, {count} seeds", measure, said)
+    held = np.random.default_rng(2).binomial(8, 0.5, (runs, 12))
+    said = [bool(in_most_seeds([{"role": "", "seeds": 8, "seeds_with_role": n} for n in each])) for each in held]
+    yield _count(claim, "any of 12 roles that 50% of seeds learn, 8 seeds", "false", said)
     for count in (3, 10):
         tables = [configuration_tables(seeds(count, 1 / 3), RESAMPLES)["configurations"] for _ in range(runs)]
         rows = pd.concat(tables).query("metric == 'best_pos_kl_excess'")

@@ -8,6 +8,7 @@ import math
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,7 @@ PLACES = {head: place for place, head in enumerate(HEADS)}
 RELIES, DOES_NOT = "the model relies on the head", "the model does not rely on the head"
 LOSS, NEEDED = "the interval of a rise in loss", "a verdict would take about so many articles"
 ROLE, STEERING = "a role's heads stand out from random sets", "steering a head stands out from control heads"
+ORDINARY = "a role's heads do not stand out"
 
 Random = np.random.Generator
 Draw = Callable[[Random, tuple[int, ...]], np.ndarray]
@@ -170,6 +172,13 @@ def roles(runs: int, random: Random, controls: Sequence[int] = (3, 39)) -> Itera
         worth_more = random.normal(0.005, 0.01, len(HEADS)) + [0.08 * (head in heads) for head in HEADS]
         found += (role_row(random, worth_more, heads, 39, 100)["stands_out"] == YES).any()
     yield Rate(ROLE, "6 heads worth 0.08 nats more each, 39 random sets", "found", int(found), runs)
+    for draws, articles in product(controls, (10, 30)):
+        sets = (held() for _ in range(runs))
+        tables = [
+            role_row(random, 0.002 * np.array([h in each for h in HEADS]), each, draws, articles) for each in sets
+        ]
+        case = f"the only 6 heads that matter, by little, {draws} random sets, {articles} articles"
+        yield Rate(ORDINARY, case, "false", sum(each["stands_out"][0] == NO for each in tables), runs)
 
 
 def steering(runs: int, random: Random, controls: Sequence[int] = (3, 39)) -> Iterator[Rate]:

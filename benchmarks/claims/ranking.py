@@ -20,6 +20,7 @@ RUNS = 100
 RELIES, DOES_NOT = "rank: the model relies on the head", "rank: the model does not rely on the head"
 LOSS = "rank: the interval of a rise in loss"
 HEADS = 24
+UNDONE = steady(0, 0.002)  # in place of what the gradient misses: the whole effect, whatever the gradient sees
 # What the gradient sees of an effect, what it misses, and the true mean of both.
 PLANTED: dict[str, tuple[Draw, Draw, float]] = {
     "a head worth 0.05 nats": (steady(0.04), steady(0.01, 0.009), 0.05),
@@ -28,6 +29,7 @@ PLANTED: dict[str, tuple[Draw, Draw, float]] = {
     "a head worth 0.5 nats in 5% of articles, where the gradient misses it": (steady(0, 0.002), rare(0.5, 0.05), 0.025),
     "a head worth just over the threshold": (steady(0.008, 0.01), steady(0.003, 0.004), 0.011),
     "a head worth nothing that the gradient puts at 0.05 nats": (steady(0.05), steady(-0.05, 0.009), 0),
+    "a head worth nothing that the gradient puts at 0.5 nats in 8% of articles": (rare(0.5, 0.08), UNDONE, 0),
 }
 IDLE = [
     (steady(0, spread), steady(0, 0.36 * spread), 0.0) for spread in np.geomspace(0.003, 0.03, HEADS - len(PLANTED))
@@ -41,6 +43,8 @@ def ranked(random: Random, articles: int, budget: float) -> pd.DataFrame:
         (seen(random, (articles, 1)), missed(random, (articles, 1))) for seen, missed, _ in (*PLANTED.values(), *IDLE)
     ]
     seen, missed = np.stack(drawn, 2)
+    undone = [place for place, (_, draw, _) in enumerate(PLANTED.values()) if draw is UNDONE]
+    missed[:, undone] -= seen[:, undone]
     evidence, costs = Evidence(seen, ["zero"], looks_up_to(articles), THRESHOLD), Costs(np.ones(HEADS), 0)
 
     def ablate(after: Counts) -> float:

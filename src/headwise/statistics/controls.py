@@ -9,7 +9,7 @@ from jaxtyping import Float
 from scipy import stats
 
 from headwise.statistics.effects import ALPHA, Effect, skewed_effect
-from headwise.statistics.over_articles import ROUNDING_ERROR, corrected, mean
+from headwise.statistics.over_articles import ROUNDING_ERROR, corrected, count_present, mean, standard_error
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,14 @@ class Controlled:
     def as_large(self) -> int:
         """The controls whose mean is at least the effect's."""
         return int((mean(self.controls - self.own[:, None]) >= -ROUNDING_ERROR).sum())
+
+    @property
+    def ordinary(self) -> bool:
+        """Whether more than ALPHA of all such controls do as much, beyond the chance in articles and in controls."""
+        leads = self.controls - self.own[:, None]
+        doubt = stats.t.isf(ALPHA, np.maximum(count_present(leads) - 1, 1)) * standard_error(leads)
+        surely = (mean(leads) - doubt >= -ROUNDING_ERROR).sum()
+        return bool(stats.binom.sf(surely - 1, self.count, ALPHA) <= ALPHA + ROUNDING_ERROR)
 
     def reach(self, tail: float) -> float:
         """How far one more control may lie from the mean of these: half of a t prediction interval.

@@ -69,8 +69,19 @@ def corrected_effect(name: str, estimates: Columns, exact: Columns, family: int,
     """The mean of what is `exact` on a random part of the articles, missing elsewhere, and estimated on all of them.
 
     It is the estimates' mean plus their mean error where that is known, which is unbiased however poor they are.
-    The interval is that of `skewed_effect` on each article's contribution, with Satterthwaite's degrees of freedom.
+    An estimate beyond all those that were checked may be a fluke of the gradient, so the interval holds both if such
+    estimates are right, and if they are no more than the most extreme that was checked.
     """
+    checked = np.where(np.isnan(exact), np.nan, estimates)
+    trusted, (_, low, high) = (
+        _corrected(each, exact, family, unseen)
+        for each in (estimates, estimates.clip(np.fmin.reduce(checked), np.fmax.reduce(checked)))
+    )
+    return {name: trusted[0], f"{name}_low": np.minimum(trusted[1], low), f"{name}_high": np.maximum(trusted[2], high)}
+
+
+def _corrected(estimates: Columns, exact: Columns, family: int, unseen: float) -> tuple[np.ndarray, ...]:
+    """The mean and ends of `skewed_effect` on each article's contribution, with Satterthwaite's degrees of freedom."""
     errors, articles = exact - estimates, len(estimates)
     known, bias = count_present(errors), mean(errors)
     weight = ratio(articles, known) * np.sqrt(ratio(known * (articles - 1), (known - 1) * articles))
@@ -81,7 +92,7 @@ def corrected_effect(name: str, estimates: Columns, exact: Columns, family: int,
     reach = stats.t.isf(ALPHA / 2 / family, np.nan_to_num(degrees, nan=1)) * np.sqrt(variance)
     average, (low, high) = mean(contributions), skewed_ends(contributions, reach, family)
     high = np.maximum(high, average + reach + RARE * unseen * (known < ENOUGH_FOR_RARE))
-    return {name: average, f"{name}_low": np.minimum(low, average - reach), f"{name}_high": high}
+    return average, np.minimum(low, average - reach), high
 
 
 def articles_needed(spread: np.ndarray, gaps: Float[np.ndarray, " column"], family: int) -> np.ndarray:

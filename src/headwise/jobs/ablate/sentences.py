@@ -1,7 +1,7 @@
 """Whether the model relies on each head, in plain sentences."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from headwise.jobs.ablate.tables import modes_of
 from headwise.jobs.ablate.verdict import reliance
@@ -20,7 +20,11 @@ _CLAIMS = {
     (UNDECIDED, NO): "The model does not need its learned attention. Whether it needs its output cannot be told.",
     (UNDECIDED, UNDECIDED): "Whether the model relies on it cannot be told from these articles.",
 }
-_MATTERS = {YES: "That matters.", NO: "That does no harm.", UNDECIDED: "Whether that matters cannot be told."}
+_MATTERS = {
+    YES: "That matters.",
+    NO: "That is under the least rise that counts.",
+    UNDECIDED: "Whether that matters cannot be told.",
+}
 _WHEN = {"uniform": "when it is uniform", "mean": "when it gives its mean output"}
 MOST_ARTICLES = 10_000
 WITHOUT_AUDIT = 5  # heads that are described when none is chosen or known to be specialised
@@ -106,19 +110,27 @@ def _counts(found: InterventionResults) -> Iterator[str]:
         articles = f"{found.units} {'different ' * (found.units < found.run['articles'])}article"
         yield f"With {articles}{'s' * (found.units != 1)}, fewer than {MIN_ARTICLES}, no head is given a verdict."
         return
-    yes, no, unknown = ([row for row in heads if row["relies"] == answer] for answer in (YES, NO, UNDECIDED))
+    no, unknown = (any(row["relies"] == answer for row in heads) for answer in (NO, UNDECIDED))
     every_head = len(heads) == sum(kind["layers"] * kind["heads"] for kind in found.run["kinds"])
     among = f"all {len(heads)} heads" if every_head else f"the {len(heads)} heads that were ablated"
     if len(heads) > 1:
-        yield f"Of {among}, the model relies on {len(yes)}, does not on {len(no)}, and {len(unknown)} cannot be told."
-    if len(heads) > 1 and (specialised := sum(bool(row["role"]) for row in heads)):
-        with_role = sum(bool(row["role"]) for row in yes)
-        others = f", and on {len(yes) - with_role} without one" * (len(yes) > with_role)
-        yield f"It relies on {with_role} of the {specialised} with a role{others}."
+        yield from tallies(heads, among)
     if no:
         yield f"An effect in fewer than {1 - ALPHA ** (1 / found.units):.1%} of articles may have gone unseen."
     elif unknown and found.units < ENOUGH_FOR_RARE:
         yield f"To say that it does not rely on a head takes at least {ENOUGH_FOR_RARE} articles."
+
+
+def tallies(heads: Sequence[Row], among: str) -> Iterator[str]:
+    """The verdicts on these heads, and then on those of them that have a role."""
+
+    def tally(some: Sequence[Row]) -> str:
+        yes, no, unknown = ([row["relies"] for row in some].count(answer) for answer in (YES, NO, UNDECIDED))
+        return f"relies on {yes}, does not on {no}, and {unknown} cannot be told"
+
+    yield f"Of {among}, the model {tally(heads)}."
+    if specialised := [row for row in heads if row["role"]]:
+        yield f"Of the {len(specialised)} with a role, it {tally(specialised)}."
 
 
 def _when(found: InterventionResults, row: Row, mode: str) -> str:

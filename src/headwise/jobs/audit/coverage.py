@@ -65,9 +65,10 @@ def coverage_claim(tenths: pd.DataFrame) -> str | None:
         figures.append(figure)
     if not favoured:
         return None
+    middle = share[list(TENTHS[1:-1])]
+    peak = f", with {percent(middle.max())} in tenth {middle.argmax() + 2}" * bool(middle.max() >= FAVOURED)
     return (
         f"While it writes, the model favours the article's {' and its '.join(favoured)}. Of its attention on the words "
         f"that it was given, less the single tokens that heads favour, "
-        f"{'; '.join(figures)}; and the other tenths {percent(share[list(TENTHS[1:-1])].mean())} "
-        "each on average."
+        f"{'; '.join(figures)}; and the other tenths {percent(middle.mean())} each on average{peak}."
     )

@@ -12,7 +12,7 @@ from headwise.jobs.audit.coverage import coverage_claim, model_tenths
 from headwise.jobs.audit.folder import Audit
 from headwise.jobs.audit.headline import measured_roles
 from headwise.jobs.audit.shortfalls import Shortfalls
-from headwise.metrics.roles import FAMILIES, ON_REPEATS, families_of, fewest_tested, tag_view
+from headwise.metrics.roles import FAMILIES, ON_REPEATS, families_of, fewest_tested, reads_article, tag_view
 
 Row = dict[str, Any]
 DESCRIBED, TOKENS_NAMED = 3, 4
@@ -73,7 +73,10 @@ def _role_findings(audit: Audit, heads: Sequence[Row]) -> Iterator[Row]:
     def with_tags(sentence: Callable[..., str]) -> Callable[[Row], str]:
         return lambda head: sentence(head, run["summary_shares"] if joins[head["kind"]] == "cross" else {})
 
-    yield finding("positional", lambda head: describe.position(head, joins[head["kind"]]))
+    found = finding("positional", lambda head: describe.position(head, joins[head["kind"]]))
+    if "positional" not in held and (readers := sum(reads_article(head, settings) for head in heads)) < len(heads):
+        found["claim"] = f"Of the {readers} heads that attend to the article's words enough, none is positional there."
+    yield found
     if "copying" in measured and articles < fewest_tested(settings):
         yield _plain(f"Copying and favourite tokens could not be tested on {on}: that takes {fewest_tested(settings)}.")
     elif "copying" in measured:

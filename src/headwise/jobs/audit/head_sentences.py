@@ -72,7 +72,7 @@ def part_of_speech(head: Row, written: Written) -> str:
             f"{tag} {percent(view[f'pos_{tag}'])} against {percent(view[f'pos_{tag}_null'])}" for tag in (first, second)
         )
         said = (
-            f"has no one tag that stands out from the rest. Of its attention on the article's {words}, "
+            f"has no one tag that is shown to stand out. Of its attention on the article's {words}, "
             f"furthest above chance are {' and '.join(shares)}"
         )
     kl = f"Its POS-KL is {view['pos_kl']:.2f} against {view['pos_kl_null']:.2f}: {excess(view, 'pos_kl', units(head))}."
@@ -84,7 +84,7 @@ def entities(head: Row, written: Written) -> str:
     gives = _gives("entities", view["nep"], view["nep_of_all"], words) + _against(
         view, "nep", {} if opening else written
     )
-    which = "no one class standing out" if name == ANY else f"{name} furthest above"
+    which = "no one class shown to stand out" if name == ANY else f"{name} furthest above"
     return f"{opening}{gives}, with {which}: {excess(view, 'nep', units(head))}.{most_attended(head)}"
 
 

@@ -55,18 +55,19 @@ class Shortfalls:
         }
         said: dict[Verdict, str] = {
             "small": f"{{heads}} {{are}} significantly above chance, but {size[self.family]}.",
-            "token": "{heads} would have the role, but only through single tokens that {they} favour{s}.",
+            "token": "{heads} favour{s} single tokens, and {are} not shown to have the role without those.",
             "nouns": "{heads} {are} above chance, but not clearly above what parts of speech predict.",
             "varies": "{heads} {are} above chance in POS-KL, but on no tag over the corpus.",
             "unclear": "For {heads}, these articles cannot tell: it would take about {needed:,}.",
+            "untested": "{heads} could not be tested, for too little attention on the article's words.",
         }
         found = []
         for verdict, sentence in said.items():
-            if count := len(self.heads[verdict]):
-                are, they, s = ("is", "it", "s") if count == 1 else ("are", "they", "")
+            if (count := len(self.heads[verdict])) and (self.tested or others):
+                are, s = ("is", "s") if count == 1 else ("are", "")
                 heads = f"{count:,}{' more' * others} head{'s' * (count != 1)}"
                 needed = self._needed() if verdict == "unclear" else 0
-                found.append(sentence.format(heads=heads, are=are, they=they, s=s, needed=needed))
+                found.append(sentence.format(heads=heads, are=are, s=s, needed=needed))
         return found
 
     def nearest(self) -> list[tuple[str, str]]:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
+from scipy import stats
+
 from headwise.jobs.compare.entries import ENOUGH_SEEDS
 from headwise.jobs.compare.figures import METRIC_NAMES
 from headwise.jobs.compare.folder import Comparison
@@ -12,7 +14,6 @@ from headwise.report.formatting import signed
 from headwise.results.result_folder import Row
 from headwise.statistics.across_seeds import ALPHA, MOST_SEEDS
 
-SEEDS_FOR_MOST = math.ceil(math.log(ALPHA / 2, 0.5))  # that must all have a role, for its share's interval to pass half
 MOST_ARTICLES = 100_000
 UNSPOKEN = ("rouge2", "rougeL", "rougeLsum")  # unless they differ
 
@@ -55,11 +56,21 @@ def _roles(found: Comparison, name: str) -> Iterator[str]:
             yield f"{row['role']} in {row['seeds_with_role']} of {row['seeds']} seeds (heads: {heads})."
     if not rows:
         yield "No head was given a role. Each audit's report says what it could test."
-    elif 1 < rows[0]["seeds"] < SEEDS_FOR_MOST:
-        yield f"Cannot tell whether most seeds would have any of these roles: that takes {SEEDS_FOR_MOST} or more."
+    elif 1 < rows[0]["seeds"] < (fewest := math.ceil(math.log(_level(rows), 0.5))):
+        yield f"Cannot tell whether most seeds would have any of these roles: that takes {fewest} or more."
     elif rows[0]["seeds"] > 1 and found.calibrated:
-        most = [row["role"] for row in rows if row["share_low"] > 0.5]
+        most = in_most_seeds(rows)
         yield f"Most seeds would have {', '.join(most)}." if most else "No role is shown to arise in most seeds."
+
+
+def in_most_seeds(roles: Sequence[Row]) -> list[str]:
+    chances = (stats.binom.sf(row["seeds_with_role"] - 1, row["seeds"], 0.5) for row in roles)
+    return [row["role"] for row, p in zip(roles, chances, strict=True) if p <= _level(roles)]
+
+
+def _level(roles: Sequence[Row]) -> float:
+    """Of each role's one-sided test, so that the sentence holds for all of them together."""
+    return ALPHA / max(2, len(roles))
 
 
 def _differences(rows: Sequence[Row], rate: float) -> Iterator[str]:

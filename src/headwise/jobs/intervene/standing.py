@@ -19,7 +19,7 @@ def standing_table(family: Sequence[Controlled]) -> pd.DataFrame:
     differences = np.stack([each.differences for each in family], 1)
     steady = skewed_effect("lead", differences)["lead_low"] > 0
     q, enough = rank_q_values(family), count_present(differences) >= MIN_ARTICLES
-    ordinary = np.array([each.as_large > ALPHA * each.count for each in family])
+    ordinary = np.array([each.ordinary for each in family])
     answers = np.select([~enough, steady & (q <= ALPHA + ROUNDING_ERROR), ordinary], [UNDECIDED, YES, NO], UNDECIDED)
     return pd.DataFrame({"as_large": [each.as_large for each in family], "q": q, "stands_out": answers})
 
@@ -39,7 +39,9 @@ def standing(row: Row, family: int, asked: int, controls: str) -> str:
         lacking = f"at least {MIN_ARTICLES} different articles"
     elif row["q"] <= ALPHA + ROUNDING_ERROR:
         lacking = "more articles, since its lead differs too much between these"
+    elif as_large > ALPHA * count:
+        lacking = "more articles" + f", or more {controls} (--controls)" * (count == asked)
     else:
         lacking = f"up to {(1 + as_large) * (controls_needed(family) + 1) - 1} {controls}"
         lacking += ", and the model has no more" if count < asked else " (--controls)"
-    return f"{reached.capitalize()}, but whether that is chance cannot be told: it would take {lacking}."
+    return f"{reached.capitalize()}. Whether it stands out cannot be told: that would take {lacking}."

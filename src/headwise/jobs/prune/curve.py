@@ -9,13 +9,16 @@ import torch
 
 from headwise.heads.head import Head
 from headwise.jobs.ablate.ablation import loss_per_token
+from headwise.jobs.ablate.verdict import loss_effect
 from headwise.jobs.intervene.context import InterventionContext
+from headwise.jobs.intervene.standing import MIN_ARTICLES
 from headwise.jobs.prune.tables import NEED
 from headwise.jobs.sharing import Arrays, chunked
 from headwise.metrics.rouge import ROUGE, score_articles
 from headwise.models.head_outputs import zeroed
 from headwise.models.summarizer import Forced
-from headwise.statistics.effects import skewed_effect
+from headwise.statistics.effects import Effect, skewed_effect
+from headwise.statistics.over_articles import Columns
 
 
 def curve(
@@ -54,8 +57,13 @@ def curve(
         if len(values := values[~np.isnan(values[:, 0])]):
             table[name] = values.mean(0)
             # One at a time: a reader takes one point of the curve, and the report one.
-            changes = [
-                skewed_effect(f"delta_{name}", (each - values[:, 0])[:, None], name != "nll") for each in values.T
-            ]
+            changes = [_change(name, (each - values[:, 0])[:, None]) for each in values.T]
             table = table.join(pd.concat(map(pd.DataFrame, changes), ignore_index=True))
+    table.loc[0, table.columns.str.startswith("delta_")] = 0
     return table
+
+
+def _change(name: str, differences: Columns) -> Effect:
+    found = loss_effect(differences) if name == "nll" else skewed_effect(f"delta_{name}", differences, stepwise=True)
+    ends = (f"delta_{name}_{end}" for end in ("low", "high") if len(differences) < MIN_ARTICLES)
+    return found | dict.fromkeys(ends, np.array([np.nan]))

@@ -12,7 +12,7 @@ from headwise.report.drawing import COLOURS, CaptionedFigure
 
 CAPTION = (
     "Loss and ROUGE as heads are removed, on other articles than those that chose the heads. "
-    "The band is the 95% interval of the change from the whole model."
+    "The band is the 95% interval of the change from the whole model, which takes 10 articles."
 )
 _MEASURES = {"nll": "loss (nats per token)", "rouge1": "ROUGE-1"}
 
@@ -30,7 +30,7 @@ def pruning_figures(found: InterventionResults) -> Iterator[CaptionedFigure]:
                 points["share_removed"], points[name], "o-", ms=4, **style
             )
             if own:
-                ends = (whole[name].item() + points[f"delta_{name}_{end}"].fillna(0) for end in ("low", "high"))
+                ends = (whole[name].item() + points[f"delta_{name}_{end}"] for end in ("low", "high"))
                 axes.fill_between(points["share_removed"], *ends, color=COLOURS[0], alpha=0.15, linewidth=0)
         axes.set(xlabel="share of heads removed", ylabel=_MEASURES[name])
         axes.xaxis.set_major_formatter(PercentFormatter(1, 0))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from headwise.jobs.ablate.sentences import loss_notes, rounded_up
+from headwise.jobs.ablate.sentences import loss_notes, rounded_up, tallies
 from headwise.jobs.ablate.tables import SPECIALISATION
 from headwise.jobs.intervene.standing import MIN_ARTICLES, NO, UNDECIDED, YES
 from headwise.report.formatting import duration, signed, with_interval
@@ -37,7 +37,7 @@ class Ranking:
         heads = []
         for _, rows in table.groupby(["kind", "layer", "head"], sort=False):
             modes = rows.to_dict("records")
-            worst = max(modes, key=lambda row: (row["matters"] == YES, row["reliance"]))
+            worst = max(modes, key=lambda row: row["reliance"])
             name, unchecked = "{kind}.{layer}.{head}".format_map(worst), math.isnan(worst["delta_nll_low"])
             heads.append(worst | {"name": name, "unchecked": unchecked, "modes": modes})
         return sorted(heads, key=lambda head: -head["reliance"])
@@ -48,9 +48,16 @@ class Ranking:
     def verdicts(self) -> list[Row]:
         """Of the heads at the top."""
         return [
-            {key: head[key] for key in ("name", "role", "relies")} | {"claim": _claim(head), "evidence": []}
+            {key: head[key] for key in ("name", "role", "relies")} | {"claim": self._claim(head), "evidence": []}
             for head in self.heads[:LISTED]
         ]
+
+    def _claim(self, head: Row) -> str:
+        """If the largest rise is not the one that gives the verdict, both are quoted."""
+        grounds = [row for row in head["modes"] if row["matters"] == YES and head["matters"] != YES]
+        copies = head["name"] == self.facts["copy_head"]
+        moves = [_move(row, copies) for row in (*grounds[:1], head)]
+        return " ".join([_CLAIMS[head["relies"]]] * (bool(grounds) or not head["unchecked"]) + moves)
 
     def _with(self, answer: str) -> list[Row]:
         return [head for head in self.heads if head["relies"] == answer]
@@ -59,11 +66,7 @@ class Ranking:
         if self.table["exact_articles"].max() < MIN_ARTICLES:
             yield f"No head has a verdict, which takes exact ablations on at least {MIN_ARTICLES} different articles."
             return
-        yes, no, unknown = (len(self._with(answer)) for answer in (YES, NO, UNDECIDED))
-        yield f"Of {len(self.heads)} heads, the model relies on {yes}, does not on {no}, and {unknown} cannot be told."
-        if specialised := [head for head in self.heads if head["role"]]:
-            with_role, without = ([head["relies"] for head in specialised].count(answer) for answer in (YES, NO))
-            yield f"Of the {len(specialised)} with a role, it relies on {with_role} and does not on {without}."
+        yield from tallies(self.heads, f"{len(self.heads)} heads")
 
     def _method(self) -> Iterator[str]:
         facts, counts = self.facts, [max(row["exact_articles"] for row in head["modes"]) for head in self.heads]
@@ -77,6 +80,8 @@ class Ranking:
             yield f"Exact ablation checked {len(checked)} of them, on {span} of those articles."
         if unseen := counts.count(0):
             yield f"For {unseen} there is only the estimate, which can miss a head that matters."
+        if glimpsed := [count for count in counts if 0 < count < min(MIN_ARTICLES, max(counts))]:
+            yield f"{len(glimpsed)} were ablated on only {max(glimpsed)}, which can miss a head that matters."
 
     def _next(self) -> Iterator[str]:
         needed = [count for head in self._with(UNDECIDED) if not math.isnan(count := head["articles_needed"])]
@@ -90,12 +95,13 @@ class Ranking:
             yield f"To say that it does not rely on a head takes at least {ENOUGH_FOR_RARE} articles."
 
 
-def _claim(head: Row) -> str:
-    if head["unchecked"]:
-        rough = f"{signed(head['reliance'], 3)} nats, a rough estimate that has no interval"
-        return f"{_HOW[head['mode']]}, the loss per token moves by {rough}."
-    moves = f"{_HOW[head['mode']]}, the loss per token moves by {with_interval(head, 'delta_nll', 3)} nats."
-    return f"{_CLAIMS[head['relies']]} {moves}"
+def _move(row: Row, copies: bool) -> str:
+    how = _HOW[row["mode"]] + " (copying intact)" * (copies and row["mode"] != "uniform")
+    if math.isnan(row["delta_nll_low"]):
+        return (
+            f"{how}, the loss per token moves by {signed(row['reliance'], 3)} nats, a rough figure without an interval."
+        )
+    return f"{how}, the loss per token moves by {with_interval(row, 'delta_nll', 3)} nats."
 
 
 def with_specialisation(ranking: pd.DataFrame, heads: pd.DataFrame) -> pd.DataFrame:

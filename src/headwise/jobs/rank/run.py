@@ -17,7 +17,7 @@ from headwise.jobs.ablate.means import means_of
 from headwise.jobs.ablate.references import references_for
 from headwise.jobs.intervene.context import InterventionContext
 from headwise.jobs.intervene.job import JobOutput
-from headwise.jobs.intervene.standing import MIN_ARTICLES, UNDECIDED
+from headwise.jobs.intervene.standing import MIN_ARTICLES, NO, UNDECIDED
 from headwise.jobs.rank.evidence import Counts, Evidence, looks_up_to
 from headwise.jobs.rank.gradients import estimates, measure_gradients
 from headwise.jobs.rank.schedule import Costs, check_within, likely_settled
@@ -55,7 +55,11 @@ def rank(trial: InterventionContext, exact: int | None, minutes: float | None) -
     else:
         seconds["exact"] = checker.up_to(np.full_like(evidence.counts, most))
     table = pd.DataFrame(trial.describe(each.heads[0]) for each in ablations.ravel()).join(evidence.table())
+    if summarizer.copy_head and "uniform" not in settings.modes:  # only that mode reaches its copying
+        own = np.repeat([head == summarizer.copy_head for head in heads], len(settings.modes))
+        table.loc[own & (table["relies"] == NO), "relies"] = UNDECIDED
     facts: dict[str, Any] = {"heads": len(heads), "articles": len(articles)}
+    facts |= {"copy_head": summarizer.copy_head and str(summarizer.copy_head)}
     facts |= {"offered": len(trial.texts), "different": trial.unit_count}
     facts |= {"exact": exact, "minutes": minutes, "modes": settings.modes, "min_delta_nll": settings.min_delta_nll}
     facts |= {"seconds": seconds, "seconds_to_settle_half": _to_settle_half(table, evidence.counts, costs)}

@@ -20,6 +20,7 @@ class _Ranked(Facts):
     modes: list[str]
     min_delta_nll: float
     loss_of: str
+    copy_head: str | None
     seconds_to_settle_half: float | None
 
 
