@@ -74,3 +74,12 @@ def test_smollm2s_masses_are_those_of_its_own_attention():
         ("first", [0]),
     ):
         assert table.frame()[f"{name}_mass"].to_numpy() == pytest.approx(rows[..., keys].sum(-1).mean(1), abs=1e-4)
+
+
+@pytest.mark.hub
+def test_smollm2_loads_in_half_precision_and_predicts_as_in_full():
+    half, full = (headwise.load(SMOL, dtype=dtype) for dtype in ("bfloat16", "float32"))
+    with torch.no_grad():
+        found, expected = (model.log_probs(["Storms hit the old port"], ["Storms hit it"]) for model in (half, full))
+    assert torch.allclose(found.log_probs.exp(), expected.log_probs.exp(), atol=0.1)
+    assert half.summary_pass(half.readable("Storms hit the old port"), "Storms hit it") is not None
