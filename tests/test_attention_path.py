@@ -17,7 +17,7 @@ from headwise.heads.head import Kind, Region
 from headwise.heads.layer import LayerAttention, Links
 from headwise.heads.recorded import rows_of
 from headwise.metrics.layout import Layout
-from headwise.metrics.score_table import ScoreTable
+from headwise.metrics.score_table import SCORE_COLUMNS, ScoreTable
 from headwise.models.hub import attention
 from headwise.models.hub.summarizer import HubSummarizer
 from headwise.models.loading import load_model
@@ -156,7 +156,8 @@ def test_a_summarizer_written_for_an_earlier_release_is_scored(checkpoints, meth
     earlier = type(
         "Earlier", (Summarizer,), absent | {"kinds": model.kinds, method: staticmethod(getattr(model, method))}
     )
-    np.testing.assert_allclose(scores_of(earlier()), scores_of(model), atol=1e-5)
+    alike = [name != "copy_score_null" for name in SCORE_COLUMNS]  # it shows no tokens, so its chance is that of words
+    np.testing.assert_allclose(scores_of(earlier())[alike], scores_of(model)[alike], atol=1e-5)
 
 
 def test_one_head_may_read_two_texts():

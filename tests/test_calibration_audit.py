@@ -44,7 +44,7 @@ def test_a_share_of_attention_counts_the_special_mass(heads):
     assert share == pytest.approx(0.63, abs=0.04)
     text = said(heads, ["a head on full stops"])
     assert f"gives “.” {0.7 * share:.0%} of its attention. That is {share:.0%} of what it gives the article's" in text
-    assert "1 head would have the role, but only through single tokens that it favours." in text
+    assert "1 head favours single tokens, and is not shown to have the role without those." in text
 
 
 @pytest.mark.parametrize(

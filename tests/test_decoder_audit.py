@@ -93,7 +93,7 @@ def test_the_sentences_tell_of_the_beginning_and_the_cut_and_not_of_tags(audited
 def test_resting_on_the_first_the_is_not_reading_the_beginning(demo, tmp_path):
     def resting(tokens, article, coming):
         first = next((place for place in article if tokens[place] == "the"), 0)
-        return 0.8 * on(tokens, [first]) + 0.2 * on(tokens, article or [0])
+        return 0.8 * on(tokens, [first]) + 0.2 * on(tokens, article) / max(1, len(article))
 
     words = [row["article"].lower().replace("the ", "").split() for row in tiny.rows(demo, "test")[:6]]
     articles = [" ".join([*each[:n], "the", *each[n:30], "the", *each[30:]]) for n, each in enumerate(words)]

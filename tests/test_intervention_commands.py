@@ -50,7 +50,7 @@ def audit(checkpoints, corpus, flair_taggers, tmp_path_factory):
 
 def test_ablate_follows_an_audit_on_other_articles(checkpoints, corpus, audit, tmp_path, browser):
     model = load_model(checkpoints["copy"])
-    model.parts().attention["cross"][0].output.data[:, 8:] = 0  # cross.0.1
+    model.parts().attention["cross"][0].output.data[:, 8:] *= 1e-12  # cross.0.1, which at 0 would count as pruned
     model.save(tmp_path / "copy")
     said = command(
         "ablate", tmp_path / "copy", corpus, "--out", tmp_path / "out", "--audit", audit, "--limit", 10, *SHORT

@@ -144,11 +144,12 @@ def test_a_steady_error_is_corrected_by_hand():
 
 @pytest.mark.parametrize("fluke", [1, -1])
 def test_flukes_of_the_gradient_that_were_never_checked_do_not_move_the_interval_off_the_truth(fluke):
-    truth = np.random.default_rng(0).normal(0, 0.002, (400, 1))
+    """Each column is a run. The intervals are corrected as for t5-small's 144 heads at 7 looks."""
+    truth = np.random.default_rng(0).normal(0, 0.002, (400, 200))
     estimated, exact = truth.copy(), np.where(np.arange(400)[:, None] < 10, truth, np.nan)
     estimated[-30:] += fluke
-    found = corrected_effect("d", estimated, exact, 1)
-    assert found["d_low"] < 0 < found["d_high"]
+    found = corrected_effect("d", estimated, exact, 144 * 7)
+    assert np.mean((found["d_low"] < 0) & (found["d_high"] > 0)) >= 0.93
 
 
 @pytest.mark.parametrize("seconds", [1500, 10**6])

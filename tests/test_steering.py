@@ -70,8 +70,9 @@ def test_steering_the_copy_head_changes_the_entities_and_silent_controls_do_not(
 ):
     model, taggers = load_model(checkpoints["copy"]), Taggers.named("lexicon", flair_taggers["ner_tagger"])
     model.model.gate.bias.data += 20
-    for head in model.heads():
-        silence(model, head)
+    for layers in model.parts().attention.values():
+        for layer in layers:
+            layer.output.data *= 1e-12  # at 0 the heads would count as pruned, and be no controls
     rows = [*records(demo, 6), Record("plain", "it rained all day .", "Rain.")]
     conditions = InterventionOptions(decoding=Decoding(beams=1, min_length=1, max_length=2), taggers=taggers)
     plan = InterventionPlan([SteerJob([Steering(model.copy_head, "PER")])])

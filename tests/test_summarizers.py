@@ -128,6 +128,20 @@ def test_an_edit_learns_each_decoding_step(model, head):
     assert all(len(site.steps) == weights.shape[1] for weights, site in spy.seen)
 
 
+@pytest.mark.parametrize("reaches_context", [True, False])
+def test_an_edit_may_give_one_articles_rows_for_all_its_hypotheses(checkpoints, reaches_context):
+    class InOrder(HeadEdit):
+        def __call__(self, weights, site):
+            return torch.eye(weights.shape[-1])[site.steps][None]
+
+    model, edit = load_model(checkpoints["copy"]), InOrder()
+    model.model.gate.bias.data += 20  # it only copies
+    edit.reaches_context = reaches_context
+    with model.edited({model.copy_head: edit}):
+        (summary,) = model.summarize(["ada left for corford today"], Decoding(beams=4, min_length=3, max_length=3))
+    assert summary.lower() == "ada left for"
+
+
 def test_recorded_attention_is_the_winners_though_it_changes_its_slot(checkpoints):
     model, slots = load_model(checkpoints["copy"]), set()
     for article in ARTICLES:
@@ -136,7 +150,7 @@ def test_recorded_attention_is_the_winners_though_it_changes_its_slot(checkpoint
         reading = next(model.attend([article], [summary]))
         assert "\n" not in summary
         for row, (hypotheses, _) in zip(reading.attention["cross"].weights[2], spy.seen, strict=False):
-            gaps = np.abs(hypotheses[0].cpu().numpy() - row).max(1)
+            gaps = np.abs(hypotheses[:, 0].cpu().numpy() - row).max(1)
             assert gaps.min() < 1e-5
             slots.add(gaps.argmin())
     assert len(slots) > 1

@@ -15,6 +15,7 @@ from headwise.config.limits import (
     MAX_LEARNING_RATE,
     MAX_LENGTH,
     MAX_LENGTH_PENALTY,
+    MAX_NUMBER,
     MAX_PARAMETERS,
 )
 from headwise.config.loading import Loading
@@ -160,7 +161,7 @@ class Decoding(Settings):
 
 class Lora(Settings):
     rank: Annotated[int, Field(ge=1, le=4096)] = 8
-    alpha: Annotated[Weight, Field(gt=0)] = 16.0
+    alpha: Annotated[float, Field(gt=0, le=MAX_NUMBER)] = 16.0
     dropout: Fraction = 0.0
     modules: Annotated[list[str], Field(min_length=1)] | None = None  # None: every linear layer but the output layer
 

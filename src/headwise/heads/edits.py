@@ -56,4 +56,5 @@ def apply_edits(
     if not (edits := {head: edit for head, edit in edits.items() if edit.reaches_context}):
         return weights
     heads = enumerate(weights.unbind(1))
-    return torch.stack([edits[head](rows, site) if head in edits else rows for head, rows in heads], dim=1)
+    edited = [edits[head](rows, site).expand_as(rows) if head in edits else rows for head, rows in heads]
+    return torch.stack(edited, dim=1)

@@ -93,7 +93,7 @@ class Heads(nn.Module):
         if (head := self.copy_head) is not None:  # its edit may reach its context, its copying, or both
             copying = rows[:, head]
             if (edit := self.edits.get(head)) and edit.reaches_copying:
-                copying = weights[:, head] if edit.reaches_context else edit(copying, site)
+                copying = weights[:, head] if edit.reaches_context else edit(copying, site).expand_as(copying)
             copying = copying.reshape_as(learned[:, head])
         return weights.unflatten(0, (-1, beams)).transpose(1, 2).flatten(2, 3), copying
 
