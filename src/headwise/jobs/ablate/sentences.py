@@ -96,8 +96,8 @@ def loss_notes(facts: Row) -> Iterator[str]:
 
 def _reformatting(facts: Row) -> str:
     return (
-        f"For the loss, {facts['changed']} of the references were put in the format that the model expects: "
-        f"{facts['format']}. A reference costs it {facts['loss']:.0f} nats that way, and "
+        f"For the loss, the references were put in the format that the model expects: {facts['format']}. "
+        f"A reference costs it {facts['loss']:.0f} nats that way, and "
         f"{facts['loss_as_given']:.0f} as given. --reference-format given leaves them as they are."
     )
 
