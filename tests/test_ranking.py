@@ -209,6 +209,12 @@ def test_a_stopped_ranking_resumes(language_model, demo, tmp_path, monkeypatch):
     assert calls == [0, 1, 2, 3, 4, 5, 5, 6, 7, 8, 9] and set(found.tables["ranking"]["exact_articles"]) == {10}
 
 
+def test_the_page_counts_the_articles_that_the_time_allowed(language_model, demo, tmp_path):
+    headwise.rank(language_model, demo, tmp_path, limit=12, minutes=1e-6, max_words=10, modes=["zero"])
+    page = " ".join((tmp_path / "report.html").read_text().split())
+    assert "10 of the 12 articles from" in page and "when a head gives no output." in page
+
+
 def test_an_audit_ranks_on_its_own_page(language_model, demo, tmp_path, browser):
     options = ["--limit", 2, "--max-words", 20, "--summaries", "references", "--taggers", "none", "--exact", 0]
     said = command("audit", language_model, demo, *options, "--rank", "--out", tmp_path)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
@@ -35,16 +36,30 @@ def reliance_figure(heads: Sequence[Row], threshold: float) -> Figure:
             colour = colours[head["kind"]]
             style = {"mfc": colour if head["role"] else "none", "alpha": 0.35 if head.get("unchecked") else 1}
             axes.plot(head[key], head["reliance"], "o", color=colour, ms=5, **style)
-        for head in sorted(heads, key=lambda head: -head["reliance"])[:NAMED]:
-            axes.annotate(head["name"], (head[key], head["reliance"]), (4, 3), textcoords="offset points", size=7)
+        _name(axes, sorted(heads, key=lambda head: -head["reliance"])[:NAMED], key)
         axes.axhline(threshold, color="grey", linestyle="--", linewidth=1)
         axes.set_yscale("symlog", linthresh=0.01)
         axes.yaxis.set_major_formatter("{x:g}")
         axes.set_xlabel(label)
-        axes.margins(x=0.15, y=0.1)
+        axes.margins(x=0.05, y=0.1)
         axes.locator_params("x", integer=key == "layer")
     panels[0].set_ylabel("rise in loss (nats per token)")
     keys = [Line2D([], [], marker="o", ls="", color=colour, mfc="none", label=kind) for kind, colour in colours.items()]
     keys += [Line2D([], [], marker="o", ls="", color="black", label="has a role")] * any(head["role"] for head in heads)
     figure.legend(handles=keys, loc="outside upper center", ncols=len(keys), frameon=False)
     return figure
+
+
+def _name(axes: Axes, heads: Sequence[Row], key: str) -> None:
+    """Above the panel, in two rows, since the heads at the top often lie too close together for their names."""
+    drawn = sorted((head for head in heads if not math.isnan(head[key])), key=lambda head: head[key])
+    for place, head in enumerate(drawn):
+        axes.annotate(
+            head["name"],
+            (head[key], head["reliance"]),
+            ((place + 1) / (len(drawn) + 1), 1.02 + 0.05 * (place % 2)),
+            textcoords="axes fraction",
+            ha="center",
+            size=7,
+            arrowprops={"arrowstyle": "-", "color": "grey", "linewidth": 0.5},
+        )

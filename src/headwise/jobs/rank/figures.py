@@ -11,8 +11,8 @@ from headwise.report.drawing import COLOURS, CaptionedFigure
 from headwise.results.result_folder import Row
 
 CAPTIONS = {
-    "specialisation": "Specialisation against reliance: the rise in loss under a head's worst ablation. A faint "
-    "head has only a rough estimate. Dashed: the least that counts.",
+    "specialisation": "Each dot is a head, at the rise in loss under its worst ablation. A faint one has only a "
+    "rough estimate. Dashed: the least that counts.",
     "most-needed": "The heads that the model needs most, each under its worst ablation, with 95% intervals that hold "
     "for all heads at once. Of many heads, those at the top tend to be overestimated.",
 }
@@ -27,7 +27,7 @@ def ranking_figures(ranking: Ranking) -> Iterator[CaptionedFigure]:
 
 
 def _most_needed(heads: Sequence[Row], threshold: float) -> Figure:
-    figure = Figure((7, 1.2 + 0.22 * len(heads)), layout="constrained")
+    figure = Figure((10, 1.2 + 0.2 * len(heads)), layout="constrained")
     axes, places = figure.subplots(), range(len(heads))
     value, low, high, estimate = (
         [head[name] for head in heads] for name in ("delta_nll", "delta_nll_low", "delta_nll_high", "estimate")

@@ -77,7 +77,7 @@ class Ranking:
         yield f"Every head was estimated from gradients on {which} article{'s' * (facts['articles'] != 1)}{copies}."
         if checked := [count for count in counts if count >= min(MIN_ARTICLES, max(counts)) and count]:
             span = " to ".join(map(str, sorted({min(checked), max(checked)})))
-            yield f"Exact ablation checked {len(checked)} of them, on {span} of those articles."
+            yield f"Exact ablation checked {len(checked)} of the heads, on {span} of those articles."
         if unseen := counts.count(0):
             yield f"For {unseen} there is only the estimate, which can miss a head that matters."
         if glimpsed := [count for count in counts if 0 < count < min(MIN_ARTICLES, max(counts))]:
