@@ -11,11 +11,11 @@ from pathlib import Path
 
 # Today's digest of each part that gives the weights, splits or tags of release 0.3.0.
 SAME_RESULTS = {
-    "prepare": "97bc7fb61d17109a",
+    "prepare": "1fa313fef1fb873c",
     "train_taggers": "26f67ba7fccdfb04",
-    "train": "0c4e9ef5051ed9b3",
-    "fine-tuning": "56bbdb68d4c17fc3",
-    "teacher": "f07fb83e84fff1a6",
+    "train": "a659731962c56798",
+    "fine-tuning": "9f1eccebe8d7c042",
+    "teacher": "35011db0accdbd66",
     "tags": "71122a5ac74d7d8e",
 }
 # The digests of the stage scripts as that release and this one ship them.
