@@ -12,7 +12,7 @@ from headwise.report.drawing import COLOURS, CaptionedFigure
 
 CAPTION = (
     "Loss and ROUGE as heads are removed, on other articles than those that chose the heads. "
-    "The band is the 95% interval of the change from the whole model, which takes 10 articles."
+    "The band is the 95% interval of the change from the whole model. With fewer than 10 articles there is none."
 )
 _MEASURES = {"nll": "loss (nats per token)", "rouge1": "ROUGE-1"}
 
