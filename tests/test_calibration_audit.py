@@ -62,6 +62,16 @@ def test_the_reasons_for_no_role_are_kept_apart(heads, name, run, sentence):
     assert sentence in said(heads, [name], **run)
 
 
+def test_heads_that_never_see_the_article_are_not_counted_as_untested(heads):
+    names = ["a noun head", "a sink, whose little else is on verbs"]
+    assert "1 more head could not be tested" in said(heads, names)
+    reading = vars(kind_of(names))
+    writing = reading | {"name": "self", "queries": "summary", "keys": "summary"}
+    mixed = heads.assign(kind=heads["kind"].mask(heads.index == names[1], "self"))
+    text = said(mixed, names, kinds=[reading, writing])
+    assert "could not be tested" not in text and "that attend to words enough, none is positional" in text
+
+
 def test_an_undecided_head_says_how_many_articles_would_tell(heads):
     """An interval of ±0.2 on 60 articles is an error of 0.1. To find 0.1, (1.645 + 0.842)² × 60 = 371 are needed."""
     wide = heads.assign(pos_kl_q=0.4, pos_kl_excess=0.02, pos_kl_excess_low=-0.18, pos_kl_excess_high=0.22)

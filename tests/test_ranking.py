@@ -25,6 +25,7 @@ from headwise.jobs.ablate.means import means_of, stored_outputs
 from headwise.jobs.rank import run as rank_run
 from headwise.jobs.rank.evidence import Evidence, looks_up_to
 from headwise.jobs.rank.gradients import estimates, measure_gradients
+from headwise.jobs.rank.ranking import Ranking
 from headwise.jobs.rank.schedule import Costs, check_within
 from headwise.statistics.effects import corrected_effect, skewed_effect
 
@@ -213,6 +214,14 @@ def test_the_page_counts_the_articles_that_the_time_allowed(language_model, demo
     headwise.rank(language_model, demo, tmp_path, limit=12, minutes=1e-6, max_words=10, modes=["zero"])
     page = " ".join((tmp_path / "report.html").read_text().split())
     assert "10 of the 12 articles from" in page and "when a head gives no output." in page
+
+
+def test_a_head_that_is_relied_on_is_listed_before_larger_but_uncertain_rises():
+    row = {"kind": "cross", "layer": 0, "mode": "zero", "role": "", "estimate": 0.0, "delta_nll_high": 0.9}
+    unsure = {"delta_nll": 0.3, "delta_nll_low": -0.3, "matters": "undecided", "relies": "undecided"}
+    sure = {"head": 11, "delta_nll": 0.05, "delta_nll_low": 0.02, "matters": "yes", "relies": "yes"}
+    table = pd.DataFrame([*(row | unsure | {"head": head} for head in range(11)), row | sure])
+    assert Ranking(table, {"copy_head": None}).verdicts()[0]["name"] == "cross.0.11"
 
 
 def test_an_audit_ranks_on_its_own_page(language_model, demo, tmp_path, browser):

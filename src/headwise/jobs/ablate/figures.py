@@ -42,7 +42,7 @@ def reliance_figure(heads: Sequence[Row], threshold: float) -> Figure:
         axes.yaxis.set_major_formatter("{x:g}")
         axes.set_xlabel(label)
         axes.margins(x=0.05, y=0.1)
-        axes.locator_params("x", integer=key == "layer")
+        axes.locator_params("x", integer=key == "layer", min_n_ticks=1 if key == "layer" else 2)
     panels[0].set_ylabel("rise in loss (nats per token)")
     keys = [Line2D([], [], marker="o", ls="", color=colour, mfc="none", label=kind) for kind, colour in colours.items()]
     keys += [Line2D([], [], marker="o", ls="", color="black", label="has a role")] * any(head["role"] for head in heads)

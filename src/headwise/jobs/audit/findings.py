@@ -63,7 +63,9 @@ def _role_findings(audit: Audit, heads: Sequence[Row]) -> Iterator[Row]:
     on = f"{articles}{' different' * (articles < run['articles'])} article{'s' * (articles != 1)}"
 
     def tested(family: str, sentence: Callable[[Row], str]) -> Row:
-        found, short = finding(family, sentence), Shortfalls(family, heads, settings)
+        defined = {kind["name"] for kind in run["kinds"] if _can_hold(kind, family)}
+        short = Shortfalls(family, [head for head in heads if head["kind"] in defined], settings)
+        found = finding(family, sentence)
         claim = found["claim"] if family in held else short.without_holders()
         return found | {
             "claim": " ".join([claim, *short.sentences(family in held)]),
@@ -75,7 +77,8 @@ def _role_findings(audit: Audit, heads: Sequence[Row]) -> Iterator[Row]:
 
     found = finding("positional", lambda head: describe.position(head, joins[head["kind"]]))
     if "positional" not in held and (readers := sum(reads_article(head, settings) for head in heads)) < len(heads):
-        found["claim"] = f"Of the {readers} heads that attend to the article's words enough, none is positional there."
+        words = "the article's words" if all(kind["keys"] == "article" for kind in run["kinds"]) else "words"
+        found["claim"] = f"Of the {readers} heads that attend to {words} enough, none is positional there."
     yield found
     if "copying" in measured and articles < fewest_tested(settings):
         yield _plain(f"Copying and favourite tokens could not be tested on {on}: that takes {fewest_tested(settings)}.")
@@ -104,6 +107,11 @@ def _role_findings(audit: Audit, heads: Sequence[Row]) -> Iterator[Row]:
 
 def _plain(claim: str) -> Row:
     return {"claim": claim, "details": [], "others": []}
+
+
+def _can_hold(kind: Row, family: str) -> bool:
+    """Tags are counted on the article, and only the summary copies from it."""
+    return bool(kind["keys"] == "article" and (family != "copying" or kind["queries"] == "summary"))
 
 
 def _holders(kinds: Sequence[Row], heads: Sequence[Row], family: str, sentence: Callable[[Row], str]) -> Row:

@@ -46,10 +46,10 @@ class Ranking:
         return " ".join([*self._counts(), *self._method(), *self._next(), *loss_notes(self.facts)])
 
     def verdicts(self) -> list[Row]:
-        """Of the heads at the top."""
+        """Of the heads at the top. Those that are relied on come first: a large but uncertain rise is often noise."""
         return [
             {key: head[key] for key in ("name", "role", "relies")} | {"claim": self._claim(head), "evidence": []}
-            for head in self.heads[:LISTED]
+            for head in sorted(self.heads, key=lambda head: head["relies"] != YES)[:LISTED]
         ]
 
     def _claim(self, head: Row) -> str:
