@@ -70,12 +70,13 @@ def corrected_effect(name: str, estimates: Columns, exact: Columns, family: int,
 
     It is the estimates' mean plus their mean error where that is known, which is unbiased however poor they are.
     An estimate beyond all those that were checked may be a fluke of the gradient, so the interval holds both if such
-    estimates are right, and if they are no more than the most extreme that was checked.
+    estimates are right, and if those on either side are in truth like the mean of the checked ones.
     """
     checked = np.where(np.isnan(exact), np.nan, estimates)
-    trusted, (_, low, high) = (
-        _corrected(each, exact, family, unseen)
-        for each in (estimates, estimates.clip(np.fmin.reduce(checked), np.fmax.reduce(checked)))
+    trusted = _corrected(estimates, exact, family, unseen)
+    (_, low, _), (_, _, high) = (
+        _corrected(np.where(beyond, mean(checked), estimates), exact, family, unseen)
+        for beyond in (estimates > np.fmax.reduce(checked), estimates < np.fmin.reduce(checked))
     )
     return {name: trusted[0], f"{name}_low": np.minimum(trusted[1], low), f"{name}_high": np.maximum(trusted[2], high)}
 
