@@ -47,7 +47,7 @@ def test_summaries_go_from_summarize_to_rouge_and_audit(demo, checkpoints, flair
 
 
 def test_an_unsupported_model_is_refused_before_any_work(tmp_path):
-    (tmp_path / "config.json").write_text('{"model_type": "prophetnet"}')
+    (tmp_path / "config.json").write_text('{"model_type": "prophetnet", "is_encoder_decoder": true}')
     with pytest.raises(headwise.HeadwiseError, match="'prophetnet'"):
         call("audit", tmp_path, "a corpus that is never opened", "--out", tmp_path / "audit")
 
