@@ -152,7 +152,7 @@ def test_the_studys_report_has_each_runs_figures_and_table(study, browser):
     assert page.locator("#rouge tbody tr").count() == 5
     for name in ("copy-1", "copy-2"):
         assert (
-            page.eval_on_selector_all(f"#{name} img", "all => all.map(image => image.naturalWidth > 0)") == [True] * 3
+            page.eval_on_selector_all(f"#{name} img", "all => all.map(image => image.naturalWidth > 0)") == [True] * 4
         )
         assert page.locator(f"#{name} table[data-kind=cross] tbody tr").count() == 8
         assert page.locator(f"#{name} .verdict").count() == 24
