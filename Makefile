@@ -19,8 +19,9 @@ test: $(INSTALLED)
 test-system: $(INSTALLED)
 	$(PYTEST) -m system
 
+# The wheel's test is the longest, so it starts first.
 test-downloads: $(INSTALLED)
-	$(PYTEST) -m "hub or published or wheel"
+	$(PYTEST) -m "hub or published or wheel" tests/test_wheel.py $(filter-out %/test_wheel.py,$(wildcard tests/test_*.py))
 
 # What a plain `pip install` gets. The four packages that differ lie in a folder that comes first on the path.
 OLDER := .venv/transformers-4
