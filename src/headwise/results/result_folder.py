@@ -1,7 +1,7 @@
 """A job's folder of tables: a run.json that lists them, a CSV file each, and a report."""
 
 import html
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +20,7 @@ from headwise.tables import write_csv
 
 Row = dict[str, Any]
 Tables = Mapping[str, pd.DataFrame]  # by file name, without .csv
+Point = tuple[str, float, int]  # of a curve: its name, a value and the value's step
 
 
 def notebook_frame(report: Path) -> str:
@@ -97,6 +98,19 @@ class ResultFolder:
         """Those of metrics.json, which is written from the tables, and so is not yet there when they are first read."""
         file = self.folder / "metrics.json"
         return list(read_object(file)) if file.exists() else []
+
+    def metrics(self) -> dict[str, float]:
+        """Every figure that `headwise track` logs, besides the headline."""
+        file = self.folder / "metrics.json"
+        return read_object(file) if file.exists() else {}
+
+    def headline(self) -> dict[str, float]:
+        """The few figures that answer the job's question, the main one first. MLflow's table of runs shows them."""
+        return {}
+
+    def curves(self) -> Iterable[Point]:
+        """Figures by step, which MLflow plots."""
+        return ()
 
     def table(self, name: str) -> list[Row]:
         """Its rows, with each head's `name`, and empty text for a missing one. A table that is absent has none."""
