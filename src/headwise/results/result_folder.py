@@ -112,6 +112,10 @@ class ResultFolder:
         """Figures by step, which MLflow plots."""
         return ()
 
+    def curves_by_run(self) -> Mapping[str, Iterable[Point]]:
+        """In place of `curves`, for a folder of several runs, which run.json lists under `runs`."""
+        return {}
+
     def table(self, name: str) -> list[Row]:
         """Its rows, with each head's `name`, and empty text for a missing one. A table that is absent has none."""
         frame = self.tables.get(name, pd.DataFrame())
