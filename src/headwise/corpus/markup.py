@@ -3,6 +3,7 @@
 import re
 
 from headwise.text.sentences import without_markers
+from headwise.text.words import Span, Text
 
 _BRACKETS = {"lrb": "(", "rrb": ")", "lsb": "[", "rsb": "]", "lcb": "{", "rcb": "}"}
 _BRACKET = re.compile(r"-(?:[LR][RSC]B|(?<!\w-)[lr][rsc]b)-")
@@ -11,6 +12,8 @@ _ATTACHED_COMMA = re.compile(r"[a-z], ")
 _QUOTE = re.compile(r"(?<!\S)(?:``|''|`)(?!\S)")
 _ESCAPED = re.compile(r"\\+(?=[/*])")
 _S_MARKER = re.compile(r"</?s>", re.IGNORECASE)
+_REPLACED = re.compile(r"-[lr][rsc]b-|``|''|`", re.IGNORECASE)
+_REMOVED = re.compile(r"</?[ts]>|<n>|\\+(?=[/*])", re.IGNORECASE)
 
 
 def unmarked_article(text: str) -> str:
@@ -28,6 +31,21 @@ def plain_article(text: str) -> str:
 
 def plain_summary(text: str) -> str:
     return _unescaped(without_s(without_markers(text)))
+
+
+def offsets_as_given(plain: Text, given: str) -> list[Span]:
+    """Where each word of `plain_summary(given)` stands in `given`. The word `(` covers all of `-LRB-`."""
+    if plain.text == given:
+        return list(plain.offsets)
+    places, at = {}, 0
+    for place, character in enumerate(plain.text):
+        while not character.isspace() and place not in places:
+            markup = _REPLACED.match(given, at) or _REMOVED.match(given, at)
+            markup = None if markup and plain.text.startswith(markup[0], place) else markup
+            start, at = at, markup.end() if markup else at + 1
+            if markup.re is _REPLACED if markup else given[start] == character:
+                places[place] = start, at
+    return [(places[start][0], places[end - 1][1]) for start, end in plain.offsets]
 
 
 def without_s(text: str) -> str:

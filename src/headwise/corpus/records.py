@@ -34,6 +34,7 @@ SUMMARY_COLUMNS = (
     *("references", "summaries", "targets", "target_text"),
 )
 OTHER_SUMMARIES = "other_summaries"
+LABEL_COLUMNS = ("unsupported", "faithful", "group")
 Names = Mapping[str, Sequence[str]]  # for each field, the columns that may hold it
 COLUMNS: Names = {"article": ARTICLE_COLUMNS, "summary": SUMMARY_COLUMNS, "id": ID_COLUMNS}
 _LISTS_REFERENCES = re.compile(r"(?:.*[ _-])?(?:references?|refs?|summaries|outputs|targets)", re.IGNORECASE)
@@ -56,6 +57,8 @@ class Record:
     other_summaries: tuple[str, ...] = ()  # further references, which only ROUGE reads
     keys: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False)  # columns such as `article_id`
     columns: Columns = ()  # those that a prompt names
+    # As the row has them: its LABEL_COLUMNS, and its `summary` if that has markup, since labels count its characters.
+    as_given: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False)
 
     @property
     def references(self) -> list[str]:
@@ -200,7 +203,9 @@ def to_record(
     if (article := _text(row, column_for(row, "article", options, place, names), place)) is None:
         raise no_article(place, list(row))
     article, column = unless_missing(article, place, reading), column_for(row, "summary", options, place, names)
-    summaries = [] if column is None else list(map(plain_summary, references_in(row, column, place, reading)))
+    given = [] if column is None else references_in(row, column, place, reading)
+    summaries = list(map(plain_summary, given))
+    labels = {name: row[key] for name in LABEL_COLUMNS if (key := find_column(row, (name,))) is not None}
     name, query = id_field(row, place, options), text_field(row, ("query",), place)
     plain, escaped = plain_article(article), unmarked_article(article)
     return Record(
@@ -213,6 +218,7 @@ def to_record(
         other_summaries=tuple(summaries[1:]),
         keys=key_fields(row),
         columns=kept_columns(row, options.columns, place) if options.columns else (),
+        as_given=labels | ({"summary": given[0]} if given[:1] != summaries[:1] else {}),
     )
 
 

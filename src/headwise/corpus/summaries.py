@@ -32,26 +32,38 @@ def read_summaries(path: Path, columns: Sequence[str] = PREDICTION_COLUMNS) -> S
 
 def given_summaries(summaries: Any, records: Sequence[Record], limited: bool, columns: ReadOptions) -> list[str] | None:
     """From what `audit` takes as `summaries`: a file, a list, a mapping from id, "references", or None."""
+    given = summaries_as_given(summaries, records, limited, columns)
+    return None if given is None else list(map(plain_summary, given))
+
+
+def summaries_as_given(
+    summaries: Any, records: Sequence[Record], limited: bool, columns: ReadOptions
+) -> list[str] | None:
+    """As `given_summaries`, with any corpus markup left in."""
     if isinstance(summaries, str | Path) and (str(summaries) != "references" or Path(summaries).is_file()):
         found = read_summary_file(Path(summaries), "prediction", columns, "--summaries")
-        return summaries_for(records, found, summaries, limited)
+        return _paired(records, found, summaries, limited)
     if columns != AS_FOUND:
         raise HeadwiseError("--summaries-column and --summaries-id-column go with a file of --summaries.")
     if summaries is None:
         return None
     if isinstance(summaries, Mapping):
-        return summaries_for(records, {str(name): text for name, text in summaries.items()}, "summaries", limited)
+        return _paired(records, {str(name): text for name, text in summaries.items()}, "summaries", limited)
     if not isinstance(summaries, str | Path):
-        return summaries_for(records, list(summaries), "summaries", limited)
+        return _paired(records, list(summaries), "summaries", limited)
     if records[0].summary is None:
-        raise HeadwiseError("The corpus has no reference summaries to audit.")
-    return [str(record.summary) for record in records]
+        raise HeadwiseError("The corpus has no reference summaries.")
+    return [str(record.as_given.get("summary", record.summary)) for record in records]
 
 
 def summaries_for(
     records: Sequence[Record], summaries: Summaries | SummaryFile, origin: object, limited: bool
 ) -> list[str]:
     """Each article's given summary, without corpus markup. If `limited`, the articles are the first of more."""
+    return list(map(plain_summary, _paired(records, summaries, origin, limited)))
+
+
+def _paired(records: Sequence[Record], summaries: Summaries | SummaryFile, origin: object, limited: bool) -> list[str]:
     if not isinstance(summaries, SummaryFile):
         keys = {"id": list(summaries)} if isinstance(summaries, dict) else {}
         texts = [[text] for text in (summaries.values() if isinstance(summaries, dict) else summaries)]
@@ -73,8 +85,7 @@ def summaries_for(
     given = [summaries.texts[row][0] for row in pair(summaries, articles, whole=False, limited=limited)]
     if wrong := [name for name, text in zip(ids, given, strict=True) if not isinstance(text, str)]:
         raise HeadwiseError(f"{origin}: the summary of article {wrong[0]} is not text.")
-    given = list(map(plain_summary, given))
-    _warn_if_equal(given, [record.references for record in records], "--summaries-column")
+    _warn_if_equal(list(map(plain_summary, given)), [record.references for record in records], "--summaries-column")
     return given
 
 

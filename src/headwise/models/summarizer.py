@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
@@ -99,6 +100,14 @@ class Summarizer(ABC):
         check_characters(text, "article")
         return self._within_limits(text, "article")
 
+    def most_readable(self, article: Text) -> Text:
+        """As many of its words as the model can read. One that states no limit gets as many as it was trained on."""
+        return self.readable(article.first(self.max_words))
+
+    def check_forced(self, article: Text, summary: Forced) -> None:
+        """Refuse a summary that could not be forced whole after this article."""
+        self.readable_summary(Summary.of(summary).text)
+
     def readable_summary(self, summary: str) -> Text:
         """As `readable`, for a summary that is to be forced. Long work calls this first, to be refused at once."""
         check_characters(text := split_words(summary), "summary")
@@ -143,6 +152,14 @@ class Summarizer(ABC):
         for layer in whole.each_layer(self.kinds):
             listener(layer)
         return whole.texts
+
+    def record_scored(self, article: Text, summaries: Iterable[tuple[Forced, Listener]]) -> Iterator[NextTokens]:
+        """`record` and `log_probs` for each summary of one article. Heads that read no summary may go unheard."""
+        for summary, listener in summaries:
+            self.record(article, summary, listener)
+            with torch.inference_mode():
+                scored = self.log_probs([article], [summary])
+            yield scored
 
     def read(self, article: Article, summary: Forced) -> PieceAttention:
         """Every layer's whole matrices, between the model's own pieces."""

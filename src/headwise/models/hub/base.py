@@ -21,11 +21,13 @@ from headwise.models.head_outputs import without_output
 from headwise.models.hub.generation_config import make_savable
 from headwise.models.hub.pieces import Pieces, PieceSplitter
 from headwise.models.hub.wrapping import Wrapper, plain_outputs, replaced
-from headwise.models.lengths import opening
+from headwise.models.lengths import MAX_TOKENS, opening
 from headwise.models.saving import folder_to_save_in
 from headwise.models.summarizer import Article, Forced, Trainable
 from headwise.models.summary import Summary
 from headwise.text.words import Text
+
+Hearer = Callable[[Kind, int, PieceRows, int], None]  # given a layer's kind, number, rows, and how many rows there are
 
 
 class HubModel(Trainable):
@@ -51,6 +53,13 @@ class HubModel(Trainable):
 
     def prompt_columns(self) -> Sequence[str]:
         return self.splitter.prompt.columns
+
+    def most_readable(self, article: Text) -> Text:
+        return self.readable(self._fit_article(article, max(MAX_TOKENS["article"], self._context() or 0)))
+
+    @abstractmethod
+    def _context(self) -> int | None:
+        """How many tokens the model is made to read, if it says."""
 
     def make_savable(self) -> None:
         make_savable(self.model, self.own_decoding, self.name)
@@ -94,8 +103,7 @@ class HubModel(Trainable):
             yield
 
     @contextmanager
-    def _listening(self, hear: Callable[[Kind, int, PieceRows, int], None]) -> Iterator[None]:
-        """`hear` is given each layer's kind, its number, its rows and how many there are."""
+    def _listening(self, hear: Hearer) -> Iterator[None]:
         with self._running(), ExitStack() as listening:
             for kind in self.kinds:
                 for number, tap in enumerate(self._wrapper.taps[kind.name]):

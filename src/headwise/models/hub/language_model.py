@@ -1,6 +1,6 @@
 """A decoder-only Hugging Face model as a Summarizer. Its summary goes on from a prompt with the article."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from headwise.heads.recorded import ForcedTexts
 from headwise.models.evaluating import evaluating
 from headwise.models.head_outputs import changing, with_heads_replaced
 from headwise.models.hub.attention import NAME
-from headwise.models.hub.base import HubModel, fit
+from headwise.models.hub.base import Hearer, HubModel, fit
 from headwise.models.hub.chat import whole_prompt
 from headwise.models.hub.decoding import answer_settings, search_size
 from headwise.models.hub.language_search import Decoder, Prompted
@@ -110,11 +110,17 @@ class LanguageModel(HubModel):
     def _within_limits(self, text: Text, what: str) -> Text:
         if what == "article":
             text = self._fit_article(text, self.limit and self.limit - self._room)
+        check_tokens(text, len((self._source if what == "article" else self._target)(text).ids), what, self._context())
+        return text
+
+    def _context(self) -> int | None:
         context = self.limit if self._layers.implementation == NAME else None  # the others hold whole matrices
         if context and getattr(self.model.config.get_text_config(decoder=True), "sliding_window", None):
-            context = min(context, MAX_MASKED_TOKENS)
-        check_tokens(text, len((self._source if what == "article" else self._target)(text).ids), what, context)
-        return text
+            return min(context, MAX_MASKED_TOKENS)
+        return context
+
+    def check_forced(self, article: Text, summary: Forced) -> None:
+        self._forced(article, summary)
 
     def source_links(self, article: Text) -> Alignment:
         place = _prompted(source := self._source(article))[1]
@@ -187,6 +193,24 @@ class LanguageModel(HubModel):
 
     @torch.inference_mode()
     def record(self, article: Article, summary: Forced, listener: Listener) -> ForcedTexts:
+        texts, prompt, target, hear = self._to_record(article, summary, listener)
+        self._listen(prompt, target[:-1], hear)
+        return texts
+
+    @torch.inference_mode()
+    def record_scored(self, article: Text, summaries: Iterable[tuple[Forced, Listener]]) -> Iterator[NextTokens]:
+        """One pass for each summary gives both."""
+        for summary, listener in summaries:
+            self.check_forced(article, summary)
+            _, prompt, target, hear = self._to_record(article, summary, listener)
+            with self._listening(hear):
+                logits = self._decoder.forced(prompt, target[:-1])
+            yield _next_tokens([logits], [target])
+
+    def _to_record(
+        self, article: Article, summary: Forced, listener: Listener
+    ) -> tuple[ForcedTexts, Prompted, list[int], Hearer]:
+        """The texts, the tokens of each, and what passes each layer on to the listener."""
         article, ids, summary = self.readable(article), self._own_ids(article, summary), Summary.of(summary)
         source = self._source(article)
         left = self.limit and self.limit - len(source.ids) + 1  # the last target is never fed
@@ -210,8 +234,7 @@ class LanguageModel(HubModel):
             allowed = None if window is None else lambda steps: window(steps + first)
             listener(LayerAttention(kind, number, texts.by_side(), links, of_steps, len(target.ids), allowed))
 
-        self._listen(_prompted(source), fed, hear)
-        return texts
+        return texts, _prompted(source), target.ids, hear
 
     @torch.inference_mode()
     def attention_on_repeats(self, length: int, seed: int) -> Tensor | None:
@@ -237,7 +260,7 @@ class LanguageModel(HubModel):
             labels.append([IGNORED] * len(prompt) + target)
         return model_inputs(sequences, labels, self.splitter.ends[0])
 
-    def _listen(self, prompt: Prompted, fed: list[int], hear: Callable[[Kind, int, PieceRows, int], None]) -> None:
+    def _listen(self, prompt: Prompted, fed: list[int], hear: Hearer) -> None:
         with self._listening(hear), self._decoder.at(prompt, self._decoder.tensor([fed])):
             self.model.base_model(input_ids=self._decoder.tensor([prompt[0] + fed]), use_cache=False)
 

@@ -1,6 +1,6 @@
 """A Hugging Face encoder-decoder as a Summarizer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from headwise.heads.layer import LayerAttention, Links, Listener, PieceRows, Tok
 from headwise.heads.recorded import ForcedTexts
 from headwise.models.evaluating import evaluating
 from headwise.models.hub.attention import NAME
-from headwise.models.hub.base import HubModel, fit
+from headwise.models.hub.base import Hearer, HubModel, fit
 from headwise.models.hub.chat import whole_prompt
 from headwise.models.hub.checkpoints import load_network, load_tokenizer, tokenizer_source
 from headwise.models.hub.decoding import generate_settings, search_size
@@ -80,8 +80,15 @@ class HubSummarizer(HubModel):
     def load(cls, name: str) -> "HubSummarizer":
         return cls(load_network(name, Loading(device="cpu")), load_tokenizer(tokenizer_source(name, None)), name)
 
+    def _context(self) -> int | None:
+        return self.limit or self._family.context
+
+    def check_forced(self, article: Text, summary: Forced) -> None:
+        if not self._own_ids(article, summary):
+            self._whole_target(Summary.of(summary).text)
+
     def _within_limits(self, text: Text, what: str) -> Text:
-        is_article, context = what == "article", self.limit or self._family.context
+        is_article, context = what == "article", self._context()
         kept = self._fit_article(text, self.limit) if is_article else fit(text, self._target, self.summary_limit)
         per_word = BYTES_PER_WORD if type(self.splitter.tokenizer).__name__ == "ByT5Tokenizer" else TOKENS_PER_WORD
         check_tokens(kept, len((self._source if is_article else self._target)(kept).ids), what, context, per_word)
@@ -120,10 +127,13 @@ class HubSummarizer(HubModel):
         return found
 
     def _encode(self, ids: list[int]) -> Tensor:
+        return self._encoded(ids).last_hidden_state
+
+    def _encoded(self, ids: list[int]) -> Any:
         """One at a time: no arithmetic goes to padding, and one article's attention is all that memory holds."""
         inputs = self._inputs([ids], None)
         del inputs["attention_mask"]
-        return self.model.get_encoder()(**inputs).last_hidden_state
+        return self.model.get_encoder()(**inputs)
 
     def log_probs(self, articles: Sequence[Article], summaries: Sequence[Forced]) -> NextTokens:
         return self._prepared(articles, summaries)(1)
@@ -151,6 +161,32 @@ class HubSummarizer(HubModel):
 
     @torch.inference_mode()
     def record(self, article: Article, summary: Forced, listener: Listener) -> ForcedTexts:
+        texts, source, target, hear = self._to_record(article, summary, listener)
+        inputs = self._forced_inputs([source], [target])
+        with self._listening(hear), replaced(self._wrapper.state, "written", inputs["decoder_input_ids"][:, 1:]):
+            states = self._encode(source)
+            self.model.get_decoder()(
+                input_ids=inputs["decoder_input_ids"], encoder_hidden_states=states, use_cache=False
+            )
+        return texts
+
+    @torch.inference_mode()
+    def record_scored(self, article: Text, summaries: Iterable[tuple[Forced, Listener]]) -> Iterator[NextTokens]:
+        """The article is encoded once, and each summary takes one pass of the decoder."""
+        with self._running():
+            encoded = self._encoded(self._sources([article])[0])
+        for summary, listener in summaries:
+            self.check_forced(article, summary)
+            _, source, target, hear = self._to_record(article, summary, listener)
+            fed = self._forced_inputs([source], [target])["decoder_input_ids"]
+            with self._listening(hear), replaced(self._wrapper.state, "written", fed[:, 1:]):
+                logits = self.model(encoder_outputs=encoded, decoder_input_ids=fed, use_cache=False).logits
+            yield NextTokens(logits.float().log_softmax(-1), torch.tensor([target], device=logits.device))
+
+    def _to_record(
+        self, article: Article, summary: Forced, listener: Listener
+    ) -> tuple[ForcedTexts, list[int], list[int], Hearer]:
+        """The texts, the tokens of each, and what passes each layer on to the listener."""
         article, ids, summary = self.readable(article), self._own_ids(article, summary), Summary.of(summary)
         if ids:
             written, target = split_words(summary.text), self.splitter.written(ids, summary.text, self.summary_limit)
@@ -170,13 +206,7 @@ class HubSummarizer(HubModel):
             allowed = self._wrapper.taps[kind.name][number].allowed
             listener(LayerAttention(kind, number, texts.by_side(), links, rows, queries, allowed))
 
-        inputs = self._forced_inputs([source.ids], [target.ids])
-        with self._listening(hear), replaced(self._wrapper.state, "written", inputs["decoder_input_ids"][:, 1:]):
-            states = self._encode(source.ids)
-            self.model.get_decoder()(
-                input_ids=inputs["decoder_input_ids"], encoder_hidden_states=states, use_cache=False
-            )
-        return texts
+        return texts, source.ids, target.ids, hear
 
     def free_steps(self, forced: NextTokens) -> NextTokens:
         """bart-large-cnn's search opens with `<s>` however unlikely the model finds it, and a head can move that."""

@@ -16,7 +16,7 @@ _JOINS_NEXT = frozenset("([$£€“‘-/#")
 
 
 def detokenize(tokens: Sequence[str], article: Text) -> str:
-    forms = _usual_forms(article)
+    forms = usual_forms(article)
     lines: list[list[str]] = [[]]
     for token in tokens:
         if token == "\n":
@@ -28,7 +28,7 @@ def detokenize(tokens: Sequence[str], article: Text) -> str:
     return "\n".join(map(_join, lines))
 
 
-def _usual_forms(article: Text) -> dict[str, str]:
+def usual_forms(article: Text) -> dict[str, str]:
     """How the article writes each word. A capital that opens a sentence counts only if there is nothing else."""
     openers = {found.end() for found in _BEFORE_SENTENCE.finditer(article.text)}
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
