@@ -10,6 +10,7 @@ from pathlib import Path
 import headwise
 from headwise.corpus.demo.generate import write_demo
 from headwise.errors import HeadwiseError
+from headwise.study.placeholders import lay_placeholders
 
 # What a killed process leaves beside its output must not count as a change of the folder that holds it.
 # Nor may DVC read the dvc.yaml that an update has put aside.
@@ -45,6 +46,7 @@ def init_study(folder: Path) -> None:
     write_demo(folder / "data")
     _dvc(folder, "add", "data")
     _run(folder, "git", "add", "--all")
+    lay_placeholders(folder)
 
 
 def update_study(folder: Path) -> tuple[list[str], Path | None]:
@@ -74,6 +76,7 @@ def update_study(folder: Path) -> tuple[list[str], Path | None]:
         if missing := [line for line in _LEFTOVERS.splitlines() if line not in lines]:
             file.write_text("\n".join(lines + missing) + "\n")
             written.append(file.name)
+    lay_placeholders(folder)
     return written, backup if replaced else None
 
 
@@ -89,6 +92,7 @@ def use_profile(name: str, study: Path = Path()) -> Path | None:
         backup = _first_free(study, "params.{}.bak.yaml")
         shutil.copyfile(params, backup)
     params.write_bytes(profiles[name])
+    lay_placeholders(study)
     return backup
 
 
@@ -98,6 +102,7 @@ def version_corpus(folder: Path) -> bool:
     if folder.name != "data" or not all((folder.parent / name).exists() for name in ("data.dvc", ".dvc")):
         return False
     _dvc(folder.parent, "add", "data")
+    lay_placeholders(folder.parent)
     return True
 
 
