@@ -86,8 +86,10 @@ def import_corpus(
 def demo(out: Out = Path("data"), replace: Replace = False) -> None:
     """Write the generated demo corpus."""
     from headwise.corpus.demo.generate import write_demo
+    from headwise.study.placeholders import lay_placeholders
 
     write_demo(out, replace=replace)
+    lay_placeholders(out.parent)
     print(f"Wrote the demo corpus to {out}.")
 
 

@@ -20,6 +20,7 @@ from headwise.study.digests.modules import file_digest, imported_modules
 from headwise.study.digests.normal_form import NormalForm
 from headwise.study.digests.parts import PARTS, reach
 from headwise.study.digests.source import PACKAGE, SourceFile, Sources
+from headwise.study.placeholders import remove_placeholders
 from headwise.study.runs import Study
 
 STAGES = ("prepare", "train_taggers", "tag", "train", "audit", "intervene", "compare", "report")
@@ -34,6 +35,7 @@ def fingerprint_file(study: Study, stage: str) -> Path:
 
 def write_fingerprints(study: Study, scripts: Path) -> None:
     params = study.params
+    remove_placeholders(study.out.parent)
     check_checkpoints(params, scripts.resolve().with_name("dvc.yaml"))
     code = _code_of_stages(scripts, memo=study.out.with_name(".code.json"))
     lists = {stage: entries | _named_files(params, stage) for stage, entries in code.items()}
