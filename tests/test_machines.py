@@ -45,6 +45,7 @@ def test_two_processes_train_as_one_does_on_loopback_and_resume_after_a_kill(stu
     training = {
         "accumulate": 3,
         "validation_articles": 13,
+        "keep_every": 4,
         "curriculum": [{"steps": 1, "max_words": 30, "batch_tokens": 1}],
     }
     edit(study, models={"copy": {"architecture": {"dropout": 0.0}, "training": training}})
@@ -75,12 +76,14 @@ def test_two_processes_train_as_one_does_on_loopback_and_resume_after_a_kill(stu
     )
     assert one.norm() > 0.1
     assert max((one - each).norm() for each in two) < 1e-5 * one.norm()
-    curves = [pd.read_csv(folder / "curves.csv") for folder in (alone, model)]
+    curves = [pd.read_csv(folder / "curves.csv").drop(columns="time") for folder in (alone, model)]
     pd.testing.assert_frame_equal(*curves, atol=2e-4)
     assert [read(folder / "training.json")["processes"] for folder in (alone, model)] == [1, 2]
-    weights = [load_file(folder / "model.safetensors") for folder in (alone, model)]
-    # A key's bias has no true gradient, and Adam turns its rounding errors into steps.
-    torch.testing.assert_close(*({k: v for k, v in each.items() if v.ndim > 1} for each in weights), atol=1e-4, rtol=0)
+    for part in (".", "checkpoint-0", "checkpoint-4"):
+        weights = [load_file(folder / part / "model.safetensors") for folder in (alone, model)]
+        # A key's bias has no true gradient, and Adam turns its rounding errors into steps.
+        matrices = ({name: tensor for name, tensor in each.items() if tensor.ndim > 1} for each in weights)
+        torch.testing.assert_close(*matrices, atol=1e-4, rtol=0)
     new = [found for found in mlflow_runs(study)[1] if "headwise.result" not in found.data.tags]
     assert listed(new) == [("copy-1", "FINISHED")]
 

@@ -21,6 +21,7 @@ from headwise.config.limits import (
 from headwise.config.loading import Loading
 
 AFTER_TRAINING = {"decoding", "device", "dtype"}  # the settings of a trained model that its weights do not depend on
+MAX_KEPT = 1000  # checkpoints of one training, after step 0
 
 Layers = Annotated[int, Field(ge=1, le=MAX_LAYERS)]
 BatchTokens = Annotated[int, Field(ge=1, le=MAX_BATCH_TOKENS)]
@@ -130,6 +131,7 @@ class Training(Settings):
     label_smoothing: Fraction = 0.0
     validate_every: Positive = 10_000
     validation_articles: Positive = 1000
+    keep_every: Positive | None = None
     data_seed: Seed | None = None
     compile: bool = False
     precision: Literal["float32", "bfloat16"] | None = None  # None: bfloat16 on a GPU that has it, else float32
@@ -140,6 +142,25 @@ class Training(Settings):
     @property
     def total_steps(self) -> int:
         return self.copy_warmup.steps + sum(lesson.steps for lesson in self.curriculum) + self.steps
+
+    @property
+    def kept_steps(self) -> list[int]:
+        """Those whose weights are kept: the start, every `keep_every`, and the last."""
+        return [*range(0, self.total_steps, self.keep_every), self.total_steps] if self.keep_every else []
+
+    @model_validator(mode="after")
+    def _check_kept(self) -> Self:
+        if self.keep_every and self.total_steps > MAX_KEPT * self.keep_every:
+            raise ValueError(
+                f"keep_every ({self.keep_every:,}) would keep over {MAX_KEPT:,} copies of the model in "
+                f"{self.total_steps:,} steps: raise it to {-(-self.total_steps // MAX_KEPT):,} or more"
+            )
+        return self
+
+    @model_serializer(mode="wrap")
+    def _without_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Dumps name stored checkpoints and sweeps, so without `keep_every` they are those of release 0.3.0."""
+        return {name: value for name, value in dump(self).items() if value is not None or name != "keep_every"}
 
 
 class Decoding(Settings):
@@ -199,6 +220,10 @@ class TrainedModel(_StudiedModel):
     def needs_tags(self) -> bool:
         """Whether its training articles must be tagged."""
         return any(each.tag is not None for each in self.training.supervision)
+
+    def keeping_nothing(self) -> Self:
+        """The same model, without the weights along the way."""
+        return self.model_copy(update={"training": self.training.model_copy(update={"keep_every": None})})
 
     @property
     def files(self) -> list[str]:

@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from transformers import TrainerCallback
@@ -44,6 +45,12 @@ class Pace(TrainerCallback):
         self.since = time.process_time()
 
     on_train_begin = on_log = on_evaluate = on_save = _restart
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        started = time.process_time()
+        yield
+        self.since += time.process_time() - started
 
 
 __getattr__ = former_names(__name__)

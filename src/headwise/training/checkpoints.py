@@ -2,6 +2,7 @@
 
 import shutil
 import zipfile
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
@@ -9,16 +10,21 @@ from safetensors import SafetensorError, safe_open
 from headwise.console import say
 from headwise.errors import HeadwiseError
 from headwise.files import read_json, write_json
+from headwise.models.loading import TRAINING_FILE
 
 
 def checkpoint_step(folder: str | Path) -> int:
     return int(Path(folder).name.removeprefix("checkpoint-"))
 
 
-def last_whole_checkpoint(work: Path, processes: int) -> str | None:
-    """Later checkpoints, which are cut off or rest on one that is, are deleted."""
+def last_whole_checkpoint(work: Path, processes: int, kept: Mapping[int, Path] | None = None) -> str | None:
+    """Later checkpoints, which are cut off or rest on one that is, are deleted.
+
+    `kept` has the folders of the weights that are kept along the way, by step. Those before a checkpoint must be whole.
+    """
     for folder in sorted(work.glob("checkpoint-*"), key=checkpoint_step, reverse=True):
-        if damaged := _damage(folder) or _damage(_best_so_far(folder)):
+        passed = (each for step, each in (kept or {}).items() if step <= checkpoint_step(folder))
+        if damaged := _damage(folder) or _damage(_best_so_far(folder)) or _damage_of_kept(passed):
             say(f"{damaged} is missing or cut off, so training cannot resume at step {checkpoint_step(folder)}.")
             shutil.rmtree(folder)
             continue
@@ -50,6 +56,14 @@ def _damage(folder: Path) -> Path | None:
     for pattern, usual in (("*.safetensors", "model.safetensors"), ("rng_state*.pth", "rng_state.pth")):
         files += sorted(folder.glob(pattern)) or [folder / usual]
     return next((file for file in files if not _is_whole(file)), None)
+
+
+def _damage_of_kept(folders: Iterable[Path]) -> Path | None:
+    for folder in folders:
+        weights = sorted(folder.glob("*.safetensors")) or [folder / "model.safetensors"]
+        if damaged := next((file for file in (*weights, folder / TRAINING_FILE) if not _is_whole(file)), None):
+            return damaged
+    return None
 
 
 def _is_whole(file: Path) -> bool:

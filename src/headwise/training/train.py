@@ -4,7 +4,6 @@ import csv
 import os
 import shutil
 import tempfile
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -19,10 +18,12 @@ from headwise.errors import HeadwiseError
 from headwise.files import write_json
 from headwise.models.loading import TRAINING_FILE, TRAINING_FORMAT, read_config
 from headwise.results.staging import claimed, staged_folder
-from headwise.training.callbacks import Pace, ProgressCallback
+from headwise.training.callbacks import ProgressCallback
 from headwise.training.census import Examples
 from headwise.training.checkpoints import checkpoint_step, last_whole_checkpoint
+from headwise.training.clock import TIME, Clock
 from headwise.training.failures import judging_settings, writing
+from headwise.training.keeping import KeepWeights
 from headwise.training.setup import set_up
 from headwise.training.sharding import from_all
 from headwise.training.trainer import build_trainer
@@ -47,6 +48,7 @@ def train_model(
     """Keep the checkpoint with the lowest validation loss, and return what `training.json` says of it.
 
     A model that prunes its heads keeps the last instead: an early one, whose gates are still open, would win.
+    With `keep_every`, `out` also gets a `checkpoint-N` folder for each kept step.
     Training resumes from the checkpoints in `work`, so that folder's name must change with settings, data and code.
     Under torchrun every process calls this, all must see `work`, and the first writes `out`.
     """
@@ -65,7 +67,7 @@ def _train(
     callbacks: Sequence[TrainerCallback],
     provenance: Mapping[str, Any] | None,
 ) -> dict[str, Any]:
-    started, cpu_started, training = time.monotonic(), time.process_time(), settings.training
+    clock, training = Clock(), settings.training
     data_seed = seed if training.data_seed is None else training.data_seed
     if settings.checkpoint:
         read_config(settings.checkpoint)  # a hub that cannot be reached is no fault of the settings
@@ -79,17 +81,8 @@ def _train(
     trainer = build_trainer(trainee.model, setup.course, setup.validation, training, data_seed, work, trainee.loss)
     keep_last = settings.architecture is not None and settings.architecture.pruning is not None
     trainer.args.load_best_model_at_end = not keep_last
-    first, processes, pace = trainer.is_world_process_zero(), trainer.args.world_size, Pace()
-    resumed = from_all(last_whole_checkpoint(work, processes) if first else None)[0]
-    with progress(f"training {out.name}", training.total_steps) if first else nullcontext(lambda _: None) as advance:
-        for callback in (ProgressCallback(advance), *callbacks, pace):
-            trainer.add_callback(callback)
-        trainer.train(resume_from_checkpoint=resumed)
-    cpu_seconds, step_seconds = map(sum, zip(*from_all((time.process_time() - cpu_started, pace.seconds)), strict=True))
-    losses = {log["step"]: log["eval_loss"] for log in trainer.state.log_history if "eval_loss" in log}
-    kept = max(losses) if keep_last else checkpoint_step(trainer.state.best_model_checkpoint)
-
-    record = {
+    first, processes = trainer.is_world_process_zero(), trainer.args.world_size
+    recipe = {
         "format": TRAINING_FORMAT,
         "seed": seed,
         "data_seed": data_seed,
@@ -97,6 +90,18 @@ def _train(
         **trainee.facts,
         "decoding": settings.decoding.model_dump(exclude_none=True),
         "max_words": max_words,
+    }
+    keeper = KeepWeights(trainee, training.kept_steps, work, {**recipe, **(provenance or {})}, clock.pace)
+    resumed = from_all(last_whole_checkpoint(work, processes, keeper.folders) if first else None)[0]
+    with progress(f"training {out.name}", training.total_steps) if first else nullcontext(lambda _: None) as advance:
+        for callback in (ProgressCallback(advance), keeper, clock, *callbacks, clock.pace):
+            trainer.add_callback(callback)
+        trainer.train(resume_from_checkpoint=resumed)
+    losses = {log["step"]: log["eval_loss"] for log in trainer.state.log_history if "eval_loss" in log}
+    kept = max(losses) if keep_last else checkpoint_step(trainer.state.best_model_checkpoint)
+
+    record = {
+        **recipe,
         "articles": len(train),
         "articles_cut": census.articles_cut,
         "summaries_cut": census.summaries_cut,
@@ -105,15 +110,14 @@ def _train(
         "device": trainer.args.device.type,
         "bf16": trainer.args.bf16,
         "resumed": resumed is not None,
-        "seconds": round(time.monotonic() - started, 1),
-        "cpu_seconds": round(cpu_seconds, 1),
-        "steps_per_cpu_second": float(f"{pace.steps / step_seconds:.4g}") if step_seconds else None,
+        **clock.facts(),
         "processes": processes,
         **(provenance or {}),
     }
     if first:
         with writing(out), staged_folder(out, MODELS) as folder:
             trainee.save(folder)
+            keeper.copy_to(folder)
             write_json(folder / TRAINING_FILE, record)
             _write_curves(folder / CURVES_FILE, trainer.state.log_history)
         shutil.rmtree(work)
@@ -124,5 +128,6 @@ def _train(
 
 def _write_curves(path: Path, history: Sequence[Mapping[str, Any]]) -> None:
     with path.open("w", newline="") as file:
-        rows = ((log["step"], name, log[key]) for log in history for key, name in CURVES.items() if key in log)
-        csv.writer(file).writerows([("step", "curve", "value"), *rows])
+        points = ((log, name, log[key]) for log in history for key, name in CURVES.items() if key in log)
+        rows = ((log["step"], name, value, log.get(TIME)) for log, name, value in points)
+        csv.writer(file).writerows([("step", "curve", "value", TIME), *rows])
