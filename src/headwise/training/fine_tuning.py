@@ -23,6 +23,7 @@ def from_checkpoint(settings: TrainedModel, seed: int) -> Trainee:
         if settings.lora:
             raise HeadwiseError(f"lora is for a Hugging Face model, and {name} is one of Headwise's own. Leave it out.")
         return Trainee(summarizer)
+    _freeze_unsaved(summarizer.model)
     revision = summarizer.facts["revision"]
     facts = {"base_revision": revision, "loading": _prompting(summarizer, stored_loading(name, loading))}
     return Trainee(
@@ -31,6 +32,13 @@ def from_checkpoint(settings: TrainedModel, seed: int) -> Trainee:
         settings.lora and with_adapter(summarizer.model, settings.lora, seed, name, revision),
         {key: value for key, value in facts.items() if value},
     )
+
+
+def _freeze_unsaved(model: Any) -> None:
+    """transformers 5 loads Marian's fixed position tables as trainable, and does not save them."""
+    for name, weight in model.named_parameters():
+        if name in (model._keys_to_ignore_on_save or ()):
+            weight.requires_grad_(False)
 
 
 def _prompting(summarizer: HubModel, loading: Loading) -> dict[str, Any]:
