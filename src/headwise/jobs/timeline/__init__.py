@@ -1,0 +1,1 @@
+"""Heads through training: every checkpoint audited on the same articles and forced summaries."""
