@@ -36,7 +36,7 @@ class Intervention(Settings):
     curve: Annotated[list[Epsilon], Field(max_length=100)] = [0.001, 0.1]
     iterations: Annotated[int, Field(ge=1, le=100_000)] = 30
     retries: Annotated[int, Field(ge=0, le=1000)] = 3
-    steer_to: Literal["PER", "LOC", "ORG", "MISC"] = "PER"
+    steer_to: Annotated[str, Field(pattern=r"^(PER|LOC|ORG|MISC|class:.+)$")] = "PER"
     strength: Share = 1.0
     importance: bool = True
     leave_one_out_articles: Count = 2

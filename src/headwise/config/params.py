@@ -75,6 +75,7 @@ class Params(Settings):
     models: dict[Name, TrainedModel]
     pretrained: dict[Name, PretrainedModel]
     analysis: Analysis
+    classes: str | list[str] | None = None  # files of the user's word classes, or examples' names
     interventions: Interventions = Interventions()
     machines: Machines = Machines()
     publish: Annotated[str, Field(pattern=r"\.csv$")] | None = None

@@ -92,7 +92,7 @@ def _has_its_columns(record: Record, row: Mapping[str, Any], place: str, reading
         if not text and not reading.options.drop_bad:
             raise HeadwiseError(
                 f"{place}: the column {name!r} is empty. Mend the row, or pass --drop-bad. {COUNTS_AS_EMPTY} "
-                f"The columns are {list(row)!r:.300}."
+                f"A class's column may have empty cells if it is named '{name}[]'. The columns are {list(row)!r:.300}."
             )
         if not text:
             reading.skip(f"rows with an empty {name!r}", place)

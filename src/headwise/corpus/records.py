@@ -217,7 +217,7 @@ def to_record(
         escaped_digest=None if plain == escaped else int(article_digest(escaped), 16),
         other_summaries=tuple(summaries[1:]),
         keys=key_fields(row),
-        columns=kept_columns(row, options.columns, place) if options.columns else (),
+        columns=kept_columns(row, options.columns, place, plain != article) if options.columns else (),
         as_given=labels | ({"summary": given[0]} if given[:1] != summaries[:1] else {}),
     )
 
