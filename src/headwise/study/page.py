@@ -12,6 +12,8 @@ from headwise.jobs.audit.view import view_of
 from headwise.jobs.compare.page import Comparison, comparison_view
 from headwise.jobs.intervene.folder import InterventionResults
 from headwise.jobs.intervene.page import reliance_view
+from headwise.jobs.timeline.folder import Timeline
+from headwise.jobs.timeline.sentences import findings
 from headwise.report.pages import render
 from headwise.results.stored import read_curves
 from headwise.tables import write_csv
@@ -25,6 +27,7 @@ def write_study_report(
     out: Path,
     interventions: Mapping[str, InterventionResults] | None = None,
     comparison: Comparison | None = None,
+    timelines: Mapping[str, Timeline] | None = None,
 ) -> None:
     def link(report: Path) -> dict[str, str]:
         return {"link": Path(os.path.relpath(report, out.parent)).as_posix()}
@@ -35,7 +38,9 @@ def write_study_report(
     }
     relied = {name: reliance_view(found) | link(found.report) for name, found in (interventions or {}).items()}
     seeds = comparison and comparison_view(comparison)
-    render("study/templates/page.html", out, profile=profile, runs=runs, reliance=relied, comparison=seeds, ROLES=ROLES)
+    arisen = {model: {"findings": findings(found)} | link(found.report) for model, found in (timelines or {}).items()}
+    parts = {"runs": runs, "reliance": relied, "comparison": seeds, "timelines": arisen}
+    render("study/templates/page.html", out, profile=profile, ROLES=ROLES, **parts)
 
 
 def write_plot_tables(audits: Mapping[str, Audit], curves: Mapping[str, Path], folder: Path) -> None:

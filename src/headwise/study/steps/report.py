@@ -9,6 +9,7 @@ from headwise.jobs.audit.folder import Audit
 from headwise.jobs.audit.headline import headline_metrics, result_row
 from headwise.jobs.compare.page import Comparison
 from headwise.jobs.intervene.folder import InterventionResults
+from headwise.jobs.timeline.folder import Timeline
 from headwise.study.page import write_plot_tables, write_study_report
 from headwise.study.published import publish_results, publish_tables
 from headwise.study.runs import Study
@@ -20,7 +21,10 @@ def report(study: Study) -> None:
     intervened = {run.name: InterventionResults(study.intervention_folder(run.name)) for run in study.runs}
     curves = {run.name: study.model_folder(run.name) / "curves.csv" for run in study.runs if run.seed is not None}
     comparison = Comparison(study.comparison)
-    write_study_report(study.params.profile, audits, study.out / "report.html", intervened, comparison)
+    kept = (name for name, model in study.params.models.items() if model.training.keep_every)
+    # A study with an older dvc.yaml has no such stage.
+    timelines = {name: Timeline(folder) for name in kept if (folder := study.out / "timelines" / name).is_dir()}
+    write_study_report(study.params.profile, audits, study.out / "report.html", intervened, comparison, timelines)
     write_plot_tables(audits, curves, study.out / "plots")
     (study.out / "metrics").mkdir(exist_ok=True)
     for name, audit in audits.items():
