@@ -5,6 +5,7 @@
 It needs torch, transformers 4.57 or 5, accelerate, entmax, pydantic, jaxtyping, regex, rich, segtok, ruamel.yaml,
 filelock, pytest and hypothesis.
 It needs no MLflow, DVC, Optuna, Flair, Great Expectations or datasets. The benchmark's text is generated.
+For a host that lacks some of these and has no network, see docs/gpu.md.
 """
 
 import argparse
@@ -26,7 +27,9 @@ SOURCE_WORDS, SUMMARY_WORDS = 400, 59
 
 def matrix_rate(gpu: bool) -> float:
     """The best rate, in operations a second, of a large square product in training's precision."""
-    size, dtype = (8192, torch.bfloat16) if gpu else (2048, torch.float32)
+    from headwise.models.devices import gpu_has_bfloat16
+
+    size, dtype = 8192 if gpu else 1024, torch.bfloat16 if gpu and gpu_has_bfloat16() else torch.float32
     matrix, rates = torch.randn(size, size, dtype=dtype, device="cuda" if gpu else "cpu"), []
     for _ in range(5):
         started, products = time.perf_counter(), 50 if gpu else 2
@@ -37,40 +40,43 @@ def matrix_rate(gpu: bool) -> float:
     return max(rates)
 
 
-def operations_per_article(config: Any) -> float:
-    """Matrix products only, forward and backward."""
-    source, target, width = SOURCE_WORDS, SUMMARY_WORDS + 1, config.width
+def operations_per_article(config: Any, source: Any = SOURCE_WORDS, target: Any = SUMMARY_WORDS + 1) -> Any:
+    """Matrix products only, forward and backward, for so many tokens. Those may be arrays."""
+    width = config.width
     feed_forward = 2 * width * config.feed_forward
     encoder = source * (4 * width**2 + feed_forward + 2 * source * width)
     decoder = target * (6 * width**2 + feed_forward + 2 * (source + target) * width) + source * 2 * width**2
     return 6 * (config.encoder_layers * encoder + config.decoder_layers * decoder + target * width * config.vocab_size)
 
 
-def benchmark(compiled: bool, batch: int | None) -> dict[str, Any]:
+def benchmark(compiled: bool, batch: int | None, architecture: Any = None) -> dict[str, Any]:
+    """By default, of the paper's architecture."""
     from timing import articles_per_second, generated_rows
 
     from headwise.allocator import keep_freed_memory
-    from headwise.models.word.copy_transformer import CopyTransformer, CopyTransformerConfig
-    from headwise.models.word.summarizer import CopySummarizer
+    from headwise.config import Architecture
+    from headwise.models.devices import gpu_has_bfloat16
     from headwise.models.word.vocabulary import Vocabulary
+    from headwise.training.setup import build_model
 
     keep_freed_memory()
     gpu = torch.cuda.is_available()
     # On a GPU, the paper's 8 accumulated batches as one, which gives the same gradient.
     batch, untimed, steps = (batch or 80, 20, 120) if gpu else (batch or 4, 2, 4)
     rows = generated_rows(10 * batch, SOURCE_WORDS, SUMMARY_WORDS)
-    model = CopyTransformer(CopyTransformerConfig())
-    summarizer = CopySummarizer(model, Vocabulary(f"w{word}" for word in range(50_000)))
+    architecture = architecture or Architecture()
+    summarizer = build_model(architecture, Vocabulary(f"w{word}" for word in range(architecture.vocabulary)))
     rate, limit = articles_per_second(summarizer, rows, batch, untimed, steps, compile=compiled), matrix_rate(gpu)
     return {
         "device": torch.cuda.get_device_name() if gpu else "cpu",
         "torch": torch.__version__,
         "transformers": transformers.__version__,
         "compiled": compiled,
+        "bf16": gpu_has_bfloat16(),
         "articles_per_batch": batch,
         "articles_per_second": round(rate, 2),
         "matrix_tflops": round(limit / 1e12, 3),
-        "share_of_matrix_rate": round(rate * operations_per_article(model.config) / limit, 3),
+        "share_of_matrix_rate": round(rate * operations_per_article(summarizer.model.config) / limit, 3),
     }
 
 

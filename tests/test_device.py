@@ -1,10 +1,20 @@
 """The path that a GPU takes. Without one, the same checks run on the CPU."""
 
+import warnings
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 import tiny
 import torch
 
-from headwise.config import Decoding
+from headwise.config import Architecture, Decoding
+from headwise.metrics.layout import Layout
+from headwise.metrics.score_table import ScoreTable
+from headwise.models.devices import chosen_device, gpu_has_bfloat16
+from headwise.models.word.generator import Generator
+from headwise.models.word.vocabulary import Vocabulary
+from headwise.training.setup import build_model
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 ARTICLES, SUMMARIES = ["a Zed b zed Yak . c b a", "c a"], ["zed a .\nyak nowhere", "c"]
@@ -61,3 +71,73 @@ def test_the_gpu_gives_the_cpus_summaries_and_attention():
     expected, found = (next(model.attend(ARTICLES, SUMMARIES)).attention for model in (on_cpu, on_gpu))
     for kind in expected:
         assert found[kind].weights == pytest.approx(expected[kind].weights, abs=1e-4)
+
+
+@pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
+def test_the_gpu_gives_the_cpus_scores():
+    layouts = {
+        "0": Layout.of(["DET", "NOUN", "VERB"] * 3, ["O", "PER", "O"] * 3),
+        "1": Layout.of(["VERB", "NOUN"], ["O", "LOC"]),
+    }
+    found = []
+    for summarizer in (model_and_batch(device)[0] for device in ("cpu", DEVICE)):
+        table = ScoreTable(summarizer.kinds, layouts, 1)
+        for name, article, summary in zip(layouts, ARTICLES, SUMMARIES, strict=True):
+            with table.scoring(name, lambda _: None) as listener:
+                summarizer.record(article, summary, listener)
+        found.append(table.values)
+    np.testing.assert_allclose(found[1], found[0], atol=1e-3)
+
+
+def test_the_aligned_product_gives_the_plain_ones_logits_and_gradients():
+    torch.manual_seed(0)
+    generator, states, found = Generator(8, 69), torch.randn(3, 8), []
+    for logits in (generator.aligned(states), states @ generator.weight.T + generator.bias):
+        found.append((logits, *torch.autograd.grad(logits.logsumexp(-1).sum(), list(generator.parameters()))))
+    torch.testing.assert_close(*found)
+    assert found[0][0].stride() == (128, 1)
+
+
+@pytest.mark.parametrize("attention", ["none", "bahdanau", "luong"])
+def test_lstms_keep_float32_under_a_gpus_autocast(monkeypatch, attention):
+    """Without a GPU, the meta device takes its path, and shows whether autocast is on."""
+    device, seen = "meta" if DEVICE == "cpu" else DEVICE, set()
+    sizes = {"encoder_layers": 1, "decoder_layers": 1, "heads": 2, "width": 16}
+    summarizer = build_model(Architecture(**sizes, recurrent={"attention": attention}), Vocabulary("abc"))
+    for module in summarizer.model.to(device).modules():
+        if isinstance(module, torch.nn.LSTM | torch.nn.LSTMCell):
+            module.register_forward_hook(lambda *call: seen.add((torch.is_autocast_enabled("cuda"), call[2][0].dtype)))
+    batch = {name: ids.to(device) for name, ids in summarizer.training_batch(ARTICLES, SUMMARIES, 400, 100).items()}
+    with warnings.catch_warnings(action="ignore"):  # that there is no GPU
+        autocast = torch.autocast("cuda", torch.bfloat16)
+    with autocast:
+        torch.set_autocast_enabled("cuda", True)
+        loss = summarizer.model(**batch)["loss"]
+    loss.backward()
+    assert seen == {(False, torch.float32)}
+
+
+@pytest.mark.parametrize(("generation", "native"), [(7, False), (8, True), (9, True)])
+def test_a_card_that_emulates_bfloat16_does_not_have_it(monkeypatch, generation, native):
+    """The T4 and the V100 are of generation 7. torch's own test runs, on a card that can make such a tensor."""
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(major=generation))
+    monkeypatch.setattr(torch.cuda, "_check_bf16_tensor_supported", lambda _: True)
+    assert (torch.cuda.is_bf16_supported(), gpu_has_bfloat16()) == (True, native)
+
+
+@pytest.mark.parametrize(
+    ("processes", "asked", "chosen"),
+    [
+        *((4, asked, "cuda:2") for asked in (None, "auto", "cuda", "cuda:0")),
+        *((4, "cpu", "cpu"), (1, None, "cuda"), (1, "cuda:1", "cuda:1")),
+    ],
+)
+def test_each_of_several_processes_loads_onto_its_own_gpu(monkeypatch, processes, asked, chosen):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    monkeypatch.setenv("WORLD_SIZE", str(processes))
+    monkeypatch.setenv("LOCAL_RANK", "2")
+    assert chosen_device(asked) == chosen

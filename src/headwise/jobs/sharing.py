@@ -39,7 +39,8 @@ class ProcessGroup:
             if torch.cuda.is_available() and (parts := summarizer.parts()):
                 if len(getattr(parts.network, "hf_device_map", ())) > 1:
                     raise HeadwiseError("Under torchrun each process takes one GPU. Leave out --device auto.")
-                parts.network.to(state.device)
+                if next(parts.network.parameters()).is_cuda:  # a model that its owner loaded may be on the first
+                    parts.network.to(state.device)
 
     def wait(self) -> None:
         if self.size > 1:

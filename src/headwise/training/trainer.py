@@ -14,6 +14,7 @@ from transformers import PrinterCallback, Trainer, TrainingArguments
 
 from headwise.config import Training
 from headwise.console import say
+from headwise.models.devices import gpu_has_bfloat16
 from headwise.models.summarizer import IGNORED
 from headwise.training.batches import Batch
 from headwise.training.callbacks import Pace, ProgressCallback  # noqa: F401  (released under this module's name)
@@ -102,6 +103,15 @@ def _lacks_bfloat16() -> bool:
     return not any(present for name, present in torch.cpu.get_capabilities().items() if "bf16" in name)
 
 
+def build_optimizer(model: nn.Module, settings: Training) -> torch.optim.Optimizer:
+    """Its learning rate is 1, for a schedule to scale. Biases and norms do not decay."""
+    groups = [
+        {"params": [weight for weight in model.parameters() if (weight.ndim > 1) == decays], "weight_decay": decay}
+        for decays, decay in ((True, settings.weight_decay), (False, 0.0))
+    ]
+    return torch.optim.AdamW(groups, lr=1.0, betas=(0.9, settings.adam_beta2), eps=1e-9, fused=True)
+
+
 def build_trainer(
     model: Any,
     course: Batches,
@@ -112,7 +122,9 @@ def build_trainer(
     loss: Loss = own_loss,
 ) -> BatchTrainer:
     gpu = torch.cuda.is_available()
-    bf16 = settings.precision == "bfloat16" if settings.precision else gpu and torch.cuda.is_bf16_supported()
+    bf16 = settings.precision == "bfloat16" if settings.precision else gpu_has_bfloat16()
+    if bf16 and gpu and not gpu_has_bfloat16():
+        say("Warning: this GPU only emulates bfloat16. `precision: float32` may be much faster.")
     if bf16 and not gpu and _lacks_bfloat16():
         say("Warning: this processor has no bfloat16 instructions. `precision: float32` may be many times as fast.")
     os.environ.pop("ACCELERATE_MIXED_PRECISION", None)  # Trainer keeps an earlier training's there, and it would win
@@ -145,11 +157,7 @@ def build_trainer(
     )
     course, arguments.gradient_accumulation_steps = share_out(course, settings.accumulate, arguments.world_size)
     model.to(arguments.device)
-    groups = [
-        {"params": [weight for weight in model.parameters() if (weight.ndim > 1) == decays], "weight_decay": decay}
-        for decays, decay in ((True, settings.weight_decay), (False, 0.0))
-    ]
-    optimizer = torch.optim.AdamW(groups, lr=1.0, betas=(0.9, settings.adam_beta2), eps=1e-9, fused=True)
+    optimizer = build_optimizer(model, settings)
     width = model.get_input_embeddings().embedding_dim
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda done: learning_rate(done + 1, settings, width))
     arguments.use_cache = getattr(model.config, "use_cache", False)  # Trainer 5 writes it into the model's config

@@ -21,6 +21,7 @@ from headwise.models.word.base import (
 )
 from headwise.models.word.coattention import CoAttention
 from headwise.models.word.dropout import Dropout
+from headwise.models.word.generator import Generator
 from headwise.models.word.memory import MemoryReader
 from headwise.models.word.multihead import CopyWeights, Heads, Memory, MultiHeadAttention, States
 from headwise.models.word.vocabulary import PAD
@@ -133,7 +134,7 @@ class CopyTransformer(WordModel):
             DecoderLayer(config, COPY_HEAD if n == last else None) for n in range(last + 1)
         )
         self.encoder_norm, self.decoder_norm = nn.LayerNorm(config.width), nn.LayerNorm(config.width)
-        self.generator, self.gate = nn.Linear(config.width, config.vocab_size), nn.Linear(config.width, 1)
+        self.generator, self.gate = Generator(config.width, config.vocab_size), nn.Linear(config.width, 1)
         self.memory = MemoryReader(config, config.memory_hops) if config.memory_hops else None
         designs = map(config.design, COATTENTION)
         self.coattention = (

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from headwise.heads.head import Head, Kind
 from headwise.models.word.base import COPY_HEAD, Ids, WordModel, WordModelConfig
 from headwise.models.word.dropout import Dropout
+from headwise.models.word.generator import Generator
 from headwise.models.word.multihead import Allowed, CopyWeights, Heads, Memory, MultiHeadAttention, States
 
 OWN_SCORES = {"bahdanau": "additive", "luong": "bilinear"}
@@ -35,8 +36,8 @@ class BidirectionalLayer(nn.Module):
         return super().train(True)
 
     def forward(self, states: States, mirror: Ids) -> States:
-        backward = _taken(self.backward(_taken(states, mirror))[0], mirror)
-        return torch.cat([self.onward(states)[0], backward], -1)
+        backward = _taken(_recur(self.backward, _taken(states, mirror))[0], mirror)
+        return torch.cat([_recur(self.onward, states)[0], backward], -1)
 
 
 @dataclass
@@ -75,7 +76,7 @@ class RecurrentModel(WordModel):
             design = config.design("cross", OWN_SCORES[self.style])
             self.cross = MultiHeadAttention(width, config.heads, config.dropout, COPY_HEAD if copying else None, design)
             self.query_norm = nn.LayerNorm(width)
-        self.combine, self.generator = nn.Linear(2 * width, width), nn.Linear(width, config.vocab_size)
+        self.combine, self.generator = nn.Linear(2 * width, width), Generator(width, config.vocab_size)
         self.decoder_norm = nn.LayerNorm(width)
         if copying:
             self.copy_head, self.gate = Head("cross", 0, COPY_HEAD), nn.Linear(width, 1)
@@ -112,7 +113,7 @@ class RecurrentModel(WordModel):
         context, copying = self._attend(encoded) if self.style == "bahdanau" else (encoded.fed, None)
         hidden = torch.cat([word, context], -1)
         for layer, cell in enumerate(self.decoder):
-            encoded.cells[layer] = cell(hidden, encoded.cells[layer])
+            encoded.cells[layer] = _recur(cell, hidden, encoded.cells[layer])
             hidden = self.dropout(encoded.cells[layer][0])
         if self.style == "luong":
             context, copying = self._attend(encoded)
@@ -130,6 +131,18 @@ class RecurrentModel(WordModel):
 
     def _embed(self, ids: Ids) -> States:
         return self.dropout(self.embedding(self.known(ids)) * self.config.width**0.5)
+
+
+def _recur(lstm: nn.Module, inputs: Tensor, state: tuple[Vectors, Vectors] | None = None) -> Any:
+    """On a GPU an LSTM keeps its weights' type.
+
+    Autocast gives cuDNN's float16 even where it was asked for bfloat16, and nothing would scale its gradients.
+    """
+    if inputs.is_cpu:
+        return lstm(inputs, state)
+    dtype = next(lstm.parameters()).dtype
+    with torch.autocast("cuda", enabled=False):
+        return lstm(inputs.to(dtype), state and (state[0].to(dtype), state[1].to(dtype)))
 
 
 def _taken(states: States, positions: Ids) -> States:
