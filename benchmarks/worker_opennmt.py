@@ -3,16 +3,20 @@
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import onmt.inference_engine
 import torch
 from onmt import opts
 from onmt.bin.train import _get_parser
 from onmt.bin.train import train as run_training
+from onmt.translate.penalties import PenaltyBuilder
+from onmt.translate.translator import Inference
 from onmt.utils.optimizers import Optimizer
 from onmt.utils.parse import ArgumentParser
 from safetensors.torch import load_file
@@ -91,10 +95,45 @@ def _convert(folder: Path) -> str:
     return "converted.pt"
 
 
+def _with_own_vocabularies() -> Any:
+    """Once an article has left its batch, OpenNMT-py merges each later one's copied words by another's vocabulary."""
+    step = Inference._decode_and_generate
+
+    def mended(self: Any, tokens: Any, states: Any, batch: Any, *rest: Any, batch_offset: Any, **options: Any) -> Any:
+        alive = batch | {"src_ex_vocab": [batch["src_ex_vocab"][row] for row in batch_offset.tolist()]}
+        return step(self, tokens, states, alive, *rest, batch_offset=batch_offset, **options)
+
+    return patch.object(Inference, "_decode_and_generate", mended)
+
+
+def _without_start_token() -> Any:
+    """OpenNMT-py's length penalty counts the start token."""
+    penalty = PenaltyBuilder.length_wu
+    return patch.object(PenaltyBuilder, "length_wu", lambda self, length, alpha: penalty(self, length - 1, alpha))
+
+
+CHANGES = {"vocabularies": _with_own_vocabularies, "length": _without_start_token}
+
+
 def beam(task: Task) -> Task:
+    return timed_summaries(_search(task, _convert(Path(task["checkpoint"]))))
+
+
+def changed_beams(task: Task) -> Task:
+    """The summaries under each of the task's lists of CHANGES."""
+    model, found = _convert(Path(task["checkpoint"])), []
+    for names in task["changes"]:
+        with ExitStack() as changes:
+            for name in names:
+                changes.enter_context(CHANGES[name]())
+            found.append(_search(task, model)())
+    return {"summaries": found}
+
+
+def _search(task: Task, model: str) -> Callable[[], list[str]]:
     decoding = read(f"{task['checkpoint']}/training")["decoding"]
     settings = {
-        **{"model": _convert(Path(task["checkpoint"])), "src": "source", "batch_size": 16, "batch_type": "sents"},
+        **{"model": model, "src": "source", "batch_size": 16, "batch_type": "sents"},
         **{"beam_size": decoding["beams"], "min_length": decoding["min_length"], "max_length": decoding["max_length"]},
         **{"length_penalty": "wu", "alpha": decoding["length_penalty"], "stepwise_penalty": True},
         **{"coverage_penalty": "summary", "beta": decoding["coverage_penalty"], "ban_unk_token": True},
@@ -110,9 +149,9 @@ def beam(task: Task) -> Task:
     module = onmt.inference_engine  # which forgets to ask for the copy vocabulary
     module.build_dynamic_dataset_iter = partial(module.build_dynamic_dataset_iter, copy=True)
     engine, sources = module.InferenceEnginePY(options), [row["source"] for row in read("test")[: task["articles"]]]
-    return timed_summaries(lambda: [best[0] for best in engine.infer_list(sources)[1]])
+    return lambda: [best[0] for best in engine.infer_list(sources)[1]]
 
 
 if __name__ == "__main__":
     os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"  # for the checkpoint that this script has just written
-    serve(train, beam)
+    serve(train, beam, changed_beams)

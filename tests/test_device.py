@@ -1,12 +1,14 @@
 """The path that a GPU takes. Without one, the same checks run on the CPU."""
 
 import warnings
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import tiny
 import torch
+from pretend_gpu import PretendGpu
 
 from headwise.config import Architecture, Decoding
 from headwise.metrics.layout import Layout
@@ -63,30 +65,43 @@ def test_bf16_gives_the_cpus_loss_and_gradient_nearly():
     assert torch.cosine_similarity(found[0][1], found[1][1], dim=0) > 0.99
 
 
-@pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
+def on_both(work):
+    """What `work` makes of one model on the CPU, and on a GPU or under its rules."""
+    expected, summarizer = work(model_and_batch("cpu")[0]), model_and_batch(DEVICE)[0]
+    with PretendGpu(summarizer.model) if DEVICE == "cpu" else nullcontext():
+        assert summarizer.model.device.type == "cuda"
+        return expected, work(summarizer)
+
+
+@pytest.mark.parametrize("fault", [lambda weight: weight + torch.ones(32), lambda weight: weight.detach().numpy()])
+def test_mixing_up_the_devices_is_noticed(fault):
+    with pytest.raises((AssertionError, RuntimeError, TypeError), match="device|array"):
+        on_both(lambda summarizer: fault(summarizer.model.gate.weight))
+
+
 def test_the_gpu_gives_the_cpus_summaries_and_attention():
-    on_cpu, on_gpu = (model_and_batch(device)[0] for device in ("cpu", DEVICE))
     settings = Decoding(beams=4, min_length=3, max_length=8)
-    assert on_gpu.summarize(ARTICLES, settings) == on_cpu.summarize(ARTICLES, settings)
-    expected, found = (next(model.attend(ARTICLES, SUMMARIES)).attention for model in (on_cpu, on_gpu))
+    expected, found = on_both(lambda summarizer: summarizer.summarize(ARTICLES, settings))
+    assert found == expected
+    expected, found = on_both(lambda summarizer: next(summarizer.attend(ARTICLES, SUMMARIES)).attention)
     for kind in expected:
         assert found[kind].weights == pytest.approx(expected[kind].weights, abs=1e-4)
 
 
-@pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
 def test_the_gpu_gives_the_cpus_scores():
     layouts = {
         "0": Layout.of(["DET", "NOUN", "VERB"] * 3, ["O", "PER", "O"] * 3),
         "1": Layout.of(["VERB", "NOUN"], ["O", "LOC"]),
     }
-    found = []
-    for summarizer in (model_and_batch(device)[0] for device in ("cpu", DEVICE)):
+
+    def scores(summarizer):
         table = ScoreTable(summarizer.kinds, layouts, 1)
         for name, article, summary in zip(layouts, ARTICLES, SUMMARIES, strict=True):
             with table.scoring(name, lambda _: None) as listener:
                 summarizer.record(article, summary, listener)
-        found.append(table.values)
-    np.testing.assert_allclose(found[1], found[0], atol=1e-3)
+        return table.values
+
+    np.testing.assert_allclose(*on_both(scores), atol=1e-3)
 
 
 def test_the_aligned_product_gives_the_plain_ones_logits_and_gradients():
