@@ -1,0 +1,90 @@
+"""Audit a few articles under their references, which leaves a folder for the later probes."""
+
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+from headwise.corpus.splits import split_facts
+from headwise.jobs.audit.examples import ALWAYS_SHOWN, MOST_SHOWN
+from headwise.jobs.audit.run import AuditSettings, run_audit
+from headwise.jobs.compare.matches import MIN_ARTICLES
+from headwise.metrics.rouge import score_articles
+from headwise.study.forecast.cost import Cost, Estimate, cost_of, now, peak_memory, size_of
+from headwise.study.forecast.probes.loaded import Loaded
+from headwise.study.forecast.rehearsal import Rehearsal
+from headwise.tagging.tagset import OUTSIDE, POS_TAGS, Tags
+from headwise.text.sentences import lead
+from headwise.text.words import split_words
+
+SECONDS, MOST_ARTICLES = 3, 24  # too few for roles, so the viewer shows the fewest articles
+BYTES_PER_SCORE_ROW = 1500  # of memory, for a head on an article
+
+
+def audit_estimate(rehearsal: Rehearsal, model: Loaded, imports: Cost) -> Estimate:
+    started = now()
+    from headwise.study.validation import check_scores
+
+    imports += now() - started
+    study, run, analysis = rehearsal.study, rehearsal.run, rehearsal.study.params.analysis
+    records = model.records[: model.forced_pass.fitting(SECONDS, MIN_ARTICLES, MOST_ARTICLES)]
+    references, out = model.references[: len(records)], study.audit_folder(run.name)
+    model.taggers.tag(list(map(split_words, references)), "summaries")
+    leads = [lead(record.article) for record in records]
+    score_articles(leads[:1], references[:1])
+    rouge = cost_of(score_articles, leads, references) / len(records)
+    scored: list[Cost] = []
+
+    def check(*arguments: Any) -> None:
+        scored.append(now())
+        check_scores(*arguments)
+
+    started = now()
+    run_audit(
+        model.summarizer,
+        records,
+        model.taggers,
+        out,
+        AuditSettings(max_words=study.params.corpus.max_words, analysis=analysis),
+        check=check,
+        corpus=split_facts(study.splits, "test"),
+        tags=[_any_tags(len(record.text(study.params.corpus.max_words))) for record in records],
+        summaries=references,
+    )
+    scoring, writing = (scored[0] - started) / len(records), now() - scored[0]
+
+    articles = min(run.articles, rehearsal.articles("test"))
+    matched = min(articles, analysis.match_articles)
+    shown = min(articles, MOST_SHOWN if articles >= analysis.min_articles else ALWAYS_SHOWN)
+    parts = {
+        "start-up": imports + model.loading + model.loading_taggers,
+        f"summarizing {articles:,} articles": model.searches.of(articles, analysis.batch_size),
+        "scoring heads": scoring * articles,
+        "tagging the summaries, and ROUGE": (model.tagging + rouge * 2) * articles,
+        "the report": writing + model.forced_pass * matched + scoring * (shown - ALWAYS_SHOWN) * len(scored),
+    }
+    growth = {
+        "scores.parquet": articles / len(records),
+        "articles.jsonl": articles / len(records),
+        "rows.npz": matched / max(1, min(len(records), analysis.match_articles)),
+        "viewer.json": shown / ALWAYS_SHOWN,
+    }
+    heads = len(model.summarizer.heads()) * len(scored)
+    tokens = sum(map(len, model.texts)) / len(model.texts)
+    return Estimate(
+        parts,
+        memory=peak_memory() + BYTES_PER_SCORE_ROW * heads * articles,
+        disk=_grown(out, growth),
+        temporary=2 * heads * tokens * articles,  # each head's weight on each token, in half precision
+        notes=list(model.notes),
+    )
+
+
+def _any_tags(words: int) -> Tags:
+    """Scoring takes as long under any tags, and real ones would take longer to make than the audit."""
+    return Tags(list(islice(cycle(POS_TAGS), words)), list(islice(cycle(["PER", *[OUTSIDE] * 9]), words)))
+
+
+def _grown(audit: Path, growth: dict[str, float]) -> float:
+    """The report holds the viewer's articles a second time."""
+    added = ((file, file.stat().st_size * (times - 1)) for name, times in growth.items() for file in audit.rglob(name))
+    return size_of(audit) + sum(size * (2 if file.name == "viewer.json" else 1) for file, size in added)
