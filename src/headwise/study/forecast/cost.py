@@ -99,6 +99,17 @@ class Estimate:
     def cost(self) -> Cost:
         return total(self.parts.values())
 
+    def joined(self, other: "Estimate") -> "Estimate":
+        """Of a stage that does the work of both in one process, and so starts once."""
+        return Estimate(
+            self.parts | other.parts if self.parts and other.parts else {},
+            max(self.memory, other.memory),
+            self.disk + other.disk,
+            max(self.temporary, other.temporary),
+            self.bound or other.bound,
+            list(dict.fromkeys(self.notes + other.notes)),
+        )
+
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Estimate":
         return cls(**values | {"parts": {name: Cost(**cost) for name, cost in values["parts"].items()}})

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,10 +21,10 @@ from headwise.study.runs import Study
 # The probe of each script in pipeline/. Probes run in this order.
 PROBES = {
     **{script: script for script in ("prepare", "train_taggers", "tag", "train")},
-    **dict.fromkeys(("audit", "intervene"), "model"),
+    **dict.fromkeys(("audit", "intervene", "timeline"), "model"),
     **dict.fromkeys(("compare", "report", "track"), "closing"),
 }
-_SHARED = ("train", "audit")  # among `machines.processes`
+_SHARED = ("train", "audit", "timeline")  # among `machines.processes`
 _SCRATCH = Path("out/.forecast.partial")
 
 
@@ -60,10 +60,10 @@ class _Rehearsals:
         for stage in self.stages:
             for path in self._results(stage) if stage.state == CURRENT else ():
                 _link(self.scratch / path, path.resolve())
-        groups = list(self._groups(first))
+        groups = self._groups(first)
         with progress("rehearsing stages", len(groups)) as advance:
-            for probe, stages in groups:
-                self._rehearse(probe, stages)
+            for (probe, model), stages in groups.items():
+                self._rehearse(probe, model, stages)
                 advance(1)
         self._add_dvc(asking_dvc)
 
@@ -77,18 +77,22 @@ class _Rehearsals:
         root = self.study.out.resolve()
         return [self.study.out / path.relative_to(root) for path in stage.outs if path.is_relative_to(root)]
 
-    def _groups(self, fingerprint: Estimate) -> Iterator[tuple[str, list[Stage]]]:
-        """The stages that one process stands for. Those that need none get their estimate here."""
+    def _groups(self, fingerprint: Estimate) -> dict[tuple[str, str], list[Stage]]:
+        """The stages that one process stands for, by probe and by model or script. Others get their estimate here."""
         waiting = [stage for stage in self.stages if stage.state != CURRENT and stage.name not in self.estimates]
-        if [stage.script for stage in waiting] == ["track"] and Path("mlruns/mlflow.db").exists():
-            self.estimates[waiting.pop().name] = replace(fingerprint, disk=0)  # it leaves as early
+        models = self.study.params.models if self.study.params.seeds else {}
+        keeping = [name for name, model in models.items() if model.training.keep_every]
+        idle = {"track": len(waiting) == 1 and Path("mlruns/mlflow.db").exists(), "timeline": not keeping}
         groups: dict[tuple[str, str], list[Stage]] = {}
         for stage in sorted(waiting, key=lambda stage: [*PROBES, stage.script].index(stage.script)):
             if (probe := PROBES.get(stage.script)) is None:
                 self.estimates[stage.name] = Estimate(memory=0, notes=["Headwise cannot rehearse its command."])
+            elif idle.get(stage.script):
+                self.estimates[stage.name] = replace(fingerprint, disk=0)  # it imports as little, and leaves
             else:
-                groups.setdefault((probe, self.models.get(stage.run, stage.script)), []).append(stage)
-        return ((probe, stages) for (probe, _), stages in groups.items())
+                for model in keeping if stage.script == "timeline" else [self.models.get(stage.run, stage.script)]:
+                    groups.setdefault((probe, model), []).append(stage)
+        return groups
 
     def _probe(self, probe: str, scripts: list[str], run: str = "") -> dict[str, Estimate]:
         def finished(script: str) -> str:
@@ -98,14 +102,15 @@ class _Rehearsals:
         trained, audited = (finished("train"), finished("audit")) if run else ("", "")
         return run_probe(probe, Rehearsal(str(self.scratch), scripts, run, trained, audited, self.memory, 0.0))
 
-    def _rehearse(self, probe: str, stages: Sequence[Stage]) -> None:
+    def _rehearse(self, probe: str, model: str, stages: Sequence[Stage]) -> None:
         known = {stage.name for stage in self.stages if stage.script in PROBES}
         needs = sorted(known & self.estimates.keys() & {name for stage in stages for name in stage.needs})
         if untimed := [name for name in needs if not self.estimates[name].parts]:
             skipped = Estimate(memory=0, notes=[f"It needs {untimed[0]}, which could not be rehearsed."])
             self.estimates |= {stage.name: skipped for stage in stages}
             return
-        run, scripts = stages[0].run, list(dict.fromkeys(stage.script for stage in stages))
+        run = stages[0].run or next((run for run in self.models if (probe, self.models[run]) == ("model", model)), "")
+        scripts = list(dict.fromkeys(stage.script for stage in stages))
         rehearsed = {
             each.script: self._results(each) for each in self.stages if each.run == run and each.script in scripts
         }
@@ -119,12 +124,14 @@ class _Rehearsals:
         for stage in (stage for stage in stages if stage.run != run):  # the other seeds get that one's outputs
             for path, target in zip(self._results(stage), rehearsed.get(stage.script, ()), strict=False):
                 _link(self.scratch / path, self.scratch / target)
-        self.estimates |= {stage.name: found[stage.script] for stage in stages}
+        for stage in stages:
+            earlier = self.estimates.get(stage.name)
+            self.estimates[stage.name] = earlier.joined(found[stage.script]) if earlier else found[stage.script]
 
     def _add_dvc(self, asking: Cost) -> None:
         """DVC hashes what a stage writes and copies it to its cache. MLflow keeps a third copy of the results."""
         sizes = {stage.name: self.estimates[stage.name].disk for stage in self.stages if stage.name in self.estimates}
-        logged = [stage for stage in self.stages if stage.script in ("audit", "intervene", "compare")]
+        logged = [stage for stage in self.stages if stage.script in ("audit", "intervene", "timeline", "compare")]
         for stage in self.stages:
             if stage.script == "track" and self.estimates[stage.name].parts:
                 self.estimates[stage.name].disk += sum(sizes.get(each.name, 0) for each in logged)

@@ -1,5 +1,6 @@
 """Audit a few articles under their references, which leaves a folder for the later probes."""
 
+from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
@@ -20,14 +21,25 @@ SECONDS, MOST_ARTICLES = 3, 24  # too few for roles, so the viewer shows the few
 BYTES_PER_SCORE_ROW = 1500  # of memory, for a head on an article
 
 
-def audit_estimate(rehearsal: Rehearsal, model: Loaded, imports: Cost) -> Estimate:
+@dataclass(frozen=True)
+class AuditCosts:
+    folder: Path
+    articles: int
+    views: int
+    imports: Cost  # that the audit needs, and the interventions do not
+    scoring: Cost  # of one article
+    rouge: Cost  # of one summary
+    writing: Cost  # of the folder and its report
+
+
+def rehearse_audit(rehearsal: Rehearsal, model: Loaded) -> AuditCosts:
     started = now()
     from headwise.study.validation import check_scores
 
-    imports += now() - started
-    study, run, analysis = rehearsal.study, rehearsal.run, rehearsal.study.params.analysis
+    imports, study, analysis = now() - started, rehearsal.study, rehearsal.study.params.analysis
+    out = study.audit_folder(rehearsal.run_name) if "audit" in rehearsal.scripts else rehearsal.file("audit")
     records = model.records[: model.forced_pass.fitting(SECONDS, MIN_ARTICLES, MOST_ARTICLES)]
-    references, out = model.references[: len(records)], study.audit_folder(run.name)
+    references = model.references[: len(records)]
     model.taggers.tag(list(map(split_words, references)), "summaries")
     leads = [lead(record.article) for record in records]
     score_articles(leads[:1], references[:1])
@@ -51,29 +63,34 @@ def audit_estimate(rehearsal: Rehearsal, model: Loaded, imports: Cost) -> Estima
         summaries=references,
     )
     scoring, writing = (scored[0] - started) / len(records), now() - scored[0]
+    return AuditCosts(out, len(records), len(scored), imports, scoring, rouge, writing)
 
-    articles = min(run.articles, rehearsal.articles("test"))
+
+def audit_estimate(rehearsal: Rehearsal, model: Loaded, costs: AuditCosts, imports: Cost) -> Estimate:
+    analysis, articles = rehearsal.study.params.analysis, min(rehearsal.run.articles, rehearsal.articles("test"))
     matched = min(articles, analysis.match_articles)
     shown = min(articles, MOST_SHOWN if articles >= analysis.min_articles else ALWAYS_SHOWN)
     parts = {
-        "start-up": imports + model.loading + model.loading_taggers,
+        "start-up": imports + costs.imports + model.loading + model.loading_taggers,
         f"summarizing {articles:,} articles": model.searches.of(articles, analysis.batch_size),
-        "scoring heads": scoring * articles,
-        "tagging the summaries, and ROUGE": (model.tagging + rouge * 2) * articles,
-        "the report": writing + model.forced_pass * matched + scoring * (shown - ALWAYS_SHOWN) * len(scored),
+        "scoring heads": costs.scoring * articles,
+        "tagging the summaries, and ROUGE": (model.tagging + costs.rouge * 2) * articles,
+        "the report": costs.writing
+        + model.forced_pass * matched
+        + costs.scoring * (shown - ALWAYS_SHOWN) * costs.views,
     }
     growth = {
-        "scores.parquet": articles / len(records),
-        "articles.jsonl": articles / len(records),
-        "rows.npz": matched / max(1, min(len(records), analysis.match_articles)),
+        "scores.parquet": articles / costs.articles,
+        "articles.jsonl": articles / costs.articles,
+        "rows.npz": matched / max(1, min(costs.articles, analysis.match_articles)),
         "viewer.json": shown / ALWAYS_SHOWN,
     }
-    heads = len(model.summarizer.heads()) * len(scored)
+    heads = len(model.summarizer.heads()) * costs.views
     tokens = sum(map(len, model.texts)) / len(model.texts)
     return Estimate(
         parts,
         memory=peak_memory() + BYTES_PER_SCORE_ROW * heads * articles,
-        disk=_grown(out, growth),
+        disk=_grown(costs.folder, growth),
         temporary=2 * heads * tokens * articles,  # each head's weight on each token, in half precision
         notes=list(model.notes),
     )

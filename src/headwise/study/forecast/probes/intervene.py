@@ -12,8 +12,7 @@ import torch
 
 from headwise.config import Intervention
 from headwise.heads.head import Head, Kind
-from headwise.jobs.ablate.ablation import Ablation, of_copy_head, of_each_head
-from headwise.jobs.ablate.exact import AblationPass
+from headwise.jobs.ablate.ablation import of_copy_head
 from headwise.jobs.ablate.intervention import AblateJob
 from headwise.jobs.ablate.named_sets import named_sets
 from headwise.jobs.ablate.references import FORMATS, SAMPLE
@@ -30,7 +29,7 @@ from headwise.study.forecast.cost import Cost, Estimate, peak_memory, steady_cos
 from headwise.study.forecast.probes.loaded import Loaded
 from headwise.study.forecast.rehearsal import Rehearsal
 
-SECONDS = 1  # for one layer's ablations
+SET_SHARE = 0.5  # of a whole pass: a set of heads starts at its earliest layer
 CROSS_SHARE, ROLES = 0.75, 4  # what an audit is taken to find: the chosen heads' share that is cross-attention
 RETRIED_SHARE = 1 / 3  # of the retries that an attack is allowed
 BYTES, BYTES_PER_ROW = 1_500_000, 100  # of the page with its figures, and of a head's ablation on an article
@@ -41,7 +40,7 @@ class _Stage:
     model: Loaded
     settings: Intervention
     articles: int
-    roles: Sequence[Sequence[Head]]  # each role's heads
+    roles: int  # how many there are
 
     def first(self, count: int | None) -> int:
         return min(self.articles, self.articles if count is None else count)
@@ -53,8 +52,7 @@ def intervention_estimate(rehearsal: Rehearsal, model: Loaded, imports: Cost) ->
     articles = min(settings.articles, params.corpus.validation_articles, rehearsal.articles("validation"))
     audit = Audit(rehearsal.study.audit_folder(rehearsal.audited)) if rehearsal.audited else None
     heads, roles = _heads(model, settings, audit)
-    names = sorted({role for held in roles.values() for role in held})
-    stage = _Stage(model, settings, articles, [[head for head in roles if name in roles[head]] for name in names])
+    stage = _Stage(model, settings, articles, len({role for held in roles.values() for role in held}))
     jobs = list(filter(None, (job.planned(heads, roles, summarizer, settings) for job in intervention_jobs())))
     estimate = Estimate({"start-up": imports + model.loading}, notes=list(model.notes))
     for job in jobs:
@@ -100,22 +98,11 @@ def _spread(kind: Kind) -> list[Head]:
 
 def _ablation(stage: _Stage, job: AblateJob) -> dict[str, Cost]:
     model, settings, summarizer = stage.model, stage.settings, stage.model.summarizer
-    run, intact = timed(AblationPass, summarizer, model.texts[0], model.references[0])
-    ablated = summarizer.heads() if job.every_head else job.heads
-    layers = {kind.name: _layer_costs(run, kind, model.forced_pass) for kind in summarizer.kinds}
-
-    def of_heads(heads: Sequence[Head]) -> Cost:
-        """Together they cost what the earliest does."""
-        return max((layers[head.kind][head.layer] for head in heads), key=lambda cost: cost.cpu_seconds)
-
-    each = total(of_heads([head]) for head in ablated) * len(settings.modes)
-    if "uniform" in settings.modes:  # a pass up to each layer gives its uniform output
-        each += total(layers[kind][0] - layers[kind][layer] for kind, layer in {head[:2] for head in ablated})
-    each += total(of_heads(ablation.heads) for _, ablation in named_sets(summarizer, settings))
-    if (job.every_head or job.roles) and stage.roles:  # most sets lie in several layers, and share no batch
-        alone = steady_cost(run.effects, [Ablation(tuple(stage.roles[0]), "uniform", "context")])
-        each += alone * len(stage.roles) * (1 + settings.controls) * len(settings.modes)
-    each += intact * (1 + ("mean" in settings.modes))
+    costs = model.ablations
+    each = costs.intact * (1 + ("mean" in settings.modes))
+    each += costs.of_each(summarizer.heads() if job.every_head else job.heads, settings.modes)
+    drawn = stage.roles * (1 + settings.controls) * len(settings.modes) * (job.every_head or job.roles)
+    each += costs.alone * (drawn + len(named_sets(summarizer, settings))) * SET_SHARE
     formats = min(stage.articles, SAMPLE) * (1 + len(FORMATS)) * (settings.reference_format == "model")
     parts = {f"ablating on {stage.articles:,} articles": each * stage.articles + model.forced_pass * formats}
     if settings.decode and job.heads:
@@ -126,21 +113,6 @@ def _ablation(stage: _Stage, job: AblateJob) -> dict[str, Cost]:
         decoded = model.searches.of(stage.first(job.decoded_articles), settings.batch_size)
         parts["summarizing under ablations"] = decoded * searches
     return parts
-
-
-def _layer_costs(run: AblationPass, kind: Kind, forced_pass: Cost) -> list[Cost]:
-    """Of ablating one head, by layer. An ablation starts at its layer, so the costs fall evenly from first to last."""
-    count = forced_pass.fitting(SECONDS, 2, 2 * kind.heads)
-
-    def in_layer(layer: int) -> Cost:
-        heads = [Head(kind.name, layer, head) for head in range(kind.heads)]
-        ablations = of_each_head(heads, ["zero"])[:count]
-        return steady_cost(run.effects, ablations) / len(ablations)
-
-    first = in_layer(0)
-    last = in_layer(kind.layers - 1) if kind.layers > 1 else first
-    shares = (layer / max(1, kind.layers - 1) for layer in range(kind.layers))
-    return [first * (1 - share) + last * share for share in shares]
 
 
 def _attack(stage: _Stage, job: AttackJob) -> dict[str, Cost]:

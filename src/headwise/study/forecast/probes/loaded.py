@@ -1,6 +1,7 @@
 """A run's model, loaded, with the timings that the forecasts of all its stages rest on."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 
@@ -8,6 +9,7 @@ from headwise.corpus.records import Record
 from headwise.corpus.splits import load_records
 from headwise.models.summarizer import Summarizer
 from headwise.study.forecast.cost import Cost, cost_of, steady_cost, timed
+from headwise.study.forecast.probes.ablations import AblationCosts, time_ablations
 from headwise.study.forecast.probes.searches import SearchCosts, time_searches
 from headwise.study.forecast.rehearsal import Rehearsal
 from headwise.study.models import study_model
@@ -34,6 +36,10 @@ class Loaded:
     @property
     def references(self) -> list[str]:
         return [record.summary or "" for record in self.records]
+
+    @cached_property
+    def ablations(self) -> AblationCosts:
+        return time_ablations(self.summarizer, self.texts[0], self.references[0], self.forced_pass)
 
 
 def load(rehearsal: Rehearsal) -> Loaded:

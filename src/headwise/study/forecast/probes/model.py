@@ -20,9 +20,10 @@ def probe(rehearsal: Rehearsal) -> Iterator[tuple[str, Estimate]]:
     if not waiting:
         return
 
-    from headwise.study.forecast.probes.audit import audit_estimate
+    from headwise.study.forecast.probes.audit import audit_estimate, rehearse_audit
     from headwise.study.forecast.probes.intervene import intervention_estimate
     from headwise.study.forecast.probes.loaded import load
+    from headwise.study.forecast.probes.timeline import timeline_estimate
     from headwise.study.forecast.probes.weights import weights_of_checkpoint
 
     weights = weights_of_checkpoint(study.run(rehearsal.trained or run.name).checkpoint)
@@ -32,6 +33,11 @@ def probe(rehearsal: Rehearsal) -> Iterator[tuple[str, Estimate]]:
         return
     imports = rehearsal.so_far()  # with the model's own modules
     model = load(rehearsal)
-    for script, estimate in (("audit", audit_estimate), ("intervene", intervention_estimate)):
-        if script in waiting:
-            yield script, estimate(rehearsal, model, imports)
+    if {"audit", "timeline"}.intersection(waiting):
+        costs = rehearse_audit(rehearsal, model)
+    if "audit" in waiting:
+        yield "audit", audit_estimate(rehearsal, model, costs, imports)
+    if "timeline" in waiting:
+        yield "timeline", timeline_estimate(rehearsal, model, costs, imports)
+    if "intervene" in waiting:
+        yield "intervene", intervention_estimate(rehearsal, model, imports)

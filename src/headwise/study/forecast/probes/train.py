@@ -85,10 +85,10 @@ def _time_course(
     parts[f"validating on {held_out:,} articles {validations:,} times"] = costs[0].validation * held_out * validations
 
     saving, stored = cost_of(setup.trainee.save, work / "saved"), size_of(work / "saved")
-    copies = 1 + len(getattr(training, "kept_steps", ()))
+    copies = 1 + len(training.kept_steps)
     parts["saving"] = saving * (3 * validations + copies)  # a checkpoint holds Adam's two averages too
     estimate = Estimate(parts, max(each.memory for each in costs), stored * copies)
-    estimate.temporary = 3 * stored * min(CHECKPOINTS, validations) + stored * (copies - 1)
+    estimate.temporary = 3 * stored * min(CHECKPOINTS, validations)
     if estimate.memory > rehearsal.memory:
         estimate.notes.append("Lower batch_tokens and raise accumulate by the same factor, for the same steps in less.")
     if training.compile:
@@ -122,8 +122,9 @@ def _targets(rehearsal: Rehearsal, setup: Setup, settings: TrainedModel, small: 
 def _train_one_step(rehearsal: Rehearsal, settings: TrainedModel, train: Examples, validation: Examples) -> None:
     """On one short article. A word model gets its whole vocabulary."""
     one = {"steps": 1, "batch_tokens": 1, "accumulate": 1, "curriculum": [], "copy_warmup": CopyWarmup()}
+    one |= {"compile": False, "keep_every": None}
     train_model(
-        settings.model_copy(update={"training": settings.training.model_copy(update=one | {"compile": False})}),
+        settings.model_copy(update={"training": settings.training.model_copy(update=one)}),
         train if settings.architecture else [_shortened(row) for row in _first_rows(train, 1)],
         [_shortened(row) for row in _first_rows(validation, 1)],
         rehearsal.study.model_folder(rehearsal.run_name),
