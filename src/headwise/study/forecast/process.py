@@ -15,7 +15,6 @@ import psutil
 from headwise.study.forecast.cost import Cost, Estimate, size_of
 from headwise.study.forecast.rehearsal import Rehearsal
 
-START_UP = "start-up"
 FAILED = "Its rehearsal failed: "
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
@@ -61,7 +60,7 @@ def _attempt(probe: str, rehearsal: Rehearsal) -> dict[str, Estimate]:
         ending = _children() - before - Cost(**lines[-1]["lasted"])  # Python takes seconds to let go of torch
         for each in estimates.values():
             if each.parts:
-                each.parts[START_UP] += ending
+                each.parts["start-up"] += ending
         return estimates
     return {name: estimates.get(name, failed) for name in rehearsal.scripts}
 

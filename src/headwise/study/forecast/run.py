@@ -4,7 +4,6 @@ import hashlib
 import os
 import shutil
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from headwise.console import progress
@@ -83,12 +82,13 @@ class _Rehearsals:
         models = self.study.params.models if self.study.params.seeds else {}
         keeping = [name for name, model in models.items() if model.training.keep_every]
         idle = {"track": len(waiting) == 1 and Path("mlruns/mlflow.db").exists(), "timeline": not keeping}
+        # An idle stage imports as little as the first, and leaves.
         groups: dict[tuple[str, str], list[Stage]] = {}
         for stage in sorted(waiting, key=lambda stage: [*PROBES, stage.script].index(stage.script)):
             if (probe := PROBES.get(stage.script)) is None:
                 self.estimates[stage.name] = Estimate(memory=0, notes=["Headwise cannot rehearse its command."])
             elif idle.get(stage.script):
-                self.estimates[stage.name] = replace(fingerprint, disk=0)  # it imports as little, and leaves
+                self.estimates[stage.name] = Estimate({"start-up": fingerprint.parts["start-up"]}, fingerprint.memory)
             else:
                 for model in keeping if stage.script == "timeline" else [self.models.get(stage.run, stage.script)]:
                     groups.setdefault((probe, model), []).append(stage)

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-from headwise.corpus.splits import split_facts
+from headwise.corpus.splits import load_records, split_facts
 from headwise.jobs.audit.examples import ALWAYS_SHOWN, MOST_SHOWN
 from headwise.jobs.audit.run import AuditSettings, run_audit
 from headwise.jobs.compare.matches import MIN_ARTICLES
@@ -38,8 +39,9 @@ def rehearse_audit(rehearsal: Rehearsal, model: Loaded) -> AuditCosts:
 
     imports, study, analysis = now() - started, rehearsal.study, rehearsal.study.params.analysis
     out = study.audit_folder(rehearsal.run_name) if "audit" in rehearsal.scripts else rehearsal.file("audit")
-    records = model.records[: model.forced_pass.fitting(SECONDS, MIN_ARTICLES, MOST_ARTICLES)]
-    references = model.references[: len(records)]
+    count = min(rehearsal.run.articles, model.forced_pass.fitting(SECONDS, MIN_ARTICLES, MOST_ARTICLES))
+    records = load_records(study.splits, "test", count)  # the first, as in every audit that it is compared with
+    references = [record.summary or "" for record in records]
     model.taggers.tag(list(map(split_words, references)), "summaries")
     leads = [lead(record.article) for record in records]
     score_articles(leads[:1], references[:1])
@@ -62,7 +64,9 @@ def rehearse_audit(rehearsal: Rehearsal, model: Loaded) -> AuditCosts:
         tags=[_any_tags(len(record.text(study.params.corpus.max_words))) for record in records],
         summaries=references,
     )
-    scoring, writing = (scored[0] - started) / len(records), now() - scored[0]
+    words = {record.id: len(text) for record, text in zip(model.records, model.texts, strict=True)}
+    scoring = (scored[0] - started) * (fmean(words.values()) / sum(words[record.id] for record in records))
+    writing = now() - scored[0]
     return AuditCosts(out, len(records), len(scored), imports, scoring, rouge, writing)
 
 
@@ -86,7 +90,7 @@ def audit_estimate(rehearsal: Rehearsal, model: Loaded, costs: AuditCosts, impor
         "viewer.json": shown / ALWAYS_SHOWN,
     }
     heads = len(model.summarizer.heads()) * costs.views
-    tokens = sum(map(len, model.texts)) / len(model.texts)
+    tokens = fmean(map(len, model.texts))
     return Estimate(
         parts,
         memory=peak_memory() + BYTES_PER_SCORE_ROW * heads * articles,

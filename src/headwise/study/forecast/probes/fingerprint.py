@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from headwise.study.fingerprint import write_fingerprints
-from headwise.study.forecast.cost import Estimate, size_of
+from headwise.study.forecast.cost import Estimate, cost_of, size_of
 from headwise.study.forecast.rehearsal import Rehearsal
 
 
 def probe(rehearsal: Rehearsal) -> Iterator[tuple[str, Estimate]]:
-    out = rehearsal.study.out
+    start_up, out = rehearsal.so_far(), rehearsal.study.out
     out.mkdir(parents=True, exist_ok=True)
     if (memo := Path("out/.code.json")).exists():
         shutil.copy(memo, out.parent)
-    write_fingerprints(rehearsal.study, Path("pipeline"))
-    yield "fingerprint", Estimate({"start-up": rehearsal.so_far()}, disk=size_of(out / "fingerprints"))
+    parts = {"start-up": start_up, "reading the code": cost_of(write_fingerprints, rehearsal.study, Path("pipeline"))}
+    yield "fingerprint", Estimate(parts, disk=size_of(out / "fingerprints"))
