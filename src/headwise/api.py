@@ -24,9 +24,11 @@ from headwise.jobs.intervene.run import InterventionOptions, InterventionPlan
 from headwise.jobs.prompt_columns import for_prompt, with_columns
 from headwise.jobs.prune.intervention import PruneJob
 from headwise.jobs.rank.intervention import MODES, RankJob
+from headwise.metrics.class_scores import check_class_names
 from headwise.models.loading import load_model, read_config, stored_loading, wrap_model
 from headwise.models.summarizer import Summarizer
 from headwise.results.staging import claimed
+from headwise.tagging.classes.definitions import ClassSources, class_columns, class_files, load_classes
 from headwise.tagging.taggers import taggers_or_none
 
 __all__ = ["HeadwiseError", "audit", "load", "prune", "rank", "score_heads"]
@@ -99,6 +101,7 @@ def audit(
     rank: bool = False,
     exact: int | None = None,
     minutes: float | None = None,
+    classes: ClassSources = None,
 ) -> Audit:
     """Audit a model's heads on a corpus, as `headwise audit` does.
 
@@ -111,6 +114,8 @@ def audit(
     summaries_column, summaries_id_column: the columns of a file of summaries. An id column of "none" pairs by order.
     tokenizer, prompt, system, chat_template, device, dtype: as for `load`.
     rank: also say which heads the model needs, in `ranking`. exact, minutes: as for `headwise.rank`.
+    classes: your own classes of words: a YAML file, the example "negations" or "numbers", a mapping such as
+        {"hedge": {"words": ["may", "might"]}}, or a list of those.
     """
     from headwise.study.validation import check_scores
 
@@ -124,7 +129,9 @@ def audit(
         )
     if not rank and (exact, minutes) != (None, None):
         raise HeadwiseError("exact and minutes are the budget of the ranking. Add --rank, or leave them out.")
-    job = RankJob(exact, minutes) if rank else None
+    job, own = RankJob(exact, minutes) if rank else None, load_classes(classes)
+    check_class_names(each.name for each in own)
+    reading = with_columns(reading, class_columns(own))
     options: dict[str, Any] = {"tokenizer": tokenizer, "prompt": prompt, "system": system}
     options |= {"chat_template": chat_template, "device": device, "dtype": dtype}
     if isinstance(model, str | Path):
@@ -134,7 +141,7 @@ def audit(
         model = _summarizer(model, options)
         reading = with_columns(reading, model.prompt_columns())
     folder = Path(out or tempfile.mkdtemp(prefix="headwise-"))
-    with claimed(folder, AUDITS, inputs=(model, corpus, summaries)):
+    with claimed(folder, AUDITS, inputs=(model, corpus, summaries, *class_files(classes))):
         records, origin = load_corpus(corpus, split, limit, reading)
         # After a skipped row, spare lines may be that row's, and would shift every later summary.
         limited = limit is not None and not origin["skipped"]
@@ -146,7 +153,7 @@ def audit(
             say("Warning: a tagger was trained on the demo's generated text, and tags real text badly.")
         summarizer = model if isinstance(model, Summarizer) else load(model, **options)
         words = max_words or summarizer.max_words
-        settings = AuditSettings(max_words=words, decoding=search, analysis=thresholds, rank=job)
+        settings = AuditSettings(max_words=words, decoding=search, analysis=thresholds, rank=job, classes=own)
         return run_audit(
             summarizer, records, pair, folder, settings, check=check_scores, corpus=origin, summaries=given
         )

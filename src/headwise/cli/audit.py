@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Option
 
 from headwise.corpus.options import ReadOptions
+from headwise.jobs.audit.options import Classes
 from headwise.jobs.options import (
     BatchSize,
     Beams,
@@ -60,6 +61,7 @@ def audit(
     rank: Annotated[bool, Option("--rank", help="Also say which heads the model needs, as `rank` does.")] = False,
     exact: Exact = None,
     minutes: Minutes = None,
+    classes: Classes = None,
 ) -> None:
     """Audit a model's attention heads on a corpus."""
     from headwise import api
@@ -87,6 +89,7 @@ def audit(
         rank=rank,
         exact=exact,
         minutes=minutes,
+        classes=classes,
         **(loading.model_dump() if loading else {}),
     )
     claims = [finding["claim"] for finding in findings(result)]

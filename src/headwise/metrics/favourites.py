@@ -5,7 +5,7 @@ A head on full stops is no punctuation head, and one on T5's lone `▁`, which b
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, reduce
 from operator import add
 
@@ -14,6 +14,7 @@ from jaxtyping import Float, Int
 from scipy import sparse
 
 from headwise.config import Analysis
+from headwise.metrics.class_scores import STRETCHED, class_column, class_scores, with_one_null
 from headwise.metrics.families.tags import CLASS_COLUMNS, normalised, tag_scores
 from headwise.metrics.families.tenths import tenths
 from headwise.metrics.layout import Layout
@@ -25,6 +26,7 @@ from headwise.tagging.tagset import POS_TAGS
 TOP_WORDS, CANDIDATES = 5, 12
 TAKEN_OUT = 0.05  # a token with less of the attention cannot make a tag role
 _NO_PIECES = 1e-3
+OWN_TOKEN = 0.5  # a token is a class's own if this share of its occurrences lie in the class
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,19 @@ class AttendedTokens:
 
 
 @dataclass(frozen=True)
+class ClassRest:
+    """A user's class, scored without the favoured tokens that are not its own. Missing for a head that has none.
+
+    A class may be a few words, so its own tokens stay in: without them a head on negations would have nothing left.
+    """
+
+    taken_out: np.ndarray  # for each head, as in heads.csv
+    share: Float[np.ndarray, "article head"]
+    null: Float[np.ndarray, "article head"]
+    mass: Float[np.ndarray, "article head"]  # that is left
+
+
+@dataclass(frozen=True)
 class Favourites:
     columns: Mapping[str, np.ndarray]  # of heads.csv
     share: Float[np.ndarray, "article head"]  # of each head's top token
@@ -46,6 +61,7 @@ class Favourites:
     taken_out: Int[np.ndarray, " chosen"]  # the heads whose tags were scored again without some tokens
     rest: Mapping[str, Float[np.ndarray, "article chosen"]]  # those scores, the `mass` left, and `words_` shares
     tenths: Mapping[str, Float[np.ndarray, "article chosen"]]  # the share of their attention that is left in each
+    classes: Mapping[str, ClassRest] = field(default_factory=dict)
 
 
 @dataclass
@@ -81,10 +97,14 @@ def find_favourites(
     """`read` is called twice, and gives every article each time, so that their attention need not be in memory."""
     tokens, tags, words = _Totals(heads + 1), _Totals(len(POS_TAGS)), _Totals(heads)
     links, copies = {}, Counter(units.values())
+    classes = next((list(layout.marks) for layout in layouts.values()), [])
+    marked = _Totals(len(classes) + 1)
     for name, found in read():
         with_text = np.vstack([found.mass, normalised(found.pieces.astype(float))]).T / copies[units[name]]
         links[name] = tokens.add(found.tokens, with_text), found.word.astype(np.int32), found.pieces
         tags.add(found.tokens, np.eye(len(POS_TAGS))[layouts[name].pos[found.word]])
+        inside = np.column_stack([*layouts[name].marks.values(), np.ones(len(layouts[name]))])
+        marked.add(found.tokens, inside[found.word] * found.pieces[:, None])
         spelled = [word.lower() for word in found.words]
         words.add([spelled[word] for word in found.word], with_text[:, :-1])
     shares, spelling, usual_tag = normalised(tokens.sums.T), np.array(list(tokens.numbers), object), tags.sums.argmax(1)
@@ -94,6 +114,12 @@ def find_favourites(
     groups: dict[tuple[int, ...], list[int]] = {}  # places in `chosen`, by the top token and those to take out
     for place, head in enumerate(chosen):
         groups.setdefault((top[head], *sorted(taken[head])), []).append(place)
+    is_own = marked.sums[:, :-1] >= OWN_TOKEN * marked.sums[:, -1:]
+    foreign = {
+        name: [[token for token in each if not is_own[token, number]] for each in taken]
+        for number, name in enumerate(classes)
+    }
+    class_groups = _class_groups(foreign)
 
     @lru_cache(maxsize=4096)
     def count(name: str, token: int) -> Float[np.ndarray, " word"]:
@@ -104,6 +130,7 @@ def find_favourites(
     observed, null, on_first = np.full((3, len(rows), heads), np.nan, np.float32)
     rest: dict[str, np.ndarray] = defaultdict(lambda: np.full((len(rows), len(chosen)), np.nan, np.float32))
     left: dict[str, np.ndarray] = defaultdict(lambda: np.full((len(rows), len(chosen)), np.nan, np.float32))
+    of_classes: dict[str, np.ndarray] = defaultdict(lambda: np.full((len(rows), heads), np.nan, np.float32))
     for name, found in read():
         mass, row, texts = normalised(found.mass.astype(float)), rows[name], (name, *partners[name])
         is_top = links[name][0] == top[:, None]
@@ -121,13 +148,41 @@ def find_favourites(
             counted = [(layouts[each], reduce(add, (count(each, token) for token in out))) for each in texts]
             for column, values in _without(remaining, *counted[0], counted[1:]).items():
                 rest[column][row, places] = values
+        for tokens_out, names, members in class_groups:
+            remaining = (into_words @ (mass[members] * ~np.isin(links[name][0], tokens_out)).T).T
+            counted = [(layouts[each], reduce(add, (count(each, token) for token in tokens_out))) for each in texts]
+            for column, values in _classes_without(remaining, names, *counted[0], counted[1:]).items():
+                of_classes[column][row, members] = values
     columns = {
         "top_piece": np.where(has_any, spelling[top], np.array(None)),
         "top_piece_text_share": np.where(has_any, in_text[top], np.nan),
         "top_piece_first_share": ratio(mean(on_first), mean(observed)),
-        "taken_out": np.array([" ".join(map(escaped, spelling[each])) or None for each in taken], object),
+        "taken_out": _spelled(taken, spelling),
     }
-    return Favourites(columns | _top_words(words), observed, null, chosen, dict(rest), dict(left))
+    rests = {name: _class_rest(name, of_classes, _spelled(foreign[name], spelling)) for name in classes}
+    return Favourites(columns | _top_words(words), observed, null, chosen, dict(rest), dict(left), rests)
+
+
+def _spelled(taken: Sequence[list[int]], spelling: np.ndarray) -> np.ndarray:
+    return np.array([" ".join(map(escaped, spelling[each])) or None for each in taken], object)
+
+
+def _class_groups(foreign: Mapping[str, Sequence[list[int]]]) -> list[tuple[tuple[int, ...], list[str], list[int]]]:
+    """Tokens to take out, with the classes and the heads that are scored without just those."""
+    heads: dict[tuple[tuple[int, ...], str], list[int]] = defaultdict(list)
+    for name, taken in foreign.items():
+        for head in (head for head, tokens in enumerate(taken) if tokens):
+            heads[tuple(sorted(taken[head])), name].append(head)
+    names: dict[tuple[tuple[int, ...], tuple[int, ...]], list[str]] = defaultdict(list)
+    for (tokens, name), members in heads.items():
+        names[tokens, tuple(members)].append(name)
+    return [(tokens, classes, list(members)) for (tokens, members), classes in names.items()]
+
+
+def _class_rest(name: str, scores: Mapping[str, np.ndarray], taken_out: np.ndarray) -> ClassRest:
+    column = class_column(name)
+    found = with_one_null({column + end: scores[column + end] for end in ("", "_null", STRETCHED)}, [name])
+    return ClassRest(taken_out, found[column], found[f"{column}_null"], scores[f"{column}_mass"])
 
 
 def _taken_out(share: np.ndarray, in_text: np.ndarray, usual_tag: np.ndarray, settings: Analysis) -> list[int]:
@@ -172,18 +227,36 @@ def _without(
     counts: Float[np.ndarray, " word"],
     partners: Sequence[tuple[Layout, np.ndarray]],
 ) -> dict[str, np.ndarray]:
-    """The tag scores with some tokens taken out of every text. A word that has no other piece is gone."""
-
-    def reduced(text: Layout, taken: np.ndarray) -> tuple[Layout, np.ndarray]:
-        kept = (taken == 0) | (text.pieces - taken > _NO_PIECES)
-        return Layout(text.pos[kept], text.ner[kept], (text.pieces - taken)[kept]), kept
-
-    own, kept = reduced(layout, counts)
+    """The tag scores with some tokens taken out of every text."""
+    own, kept = _reduced(layout, counts)
     if not layout.tagged or not len(own):
         return {}
-    others = [text for text, _ in (reduced(*partner) for partner in partners) if len(text)]
+    others = [text for text, _ in (_reduced(*partner) for partner in partners) if len(text)]
     shares = {f"words_{name}": share for name, share in zip(CLASS_COLUMNS, own.classes().mean(0), strict=True)}
     return tag_scores(normalised(mass[:, kept]), own, others) | shares | {"mass": mass.sum(1)}
+
+
+def _classes_without(
+    mass: Float[np.ndarray, "head word"],
+    names: Sequence[str],
+    layout: Layout,
+    counts: Float[np.ndarray, " word"],
+    partners: Sequence[tuple[Layout, np.ndarray]],
+) -> dict[str, np.ndarray]:
+    """As `_without`, for these classes of the user's."""
+    own, kept = _reduced(layout, counts, names)
+    if not len(own):
+        return {}
+    others = [text for text, _ in (_reduced(*partner, names) for partner in partners) if len(text)]
+    left = {f"{class_column(name)}_mass": mass.sum(1) for name in names}
+    return class_scores(normalised(mass[:, kept]), replace(own, tagged=False), others) | left
+
+
+def _reduced(text: Layout, taken: np.ndarray, classes: Sequence[str] = ()) -> tuple[Layout, np.ndarray]:
+    """A word that has no other piece is gone."""
+    kept = (taken == 0) | (text.pieces - taken > _NO_PIECES)
+    marks = {name: text.marks[name][kept] for name in classes}
+    return Layout(text.pos[kept], text.ner[kept], (text.pieces - taken)[kept], marks=marks), kept
 
 
 def _top_words(totals: _Totals) -> dict[str, np.ndarray]:

@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from headwise.config import Analysis
 from headwise.heads.head import Head
+from headwise.metrics.class_table import class_table
 from headwise.metrics.families.offsets import NEIGHBOR
 from headwise.metrics.families.pieces import TOP_PIECE
 from headwise.metrics.families.tags import CLASS_COLUMNS, ENTITY_COLUMNS, POS_COLUMNS, normalised
@@ -85,14 +86,17 @@ def head_table(
     def by_article(name: str) -> np.ndarray:
         if name in baselines:
             return np.broadcast_to(baselines[name], shape)
-        if name.endswith("_of_all"):
+        if name.endswith("_of_all") and name not in scores:
             return by_article(name.removesuffix("_of_all")) * by_article("article_mass")
         if name not in scores:  # an earlier release's scores
             return np.full(shape, np.nan)
         return scores[name].to_numpy(np.float64).reshape(shape)
 
+    def by_unit(values: np.ndarray) -> np.ndarray:
+        return unit_means(values[by_id], unit)
+
     def column(name: str) -> np.ndarray:
-        return unit_means(by_article(name)[by_id], unit)
+        return by_unit(by_article(name))
 
     table: Table = {name: heads[name].to_numpy() for name in HEAD_KEY}
     table["articles"], table["units"] = count_present(by_article("entropy")), count_present(column("entropy"))
@@ -110,10 +114,11 @@ def head_table(
     table |= favourites.columns if favourites else {}
     table[f"{TOP_PIECE.name}_of_all"] = mean(column(f"{TOP_PIECE.name}_of_all"))
     if favourites and favourites.rest:
-        table |= _without_top_piece(by_article, favourites, lambda values: unit_means(values[by_id], unit), settings)
+        table |= _without_top_piece(by_article, favourites, by_unit, settings)
+    table |= class_table(by_article, by_unit, layouts, favourites, settings.resamples)
 
     frame = pd.DataFrame(table)
-    roles = [" ".join(roles_of(head, settings)) for head in frame.to_dict("records")]
+    roles = [" ".join(roles_of(head, settings, list(layouts[0].marks))) for head in frame.to_dict("records")]
     frame = pd.concat([frame, pd.Series(roles, name="role", dtype=str)], axis=1)
     return frame[[*_FIRST, *(name for name in table if name not in _FIRST)]]
 

@@ -1,10 +1,10 @@
-"""An article as the metrics see it: a tag, an entity class and a number of pieces per word."""
+"""An article as the metrics see it: for each word a tag, an entity class, its pieces, and the user's classes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from headwise.tagging.tagset import ENTITY_CLASSES, OUTSIDE, POS_TAGS
 
@@ -23,6 +23,7 @@ class Layout:
     ner: Int[np.ndarray, " word"]
     pieces: Float[np.ndarray, " word"]
     tagged: bool = True
+    marks: Mapping[str, Bool[np.ndarray, " word"]] = field(default_factory=dict)  # by the name of a user's class
 
     @classmethod
     def untagged(cls, pieces: np.ndarray) -> "Layout":
@@ -44,8 +45,13 @@ class Layout:
         """Cut to this many words, or wrapped around if shorter."""
         return self.at(np.arange(words) % len(self))
 
+    def stretched(self, words: int) -> "Layout":
+        """To this many words, each from as far through the text."""
+        return self.at(np.linspace(0, len(self) - 1, words).round().astype(int))
+
     def at(self, words: np.ndarray) -> "Layout":
-        return Layout(self.pos[words], self.ner[words], self.pieces[words], self.tagged)
+        marks = {name: mask[words] for name, mask in self.marks.items()}
+        return Layout(self.pos[words], self.ner[words], self.pieces[words], self.tagged, marks)
 
     def classes(self) -> Float[np.ndarray, "word class"]:
         """1 where a word has a tag or an entity class: the 12 tags, then the 4 classes."""

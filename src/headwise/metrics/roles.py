@@ -1,18 +1,20 @@
 """From a head's means and tests to its roles. A role needs size as well as significance."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import isnan, nan
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, unquote
 
 from headwise.config import Analysis
+from headwise.metrics.class_scores import HEAD_ENDS, class_column
 from headwise.metrics.families.offsets import NEIGHBOR
 
 FEWEST_TESTED = 5  # articles, for a test that `min_articles` does not govern
 BEYOND_POS = 1.05  # how many times the NEP that its parts of speech predict an entity head needs
 REST = "rest_"  # before the name of a column that leaves out the tokens in `taken_out`
 ANY = "ANY"  # in place of a tag or a class, if none stands out
+CLASS = "class"  # the family of the roles for a user's classes. Each has its own columns, so it is not in FAMILIES.
 
 Row = Mapping[str, Any]
 Verdict = Literal[
@@ -48,7 +50,7 @@ FAMILIES = {
 ON_REPEATS = ("previous", "duplicate", "induction")
 
 
-def roles_of(head: Row, settings: Analysis) -> list[str]:
+def roles_of(head: Row, settings: Analysis, own_classes: Sequence[str] = ()) -> list[str]:
     """`head` is a row of heads.csv. A comparison with a missing value is false, so it gives no role."""
     head = _lenient(head)
     # These say what a head does when it acts. They hold even if it rests on the first token most of the time.
@@ -63,6 +65,7 @@ def roles_of(head: Row, settings: Analysis) -> list[str]:
     for family, classes in (("pos", "pos"), ("entity", "ne")):
         if tag_verdict(family, head, settings) == "holds":
             roles.append(f"{family}:{_named(tag_view(head), classes, settings)}")
+    roles += [class_role(name) for name in own_classes if class_verdict(name, head, settings) == "holds"]
     return roles + acts
 
 
@@ -94,6 +97,40 @@ def escaped(piece: str) -> str:
 
 def piece_role(piece: str) -> str:
     return f"piece:{escaped(piece)}"
+
+
+def class_role(name: str) -> str:
+    return f"{CLASS}:{escaped(name)}"
+
+
+def class_named(role: str) -> str | None:
+    """The user's class that a role is for, if it is for one."""
+    family, colon, name = role.partition(":")
+    return unquote(name) if family == CLASS and colon else None
+
+
+def class_view(name: str, head: Row, whole: bool = False) -> Row:
+    """A head's figures for one class, as `class`, `class_null` and so on: those behind its role, or the `whole`."""
+    column = class_column(name)
+    view = {CLASS + end: head.get(column + end, nan) for end in HEAD_ENDS} | {"taken_out": None}
+    if whole or not isinstance(tokens := head.get(f"{column}_taken_out"), str):
+        return view
+    rest = {CLASS + end: head[key] for end in (*HEAD_ENDS, "_mass") if (key := REST + column + end) in head}
+    return view | rest | {"taken_out": tokens}
+
+
+def class_verdict(name: str, head: Row, settings: Analysis) -> Verdict:
+    """As `tag_verdict`. The class must occur in a few of the head's articles."""
+    view = class_view(name, head)
+    enough = units(head) >= settings.min_articles and view[f"{CLASS}_units"] >= fewest_tested(settings)
+    if not enough or not reads_article(head, settings):
+        return "untested"
+    whole = _verdict(class_view(name, head, whole=True), CLASS, settings)
+    by_token = head["top_piece_share_q"] <= settings.false_discovery_rate
+    if not taken_out(view) or (whole in ("unclear", "absent") and not by_token):
+        return whole
+    found = _verdict(view, CLASS, settings) if view[f"{CLASS}_mass"] >= settings.article_mass else "untested"
+    return "token" if found != "holds" and whole == "holds" else found
 
 
 def taken_out(head: Row) -> list[str]:
@@ -134,7 +171,7 @@ def excess_needed(head: Row, metric: str, settings: Analysis) -> float:
     if metric == "pos_kl":
         return settings.pos_kl_excess
     null = float(head[f"{metric}_null"])
-    return (settings.nep_ratio - 1) * null if metric == "nep" else settings.copy_score - null
+    return (settings.nep_ratio - 1) * null if metric in ("nep", CLASS) else settings.copy_score - null
 
 
 def _verdict(head: Row, metric: str, settings: Analysis) -> Verdict:
@@ -180,4 +217,9 @@ def families_of(roles: str) -> set[str]:
 
 def role_metric(role: str) -> str:
     """The score that says how well an article shows a role."""
-    return FAMILIES[family_of(role)].shown_by
+    return FAMILIES[family_of(role)].shown_by if (name := class_named(role)) is None else class_column(name)
+
+
+def role_strength(role: str) -> str:
+    """The column of heads.csv that ranks a role's heads."""
+    return FAMILIES[family_of(role)].strength if class_named(role) is None else f"{role_metric(role)}_excess"

@@ -12,6 +12,7 @@ from headwise.heads.alignment import Alignment, WordAttention
 from headwise.heads.head import Head, Kind
 from headwise.heads.layer import BLOCK, LayerAttention, Listener, WordPair, WordRows
 from headwise.heads.recorded import ArticleAttention
+from headwise.metrics.class_scores import class_scores, score_columns, with_one_null
 from headwise.metrics.families.tags import normalised
 from headwise.metrics.favourites import AttendedTokens
 from headwise.metrics.layout import Layout
@@ -85,7 +86,9 @@ class ScoreTable:
         self.partners = choose_partners({name: len(layout) for name, layout in layouts.items()}, partners, units)
         self.heads = [head for kind in kinds for head in kind.all_heads()]
         self.rows = {name: row for row, name in enumerate(layouts)}
-        self.values = np.full((len(SCORE_COLUMNS), len(layouts), len(self.heads)), np.nan, dtype=np.float32)
+        self.classes = next((list(layout.marks) for layout in layouts.values()), [])
+        self.columns = [*SCORE_COLUMNS, *score_columns(self.classes)]
+        self.values = np.full((len(self.columns), len(layouts), len(self.heads)), np.nan, dtype=np.float32)
 
     @contextmanager
     def scoring(self, article: str, keep: Callable[[AttendedTokens], None] | None = None) -> Iterator[Listener]:
@@ -145,13 +148,17 @@ class ScoreTable:
             partners = [self.layouts[name] for name in self.partners[article]]
             for metric in METRICS:
                 found |= metric.of_overall(overall, self.layouts[article], partners) if metric.of_overall else {}
+            found |= class_scores(overall, self.layouts[article], partners)
         first = self.heads.index(Head(kind.name, 0, 0))
         for name, values in found.items():
-            self.values[SCORE_COLUMNS.index(name), self.rows[article], first : first + len(values)] = values
+            self.values[self.columns.index(name), self.rows[article], first : first + len(values)] = values
 
     def frame(self) -> pd.DataFrame:
-        frame = pd.DataFrame(self.values.reshape(len(SCORE_COLUMNS), -1).T, columns=list(SCORE_COLUMNS), copy=False)
+        usual, own = np.split(self.values, [len(SCORE_COLUMNS)])
+        frame = pd.DataFrame(usual.reshape(len(SCORE_COLUMNS), -1).T, columns=list(SCORE_COLUMNS), copy=False)
+        of_classes = with_one_null(dict(zip(score_columns(self.classes), own, strict=True)), self.classes)
+        classes = pd.DataFrame({name: values.ravel() for name, values in of_classes.items()}, frame.index)
         heads = pd.DataFrame(self.heads, columns=Head._fields).astype({"kind": str, "layer": int, "head": int})
         heads = heads.iloc[np.tile(np.arange(len(self.heads)), len(self.rows))]
         heads.insert(0, "id", pd.Series(list(self.rows), dtype=str).repeat(len(self.heads)).array)
-        return pd.concat([heads.reset_index(drop=True), frame], axis=1)
+        return pd.concat([heads.reset_index(drop=True), frame, classes], axis=1)

@@ -6,7 +6,7 @@ Of each row, only the largest weights are kept: as many as the budget allows. Sc
 
 import base64
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,11 +48,15 @@ class Packer:
             self._kinds[layer.kind] = _KindRows(layer)
         self._kinds[layer.kind].add(layer)
 
-    def article(self, name: str, texts: ForcedTexts, tags: Tags | None) -> dict[str, Any]:
+    def article(
+        self, name: str, texts: ForcedTexts, tags: Tags | None, marks: Mapping[str, np.ndarray] | None = None
+    ) -> dict[str, Any]:
+        """`marks` says which words each of the user's classes has. They are kept as places, in the classes' order."""
         gate = None if texts.copy_gate is None else texts.copy_gate.astype(float).round(3).tolist()
         return {
             "id": name,
             "article": _pack_text(texts.article) | ({} if tags is None else {"pos": tags.pos, "ner": tags.ner}),
+            **({"classes": [np.flatnonzero(mask).tolist() for mask in marks.values()]} if marks else {}),
             "summary": {**_pack_text(texts.summary), "copy": gate},
             **({} if texts.query is None else {"query": _pack_text(texts.query)}),
             "kinds": self._within_budget(),

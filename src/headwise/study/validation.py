@@ -12,6 +12,7 @@ from great_expectations.data_context.types.base import ProgressBarsConfig
 from headwise.corpus.records import SPLITS
 from headwise.errors import HeadwiseError
 from headwise.heads.head import Head
+from headwise.metrics.class_scores import class_column
 from headwise.metrics.families.tenths import TENTHS
 from headwise.metrics.registry import REQUIRED, SHOWN, with_nulls
 from headwise.tagging.tagset import ENTITY_CLASSES, OUTSIDE, POS_TAGS
@@ -82,18 +83,27 @@ def check_scores(scores: pd.DataFrame, ids: Sequence[str], heads: Sequence[Head]
         "tenth_mass": (masses[list(TENTHS)].sum(axis=1, skipna=False), "the mass on the tenths sums to 1"),
     }
 
+    classes = scores[[name for name in scores if name.startswith(class_column(""))]]
+
     # A copy of the few columns that are checked. An empty summary has no rows, and so no mass.
     frame = scores[[*names, *ranged]].assign(
         row_mass=scores["total_mass"].fillna(0).where(scores["rows"] > 0, 1),
         tag_mass=sum(scores[tag] for tag in tags),
         **{name: total for name, (total, _) in sums.items()},
         other_special_mass=masses["special_mass"] - masses["first_mass"],
+        least_class_share=classes.min(axis=1).astype(float),
+        largest_class_share=classes.max(axis=1).astype(float),
     )
     suite = {
         "word mass and special mass sum to 1": _between("row_mass", 1 - TOLERANCE, 1 + TOLERANCE),
         "the mass on the 12 tags sums to 1": _between("tag_mass", 1 - TOLERANCE, 1 + TOLERANCE),
         **{promise: _between(name, 1 - TOLERANCE, 1 + TOLERANCE) for name, (_, promise) in sums.items()},
         "the first token's mass is part of the special mass": _between("other_special_mass", -TOLERANCE, 1 + TOLERANCE),
+        **{
+            f"the {end} share of a class lies between 0 and 1": _between(f"{end}_class_share", 0, 1 + TOLERANCE)
+            for end in ("least", "largest")
+            if len(classes.columns)
+        },
         **{
             f"{name} lies between {column.low:g} and {column.high:g}": _between(
                 name, column.low, column.high + TOLERANCE

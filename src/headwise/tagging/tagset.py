@@ -59,5 +59,8 @@ def canonical(label: str, task: Task, origin: object) -> str:
     name = name[2:] if name[:2] in ("B-", "I-", "E-", "S-", "L-", "U-") else name
     if name not in known:
         wanted = "a UD or Penn part-of-speech tag" if task == "pos" else "a CoNLL or OntoNotes entity label"
-        raise HeadwiseError(f"{origin}: the label {label!r} is not {wanted}.")
+        raise HeadwiseError(
+            f"{origin}: the label {label!r} is not {wanted}. For labels of your own, such as negations, give "
+            "classes: `audit --classes FILE`, or `classes=` in Python. `--classes negations` is an example."
+        )
     return known[name]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from headwise.jobs.audit.class_findings import class_notes
 from headwise.jobs.audit.folder import Audit
 from headwise.report.formatting import percent
 
@@ -54,6 +55,7 @@ def caveats(audit: Audit) -> list[str]:
         (run["corpus"].get("generated"), "The articles are generated text. These figures say nothing about real news."),
         *((taggers or "taggers" not in note, note) for note in run["corpus"].get("notes", [])),
         *((True, note) for note in run["model"].get("notes", [])),
+        *((True, note) for note in class_notes(audit.classes, run["articles"])),
         (taggers, taggers and f"Parts of speech: {taggers['pos']}. Entities: {taggers['ner']}."),
         (
             taggers and run["kinds"] and "top_piece" not in audit.heads,

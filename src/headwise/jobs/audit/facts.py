@@ -55,6 +55,16 @@ class _Counts(Facts):
     empty_summaries: int
 
 
+class _Class(Facts):
+    articles: int
+    units: int
+    words: int
+    word_share: float
+    top_words: dict[str, int]
+    notes: list[str]
+    definition: dict[str, Any]
+
+
 class AuditFacts(Facts):
     model: _Model
     kinds: list[KindFacts]
@@ -71,6 +81,7 @@ class AuditFacts(Facts):
     versions: Versions
     pruned_heads: list[str] | None = None
     view: str | None = None
+    classes: dict[str, _Class] = {}
 
     @model_validator(mode="after")
     def _says_its_view(self) -> Self:
@@ -88,6 +99,7 @@ class ArticleFacts(Facts):
     offsets: list[Any]
     pos: list[str] | None
     ner: list[str] | None
+    classes: dict[str, list[int]] = {}
     summary: str
     reference: str | None
     rouge: _Rouge | None

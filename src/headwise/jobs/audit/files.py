@@ -12,6 +12,7 @@ from headwise.errors import HeadwiseError
 from headwise.files import read_json_lines
 from headwise.heads.head import Head, Kind
 from headwise.jobs.audit.facts import ArticleFacts
+from headwise.metrics.class_scores import HEAD_ENDS, class_column
 from headwise.metrics.head_table import FAVOURITE_TEXTS, HEAD_KEY
 from headwise.metrics.registry import REQUIRED, with_nulls
 from headwise.results.run_facts import damaged
@@ -42,9 +43,11 @@ def is_first_release(run: Run) -> bool:
 
 def read_heads(file: Path, run: Run) -> pd.DataFrame:
     """In the model's order, however a spreadsheet has sorted them."""
-    table, heads = read_table(file, ["role", *FAVOURITE_TEXTS]), _heads(run)
+    tokens = _of_classes(run, "_taken_out")
+    table, heads = read_table(file, ["role", *FAVOURITE_TEXTS, *tokens]), _heads(run)
     numbers, flags = _written(_HEAD_NUMBERS, run), _written(["copy_head", "pruned"], run)
-    check_columns(file, table, texts=_HEAD_TEXTS, numbers=numbers, flags=flags)
+    numbers += [name for name in _of_classes(run, *HEAD_ENDS) if name not in tokens]
+    check_columns(file, table, texts=[*_HEAD_TEXTS, *tokens], numbers=numbers, flags=flags)
     if is_first_release(run) and "pruned" in table:
         raise damaged(file.with_name("run.json"), "it lacks pruned_heads")
     check_count(file, len(table), len(heads), "heads")
@@ -60,6 +63,8 @@ def read_articles(file: Path, run: Run) -> pd.DataFrame:
         ArticleFacts.check(row, place)
         if run["taggers"] and not len(row["offsets"]) == len(row["pos"] or ()) == len(row["ner"] or ()):
             raise damaged(place, "its words and tags differ in number")
+        if row.get("classes", {}).keys() != run.get("classes", {}).keys():
+            raise damaged(place, "its classes are not those of run.json")
         if any(run[key] and not row[key] for key in ("rouge", "lead_rouge")):
             raise damaged(place, "it lacks its ROUGE")
         rows.append(row)
@@ -78,7 +83,8 @@ def read_scores(file: Path, run: Run, ids: Sequence[str]) -> pd.DataFrame:
     except (OSError, ValueError, pa.ArrowException) as error:
         raise HeadwiseError(f"{file} cannot be read: {error}") from None
     heads = pd.DataFrame(_heads(run), columns=HEAD_KEY)
-    check_columns(file, table, texts=["id", "kind"], numbers=["layer", "head", *_written(_SCORES, run)])
+    numbers = ["layer", "head", *_written(_SCORES, run), *_of_classes(run, "", "_null")]
+    check_columns(file, table, texts=["id", "kind"], numbers=numbers)
     check_count(file, len(table), len(ids) * len(heads), "rows")
     expected = {name: np.tile(heads[name].to_numpy(), len(ids)) for name in HEAD_KEY}
     expected["id"] = np.repeat(np.array(ids, object), len(heads))
@@ -115,6 +121,10 @@ def read_rows(file: Path, run: Run) -> dict[str, np.ndarray]:
 
 def _heads(run: Run) -> list[Head]:
     return [head for kind in run["kinds"] for head in Kind(**kind).all_heads()]
+
+
+def _of_classes(run: Run, *ends: str) -> list[str]:
+    return [class_column(name) + end for name in run.get("classes", ()) for end in ends]
 
 
 def _written(columns: Sequence[str], run: Run) -> list[str]:

@@ -8,11 +8,22 @@ from typing import Any
 from headwise.heads.head import Head
 from headwise.jobs.audit import head_sentences as describe
 from headwise.jobs.audit.caveats import caveats as caveats
+from headwise.jobs.audit.class_findings import ClassShortfalls, describe_holder, untestable
 from headwise.jobs.audit.coverage import coverage_claim, model_tenths
 from headwise.jobs.audit.folder import Audit
 from headwise.jobs.audit.headline import measured_roles
 from headwise.jobs.audit.shortfalls import Shortfalls
-from headwise.metrics.roles import FAMILIES, ON_REPEATS, families_of, fewest_tested, reads_article, tag_view
+from headwise.metrics.roles import (
+    CLASS,
+    FAMILIES,
+    ON_REPEATS,
+    class_role,
+    class_view,
+    families_of,
+    fewest_tested,
+    reads_article,
+    tag_view,
+)
 
 Row = dict[str, Any]
 DESCRIBED, TOKENS_NAMED = 3, 4
@@ -43,7 +54,7 @@ def findings(audit: Audit) -> list[dict[str, Any]]:
     """Each finding has a `claim`, `details` on its strongest heads, and the names of the `others`."""
     if not (heads := head_rows(audit)):
         return [_plain("This model has no attention, so it has no heads to audit.")]
-    found = list(_role_findings(audit, heads))
+    found = [*_class_findings(audit, heads), *_role_findings(audit, heads)]
     if (tenths := model_tenths(audit)) is not None and (sentence := coverage_claim(tenths)):
         found.append(_plain(sentence))
     if any(head["pruned"] for head in heads) or audit.trained_with("architecture").get("pruning"):
@@ -105,6 +116,26 @@ def _role_findings(audit: Audit, heads: Sequence[Row]) -> Iterator[Row]:
         yield finding("sink", describe.sink)
 
 
+def _class_findings(audit: Audit, heads: Sequence[Row]) -> Iterator[Row]:
+    """These come first, since they answer the user's own questions."""
+    run, settings, classes = audit.run, audit.analysis, audit.run.get("classes", {})
+    reading = {kind["name"] for kind in run["kinds"] if _can_hold(kind, CLASS)}
+    for name, facts in classes.items():
+        holders = [head for head in heads if class_role(name) in head["role"].split()]
+        if not holders and (why := untestable(name, facts, run["units"], settings)):
+            yield _plain(why)
+            continue
+        holders.sort(key=lambda head: (head["pruned"], -class_view(name, head)[f"{CLASS}_excess"]))
+        claims = f"favours the class “{name}” beyond chance", f"favour the class “{name}” beyond chance"
+        found = _finding(run["kinds"], holders, claims, partial(describe_holder, name, settings))
+        short = ClassShortfalls(name, [head for head in heads if head["kind"] in reading], settings, len(classes))
+        claim = found["claim"] if holders else short.without_holders()
+        yield found | {
+            "claim": " ".join([claim, *short.sentences(bool(holders))]),
+            "details": [*(found["details"] or short.nearest()), *short.lifted()],
+        }
+
+
 def _plain(claim: str) -> Row:
     return {"claim": claim, "details": [], "others": []}
 
@@ -120,6 +151,13 @@ def _holders(kinds: Sequence[Row], heads: Sequence[Row], family: str, sentence: 
         return head["pruned"], -figures[FAMILIES[family].strength]
 
     holders = sorted((head for head in heads if family in families_of(head["role"])), key=rank)
+    return _finding(kinds, holders, _CLAIMS[family], sentence)
+
+
+def _finding(
+    kinds: Sequence[Row], holders: Sequence[Row], claims: tuple[str, str], sentence: Callable[[Row], str]
+) -> Row:
+    """`holders` come strongest first, and `claims` are of one head and of several."""
     counts = [
         f"{count} of {kind['layers'] * kind['heads']} {kind['name']}"
         for kind in kinds
@@ -127,7 +165,7 @@ def _holders(kinds: Sequence[Row], heads: Sequence[Row], family: str, sentence: 
     ]
     who = f"{', '.join(counts[:-1])}{' and ' * (len(counts) > 1)}{counts[-1]} heads" if holders else "No heads"
     return {
-        "claim": f"{who} {_CLAIMS[family][len(holders) != 1]}.",
+        "claim": f"{who} {claims[len(holders) != 1]}.",
         "details": [(head["name"], describe.marks(head) + sentence(head)) for head in holders[:DESCRIBED]],
         "others": [head["name"] for head in holders[DESCRIBED:]],
     }

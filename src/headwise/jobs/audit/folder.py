@@ -20,6 +20,7 @@ from headwise.results.file_list import has_changed
 from headwise.results.ownership import check_replaceable
 from headwise.results.result_folder import notebook_frame
 from headwise.results.stored import check_unchanged, read_object, read_table
+from headwise.tagging.classes.definitions import WordClass, load_classes
 from headwise.text.copies import units_of
 
 AUDITS, AUDIT_FORMAT = "audits", 1
@@ -68,6 +69,16 @@ class Audit:
         """A setting that is newer than the audit has its default."""
         stated = {key: value for key, value in self.run["settings"]["analysis"].items() if key in Analysis.model_fields}
         return validated(Analysis, stated, self.folder / "run.json")
+
+    @property
+    def classes(self) -> dict[str, dict[str, Any]]:
+        """The user's classes by name, each with its `definition` and what it matched."""
+        return self.run.get("classes", {})
+
+    @cached_property
+    def word_classes(self) -> tuple[WordClass, ...]:
+        """Those classes, to mark other articles with."""
+        return load_classes([{name: facts["definition"]} for name, facts in self.classes.items()])
 
     @cached_property
     def writing_kind(self) -> Kind | None:

@@ -54,18 +54,18 @@ def position(head: Row, join: str) -> str:
 
 
 def piece(head: Row) -> str:
-    gives = _gives(f"“{head['top_piece']}”", head["top_piece_share"], head["top_piece_share_of_all"], "words")
+    said = gives(f"“{head['top_piece']}”", head["top_piece_share"], head["top_piece_share_of_all"], "words")
     first = head.get("top_piece_first_share", nan)
     rests = f" Of its attention on that token, {percent(first)} rests on the first occurrence." if first >= 0.25 else ""
     in_text = percent(head["top_piece_text_share"])
-    return f"{gives}, though that token is {in_text} of the text.{rests}{most_attended(head)}"
+    return f"{said}, though that token is {in_text} of the text.{rests}{most_attended(head)}"
 
 
 def part_of_speech(head: Row, written: Written) -> str:
     view, opening, words = _quoted(head)
     if (tag := _class_of(head, "pos")) in POS_TAGS:
         of_all = view["standout_pos_of_all"] if view["standout_pos"] == tag else nan
-        said = _gives(tag, view[f"pos_{tag}"], of_all, words) + _against(view, f"pos_{tag}", {} if opening else written)
+        said = gives(tag, view[f"pos_{tag}"], of_all, words) + _against(view, f"pos_{tag}", {} if opening else written)
     else:
         first, second = sorted(POS_TAGS, key=lambda tag: view[f"pos_{tag}_null"] - view[f"pos_{tag}"])[:2]
         shares = (
@@ -81,11 +81,9 @@ def part_of_speech(head: Row, written: Written) -> str:
 
 def entities(head: Row, written: Written) -> str:
     (view, opening, words), name = _quoted(head), _class_of(head, "entity")
-    gives = _gives("entities", view["nep"], view["nep_of_all"], words) + _against(
-        view, "nep", {} if opening else written
-    )
+    said = gives("entities", view["nep"], view["nep_of_all"], words) + _against(view, "nep", {} if opening else written)
     which = "no one class shown to stand out" if name == ANY else f"{name} furthest above"
-    return f"{opening}{gives}, with {which}: {excess(view, 'nep', units(head))}.{most_attended(head)}"
+    return f"{opening}{said}, with {which}: {excess(view, 'nep', units(head))}.{most_attended(head)}"
 
 
 def copying(head: Row) -> str:
@@ -140,7 +138,7 @@ def _quoted(head: Row) -> tuple[Row, str, str]:
     return tag_view(head), left_out(head), "other words" if taken_out(head) else "words"
 
 
-def _gives(what: str, share: float, of_all: float, words: str) -> str:
+def gives(what: str, share: float, of_all: float, words: str) -> str:
     """`share` is of the attention on the article's words, and `of_all` counts every other token too."""
     if isnan(of_all):
         return f"gives {what} {percent(share)} of its attention on the article's {words}"

@@ -1,10 +1,12 @@
 """The figures of a run that mean the same in every seed, whichever head holds which role."""
 
+import math
 from typing import Any
 
 from headwise.jobs.audit.folder import Audit
+from headwise.metrics.class_scores import class_column, class_metric
 from headwise.metrics.families.offsets import NEIGHBOR
-from headwise.metrics.roles import FAMILIES, families_of
+from headwise.metrics.roles import FAMILIES, class_role, families_of, fewest_tested
 from headwise.metrics.rouge import ROUGE
 
 ROLES = ("positional", "pos", "entity", "sink")  # those that a table of runs has a column for
@@ -18,12 +20,32 @@ def measured_roles(audit: Audit) -> list[str]:
     return [*usual, *(role for role, family in FAMILIES.items() if role not in ROLES and strengths[family.strength])]
 
 
+def tested_classes(audit: Audit) -> list[str]:
+    """The user's classes that occur in enough articles for a role."""
+    enough = audit.run.get("units", 0) >= audit.analysis.min_articles
+    return [name for name, facts in audit.classes.items() if enough and facts["units"] >= fewest_tested(audit.analysis)]
+
+
+def class_head_metrics(audit: Audit) -> dict[str, float]:
+    """For MLflow, each head's figures on the user's classes, as `cross.1.7/class_negation_excess`."""
+    return {
+        f"{head['kind']}.{head['layer']}.{head['head']}/{class_metric(name)}{end}": float(value)
+        for head in (audit.heads.to_dict("records") if audit.classes else ())
+        for name in audit.classes
+        for end in ("", "_null", "_excess", "_lift")
+        if math.isfinite(value := head[class_column(name) + end])
+    }
+
+
 def headline_metrics(audit: Audit) -> dict[str, float]:
     metrics: dict[str, float] = {"articles": audit.run["articles"]}
     for key, prefix in (("rouge", ""), ("lead_rouge", "lead_")):
         metrics |= {f"{prefix}{name}": audit.run[key][name] for name in ROUGE if audit.run[key]}
     held = list(map(families_of, audit.live_heads["role"]))
     metrics |= {f"{role}_heads": sum(role in roles for roles in held) for role in measured_roles(audit)}
+    for name in tested_classes(audit):
+        holders = (class_role(name) in roles.split() for roles in audit.live_heads["role"])
+        metrics[f"{class_metric(name)}_heads"] = sum(holders)
     others = audit.reading_heads
     return metrics | {f"max_{name}": float(others[name].max()) for name in LARGEST if others[name].notna().any()}
 

@@ -27,6 +27,7 @@ from headwise.models.probes import Probed, listen
 from headwise.models.summarizer import Summarizer
 from headwise.models.summary import Summary
 from headwise.statistics.over_articles import unit_means
+from headwise.tagging.classes.marking import Marks
 from headwise.tagging.tagset import Tags
 from headwise.text.sentences import lead
 from headwise.text.words import Text
@@ -45,6 +46,7 @@ class AuditedArticle:
     tags: Tags | None
     summary: str
     written: Summary | None = None  # if the model wrote it
+    marks: Marks = field(default_factory=dict)
 
     @property
     def forced(self) -> Summary:

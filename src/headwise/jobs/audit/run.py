@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ from headwise.jobs.rank.intervention import MODES, RankJob
 from headwise.jobs.rank.ranking import with_specialisation
 from headwise.jobs.sharing import ProcessGroup, SharedWork
 from headwise.jobs.summarize.run import search_all
+from headwise.metrics.class_scores import check_class_names
 from headwise.metrics.head_table import head_table, word_shares
 from headwise.metrics.layout import Layout
 from headwise.metrics.rouge import ROUGE, score_articles, summarize_scores
@@ -33,6 +34,8 @@ from headwise.models.summary import Summary
 from headwise.results.staging import claimed, staged_folder
 from headwise.results.versions import versions
 from headwise.tables import write_csv
+from headwise.tagging.classes.definitions import WordClass
+from headwise.tagging.classes.marking import Marks, mark_articles
 from headwise.tagging.taggers import Taggers
 from headwise.tagging.tagset import Tags
 from headwise.text.copies import units_of
@@ -49,6 +52,10 @@ class AuditSettings:
     decoding: Decoding = field(default_factory=Decoding)
     analysis: Analysis = field(default_factory=Analysis)
     rank: RankJob | None = None
+    classes: Sequence[WordClass] = ()
+
+    def __post_init__(self) -> None:
+        check_class_names(each.name for each in self.classes)
 
 
 def run_audit(
@@ -94,7 +101,8 @@ def _audit(
         for reference in filter(None, (record.summary for record in records)):
             summarizer.readable_summary(reference)
     cuts = _cuts(records, cut, texts)
-    for note in cut_notes(cuts, settings.max_words) if team.rank == 0 else ():
+    marked = mark_articles(settings.classes, records, texts)
+    for note in [*cut_notes(cuts, settings.max_words), *marked.notes] if team.rank == 0 else ():
         say(note)
     if taggers and tags is None:
         taggers.tag(cut[team.rank :: team.size] if team.size > 1 else [])  # the cache passes them on to the others
@@ -106,6 +114,7 @@ def _audit(
         digest(record.id, text.text, text.query, text.columns, found and (found.pos, found.ner))
         for record, text, found in zip(records, texts, labels, strict=True)
     ]
+    inputs += [digest(list(_places(marks).items())) for marks in marked.marks if marks]
     ranking = settings.rank and [asdict(settings.rank), [record.summary for record in records]]
     work = SharedWork(out, team, summarizer, [stated, inputs, summaries and list(summaries), ranking])
     started, resumed = time.process_time(), any(work.folder.iterdir())
@@ -117,14 +126,10 @@ def _audit(
     timed = decoding is not None and not resumed and team.size == 1
     speed = round(len(records) / (time.process_time() - started), 2) if timed else None
     items = {
-        record.id: AuditedArticle(record, text, found and found.first(len(text)), summary.text, summary)
-        for record, text, found, summary in zip(records, texts, labels, written, strict=True)
+        record.id: AuditedArticle(record, text, found and found.first(len(text)), summary.text, summary, marks)
+        for record, text, found, summary, marks in zip(records, texts, labels, written, marked.marks, strict=True)
     }
-    layouts = {
-        name: Layout.of(item.tags.pos, item.tags.ner, pieces) if item.tags else Layout.untagged(pieces)
-        for name, item in items.items()
-        for pieces in [summarizer.pieces_per_word(item.text)]
-    }
+    layouts = {name: _layout(item, summarizer.pieces_per_word(item.text)) for name, item in items.items()}
     units = dict(zip(items, units_of([text.text for text in texts]).tolist(), strict=True))
     recorded = record_scores(summarizer, items, layouts, analysis, work, units)
     ranked = JobOutput()
@@ -151,6 +156,7 @@ def _audit(
                 for key, got in rouge.items()
             },
             **_texts_facts(items, cuts, layouts, taggers, recorded.summary_words),
+            **({"classes": marked.facts} if marked.facts else {}),
             "versions": versions(),
         }
         with staged_folder(out, AUDITS) as folder:
@@ -158,6 +164,15 @@ def _audit(
             write_json(folder / "speed.json", {"summaries_per_cpu_second": speed})
     work.finish()
     return Audit(out, recorded.scores[PLAIN])
+
+
+def _layout(item: AuditedArticle, pieces: np.ndarray) -> Layout:
+    tagged = Layout.of(item.tags.pos, item.tags.ner, pieces) if item.tags else Layout.untagged(pieces)
+    return replace(tagged, marks=item.marks)
+
+
+def _places(marks: Marks) -> dict[str, list[int]]:
+    return {name: np.flatnonzero(mask).tolist() for name, mask in marks.items()}
 
 
 def _texts_facts(
@@ -249,6 +264,7 @@ def _article_rows(
             "offsets": item.text.offsets,
             "pos": item.tags and item.tags.pos,
             "ner": item.tags and item.tags.ner,
+            **({"classes": _places(item.marks)} if item.marks else {}),
             "summary": item.summary,
             "reference": item.record.summary,
             **{

@@ -1,6 +1,7 @@
 """The table of heads for attention that was recorded elsewhere."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,14 @@ from headwise.console import say
 from headwise.errors import HeadwiseError
 from headwise.heads.alignment import WordAttention
 from headwise.heads.head import Kind
+from headwise.jobs.audit.given_classes import marks_of
 from headwise.metrics.families.offsets import NEIGHBOR, OFFSETS
 from headwise.metrics.families.tags import overall_attention
 from headwise.metrics.favourites import AttendedTokens, find_favourites
 from headwise.metrics.head_table import head_table, with_favourites
 from headwise.metrics.layout import Layout
 from headwise.metrics.score_table import ScoreTable
+from headwise.tagging.classes.definitions import ClassSources
 from headwise.tagging.tagset import canonical
 from headwise.text.copies import units_of
 
@@ -26,8 +29,8 @@ TAG_RUN = 12
 
 def score_heads(
     attention: Any,
-    pos: Sequence[Any],
-    ner: Sequence[Any],
+    pos: Sequence[Any] | None = None,
+    ner: Sequence[Any] | None = None,
     *,
     kind: str | None = None,
     ids: Sequence[str] | None = None,
@@ -35,6 +38,7 @@ def score_heads(
     words: Sequence[Any] | None = None,
     summary_words: Sequence[Any] | None = None,
     units: Sequence[Any] | None = None,
+    classes: ClassSources = None,
     **analysis: Any,
 ) -> pd.DataFrame:
     """One row per head, with the columns of an audit's heads.csv.
@@ -43,21 +47,27 @@ def score_heads(
 
     attention: word-level weights, `[layer, head, row, word]` or `[head, row, word]`. What a row lacks to 1
         counts as special mass.
-    pos, ner: a label per word, in our tags or as UD, Penn, CoNLL or OntoNotes labels.
+    pos, ner: a label per word, in our tags or as UD, Penn, CoNLL or OntoNotes labels. With `words`, both may be
+        left out, and then there are no tag metrics.
     kind: `encoder` or `cross`. By default `encoder` if every matrix is square.
     ids: choose the null's partners. By default each article's position.
     pieces: how many pieces each word had. Give it for a subword model, or the null is too low on names.
     words, summary_words: the attended and the attending words, which a cross-attention's offsets need.
         With `words`, a head's favourite word is found and taken out, as an audit does with a token.
     units: any label per article, the same for copies. By default copies are found by their words, or by their tags.
+    classes: as for `headwise.audit`. Word lists and patterns need `words`. In place of a column, give a class a truth
+        value for each word of each article: {"evidence": [[True, False, ...], ...]}.
     analysis: any key of the `analysis` section of params.yaml.
     """
     settings = validated(Analysis, analysis, "score_heads")
     given: dict[str, Any] = {"attention": attention, "pos": pos, "ner": ner, "pieces": pieces}
     given |= {"words": words, "summary_words": summary_words}
-    single = isinstance(next(iter(pos), None), str | int)
+    if (pos is None and words is None) or (pos is None) != (ner is None):
+        raise HeadwiseError("Give both pos and ner. Or leave both out and give words, for no tag metrics.")
+    per_word = "words" if pos is None else "pos"
+    single = isinstance(next(iter(given[per_word]), None), str | int)
     given = {name: [value] if single else list(value) for name, value in given.items() if value is not None}
-    names = [str(name) for name in (range(len(given["pos"])) if ids is None else ids)]
+    names = [str(name) for name in (range(len(given[per_word])) if ids is None else ids)]
     if not names or len(set(names)) < len(names) or any(len(values) != len(names) for values in given.values()):
         sizes = ", ".join(f"{name} has {len(values)}" for name, values in given.items())
         raise HeadwiseError(f"Give one entry and one distinct id per article: {sizes}, ids has {len(set(names))}.")
@@ -73,6 +83,8 @@ def score_heads(
     declared = Kind(kind, "article" if kind == "encoder" else "summary", "article", *shapes[names[0]][:2])
 
     layouts = {name: _layout(name, article, shapes[name]) for name, article in articles.items()}
+    marks = marks_of(classes, {name: len(layout) for name, layout in layouts.items()}, given.get("words"), single)
+    layouts = {name: replace(layout, marks=marks[name]) for name, layout in layouts.items()}
     unit = _units(articles, layouts, units)
     table, attended = ScoreTable([declared], layouts, settings.partners, unit), {}
     for name, article in articles.items():
@@ -136,6 +148,8 @@ def _layout(name: str, article: dict[str, Any], shape: tuple[int, ...]) -> Layou
         expected = shape[2] if key == "summary_words" else shape[3]
         if key != "attention" and (len(values) != expected or not shape[3]):
             raise HeadwiseError(f"Article {name}: {key} has {len(values)} entries, and the attention has {expected}.")
+    if "pos" not in article:
+        return Layout.untagged(np.asarray(article.get("pieces", np.ones(shape[3]))))
     pos = [canonical(label, "pos", f"Article {name}") for label in article["pos"]]
     ner = [canonical(label, "ner", f"Article {name}") for label in article["ner"]]
     return Layout.of(pos, ner, article.get("pieces"))

@@ -8,6 +8,7 @@ from statistics import median
 from headwise.config import Analysis
 from headwise.jobs.audit.head_sentences import excess, left_out
 from headwise.metrics.roles import (
+    CLASS,
     Row,
     Verdict,
     copy_verdict,
@@ -20,9 +21,13 @@ from headwise.metrics.roles import (
 from headwise.report.formatting import percent
 from headwise.statistics.over_articles import articles_needed
 
-_METRIC = {"pos": "pos_kl", "entity": "nep", "copying": "copy_score"}
-_SUBJECT = {"pos": "parts of speech", "entity": "named entities", "copying": "copying"}
+_METRIC = {"pos": "pos_kl", "entity": "nep", "copying": "copy_score", CLASS: CLASS}
+_SUBJECT = {"pos": "parts of speech", "entity": "named entities", "copying": "copying", CLASS: "a class"}
 _NEAREST_FIRST: tuple[Verdict, ...] = ("small", "nouns", "unclear")
+
+
+def counted_heads(count: int, more: bool) -> str:
+    return f"{count:,}{' more' * more} head{'s' * (count != 1)}"
 
 
 class Shortfalls:
@@ -30,16 +35,16 @@ class Shortfalls:
 
     def __init__(self, family: str, heads: Sequence[Row], settings: Analysis) -> None:
         self.family, self.metric, self.settings = family, _METRIC[family], settings
+        self.subject = _SUBJECT[family]
         self.heads: dict[Verdict, list[Row]] = defaultdict(list)
         for head in heads:
-            if family not in families_of(head["role"]) and not head["pruned"]:
-                verdict = copy_verdict(head, settings) if family == "copying" else tag_verdict(family, head, settings)
-                self.heads[verdict].append(head)
-        self.tested = sum(len(some) for verdict, some in self.heads.items() if verdict != "untested")
+            if not self._holds(head) and not head["pruned"]:
+                self.heads[self._verdict(head)].append(head)
+        self.tests = self.tested = sum(len(some) for verdict, some in self.heads.items() if verdict != "untested")
 
     def without_holders(self) -> str:
         """The claim, if no head has the role."""
-        subject = _SUBJECT[self.family]
+        subject = self.subject
         if not self.tested:
             return f"No head could be tested for {subject}: none has enough attention on enough articles."
         if any(self.heads[verdict] for verdict in ("holds", "small", "token", "nouns", "varies")):
@@ -48,9 +53,11 @@ class Shortfalls:
 
     def sentences(self, others: bool) -> list[str]:
         """`others` says that some heads have the role."""
+        times = f"under the {self.settings.nep_ratio:g} times chance that the role needs"
         size = {
             "pos": f"by less than the {self.settings.pos_kl_excess:g} nats that the role needs",
-            "entity": f"under the {self.settings.nep_ratio:g} times chance that the role needs",
+            "entity": times,
+            CLASS: times,
             "copying": f"under the copy score of {self.settings.copy_score:g} that the role needs",
         }
         said: dict[Verdict, str] = {
@@ -65,7 +72,7 @@ class Shortfalls:
         for verdict, sentence in said.items():
             if (count := len(self.heads[verdict])) and (self.tested or others):
                 are, s = ("is", "s") if count == 1 else ("are", "")
-                heads = f"{count:,}{' more' * others} head{'s' * (count != 1)}"
+                heads = counted_heads(count, others)
                 needed = self._needed() if verdict == "unclear" else 0
                 found.append(sentence.format(heads=heads, are=are, s=s, needed=needed))
         return found
@@ -81,15 +88,28 @@ class Shortfalls:
         figures = {
             "pos": f"its POS-KL is {value:.3f} against {null:.3f} by chance",
             "entity": f"entities get {value:.1%} of its attention on the article's words, against {null:.1%} by chance",
+            CLASS: f"the class gets {value:.2%} of its attention on the article's words, against {null:.2%} by chance",
             "copying": f"its copy score is {value:.3f} against {null:.3f} by chance",
         }[self.family]
         reason = {"small": "significant, but too small", "unclear": "not significant"}.get(verdict) or (
             f"not clearly above the {percent(view['nep_from_pos'])} that its parts of speech predict"
         )
-        without = "" if self.family == "copying" else left_out(head)
-        return [
-            (head["name"], f"comes nearest: {without}{figures}, {excess(view, metric, units(head))}. That is {reason}.")
-        ]
+        said = f"comes nearest: {self._opening(head)}{figures}, {excess(view, metric, units(head))}. That is {reason}."
+        return [(head["name"], said + self._afterword(head))]
+
+    def _holds(self, head: Row) -> bool:
+        return self.family in families_of(head["role"])
+
+    def _verdict(self, head: Row) -> Verdict:
+        if self.family == "copying":
+            return copy_verdict(head, self.settings)
+        return tag_verdict(self.family, head, self.settings)
+
+    def _opening(self, head: Row) -> str:
+        return "" if self.family == "copying" else left_out(head)
+
+    def _afterword(self, head: Row) -> str:
+        return ""
 
     def _view(self, head: Row) -> Row:
         return head if self.family == "copying" else tag_view(head)
@@ -100,7 +120,7 @@ class Shortfalls:
 
     def _needed(self) -> int:
         """The articles that would show an excess of the role's size in the median undecided head, rounded up."""
-        level, counts = self.settings.false_discovery_rate / self.tested, []
+        level, counts = self.settings.false_discovery_rate / self.tests, []
         for head in self.heads["unclear"]:
             view = self._view(head)
             low, high = (view[f"{self.metric}_excess_{end}"] for end in ("low", "high"))

@@ -7,8 +7,9 @@ from typing import Any
 from headwise.jobs.audit.findings import head_rows
 from headwise.jobs.audit.folder import Audit
 from headwise.jobs.audit.head_sentences import WORDS_NAMED, top_words
+from headwise.metrics.class_scores import class_column
 from headwise.metrics.families.offsets import NEIGHBOR
-from headwise.metrics.roles import reads_article
+from headwise.metrics.roles import class_named, class_role, reads_article
 
 COLUMNS = ("Head", "POS-KL", "null", "NEP", "null", "NE-KL", "#1 POS", "#1 NE", "Neighbour", "Special", "Role")
 _BOLD = ("POS-KL", "NEP", "NE-KL", "#1 POS", "#1 NE", "Copy", "Induction")
@@ -30,6 +31,7 @@ _LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
     "~": r"\textasciitilde{}",
     "<": r"\textless{}",
     ">": r"\textgreater{}",
+    "|": r"\textbar{}",
     "±": r"$\pm$",
     "–": "--",
     "▁": r"\_",  # SentencePiece's mark of a word's start, which pdfLaTeX lacks
@@ -48,7 +50,14 @@ def table_columns(audit: Audit, kind: str) -> list[str]:
     has = audit.heads[audit.heads["kind"] == kind].reindex(columns=list(_PLAIN.values())).notna().any()
     plain = [name for name, column in _PLAIN.items() if name in COLUMNS or has[column]]
     plain = [name for name in plain if name != "Article" or audit.decoder_only]  # or it is 1 less the special mass
-    return [*COLUMNS[: 8 if audit.run["taggers"] else 1], *plain, *["Top words"] * ("top_words" in audit.heads), "Role"]
+    classes = [heading for name in audit.classes for heading in (class_role(name), "null", "lift")]
+    return [
+        *COLUMNS[: 8 if audit.run["taggers"] else 1],
+        *classes,
+        *plain,
+        *["Top words"] * ("top_words" in audit.heads),
+        "Role",
+    ]
 
 
 def table_rows(audit: Audit, kind: str) -> list[list[Cell]]:
@@ -56,7 +65,7 @@ def table_rows(audit: Audit, kind: str) -> list[list[Cell]]:
     names, heads = table_columns(audit, kind), [head for head in head_rows(audit) if head["kind"] == kind]
     rows = [_row(head, names) for head in heads]
     reading = [row for head, row in zip(heads, rows, strict=True) if reads_article(head, audit.analysis)]
-    for column in (names.index(name) for name in _BOLD if name in names):
+    for column in (place for place, name in enumerate(names) if name in _BOLD or class_named(name)):
         among = rows if names[column] in _PLAIN else reading
         cells = [row[column] for row in among if row[column].value is not None]
         for cell in sorted(cells, key=lambda cell: cell.value or 0, reverse=True)[:3]:
@@ -73,6 +82,13 @@ def _row(head: dict[str, Any], names: list[str]) -> list[Cell]:
     def spread(column: str) -> Cell:
         return cell(column, f"{{value:.2f}} ± {{{column}_sd:.2f}}")
 
+    def of_class(column: str) -> list[Cell]:
+        return [
+            cell(column, "{value:.3f}"),
+            cell(f"{column}_null", "{value:.3f}"),
+            cell(f"{column}_lift", "{value:.1f}"),
+        ]
+
     name = head["name"] + " (copy)" * head["copy_head"] + " (pruned)" * head["pruned"]
     words = " ".join(word[:20] for word, _ in top_words(head)[:WORDS_NAMED])
     tags = [
@@ -83,6 +99,7 @@ def _row(head: dict[str, Any], names: list[str]) -> list[Cell]:
     return [
         Cell(name, head["layer"] * 1000 + head["head"]),
         *(tags if "POS-KL" in names else ()),
+        *(each for own in map(class_named, names) if own for each in of_class(class_column(own))),
         *(cell(_PLAIN[heading]) for heading in names if heading in _PLAIN),
         *[Cell(words, words or None)] * ("Top words" in names),
         Cell(head["role"], head["role"] or None),
@@ -102,6 +119,8 @@ def latex_table(audit: Audit, kind: str) -> str:
     )
     if taggers := run["taggers"]:
         caption += f" Tag metrics are of the attention on the article. Taggers: {taggers['pos']}; {taggers['ner']}."
+    if audit.classes:
+        caption += " For each class: its share of the attention on the article, and the lift over its share of words."
     lines = [
         r"% Needs \usepackage{booktabs,adjustbox}",
         r"\begin{table*}[t]",

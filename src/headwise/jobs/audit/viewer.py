@@ -37,4 +37,4 @@ def _packed(summarizer: Summarizer, name: str, item: AuditedArticle, view: str) 
     packer = Packer()
     listeners: list[Listener] = [packer] if view == PLAIN else [lambda layer: None, packer]
     texts, *_ = listen(summarizer, item.text, item.forced, *listeners)
-    return packer.article(name, texts, item.tags)
+    return packer.article(name, texts, item.tags, item.marks)

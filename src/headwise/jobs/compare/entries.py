@@ -13,8 +13,9 @@ import pandas as pd
 from headwise.errors import HeadwiseError
 from headwise.files import digest
 from headwise.jobs.audit.folder import Audit
-from headwise.jobs.audit.headline import measured_roles
-from headwise.metrics.roles import families_of
+from headwise.jobs.audit.headline import measured_roles, tested_classes
+from headwise.jobs.compare.classes import check_same_classes
+from headwise.metrics.roles import class_role, families_of
 from headwise.released import former_names
 from headwise.text.copies import units_of
 
@@ -68,11 +69,17 @@ class ComparedAudit:
         held = (heads := self.audit.reading_heads)["role"].map(families_of)
         return heads.loc[["piece" not in roles or bool(roles & TAG_ROLES) for roles in held]]
 
+    def class_heads(self, name: str) -> pd.DataFrame:
+        """As `tag_heads`, for a user's class."""
+        held = (heads := self.audit.reading_heads)["role"]
+        return heads.loc[["piece" not in families_of(roles) or class_role(name) in roles.split() for roles in held]]
+
     @cached_property
     def tested_roles(self) -> set[str]:
-        """The families of roles that the audit looked for."""
+        """The families of roles that the audit looked for, and the roles of the user's classes."""
         few = len(set(self.units.values())) < self.audit.run["settings"]["analysis"]["min_articles"]
-        return set(measured_roles(self.audit)) - (TAG_ROLES if few else set())
+        classes = set(map(class_role, tested_classes(self.audit)))
+        return set(measured_roles(self.audit)) - (TAG_ROLES if few else set()) | classes
 
     @property
     def seed(self) -> int | None:
@@ -160,6 +167,8 @@ def check_comparable(entries: Sequence[ComparedAudit]) -> list[str]:
             if not longer.startswith(shorter) or len(references) > 1:
                 raise HeadwiseError(f"{first.name} and {second.name} have different texts for the article {name!r}.")
 
+    on_classes = check_same_classes({entry.name: entry.audit for entry in entries})
+
     def differ(value: Any) -> bool:
         return len({digest(value(entry.audit.run)) for entry in entries}) > 1
 
@@ -176,6 +185,12 @@ def check_comparable(entries: Sequence[ComparedAudit]) -> list[str]:
     small = [each.name for each in entries if units[each.name] < each.audit.run["settings"]["analysis"]["min_articles"]]
     partly = [
         f"{', '.join(sorted(roles))} in {name}" for name, group in groups.items() if (roles := partly_tested(group))
+    ]
+    unmatched = [
+        f"“{name}” in {entry.name}"
+        for entry in entries
+        for name in entry.audit.classes
+        if class_role(name) not in entry.tested_roles
     ]
     untagged = [entry.name for entry in entries if not entry.audit.run["taggers"]]
     old = [entry.name for entry in entries if "copy_score" not in entry.audit.heads]
@@ -202,6 +217,7 @@ def check_comparable(entries: Sequence[ComparedAudit]) -> list[str]:
         ),
         (differ(lambda run: run["model"].get("dtype", "float32")), "The models ran at different precisions."),
         (small, f"Too few articles for any part-of-speech or entity role, or correlation: {', '.join(small)}."),
+        (unmatched, f"Some classes occur in too few articles for a role: {'; '.join(unmatched)}."),
         (
             differ(lambda run: run["articles"]),
             "Some audits cover fewer articles. Each figure uses those that its runs share.",
@@ -217,4 +233,4 @@ def check_comparable(entries: Sequence[ComparedAudit]) -> list[str]:
             "The audits used different thresholds for the roles.",
         ),
     )
-    return [note for applies, note in notes if applies]
+    return [note for applies, note in notes if applies] + on_classes

@@ -1,10 +1,13 @@
 """The seeds side by side: their roles, their scores, and how close their matched heads are."""
 
+import math
+import textwrap
 from collections.abc import Iterator
 
 import pandas as pd
 from matplotlib.figure import Figure
 
+from headwise.jobs.compare.classes import class_of
 from headwise.report.drawing import COLOURS, CaptionedFigure
 from headwise.results.result_folder import ResultFolder
 
@@ -17,6 +20,11 @@ METRIC_NAMES = {
     "best_nep_excess": "best head's NEP excess",
     "best_neighbor_ratio": "best head's neighbour ratio",
 }
+PANELS = 4  # in a row
+
+
+def metric_label(metric: str) -> str:
+    return METRIC_NAMES[metric] if (name := class_of(metric)) is None else f"best head's excess on “{name}”"
 
 
 def comparison_figures(found: ResultFolder) -> Iterator[CaptionedFigure]:
@@ -66,16 +74,20 @@ def _roles(roles: pd.DataFrame, runs: dict[str, str]) -> Figure:
 def _scores(scores: pd.DataFrame) -> Figure:
     places = {name: place for place, name in enumerate(dict.fromkeys(scores["configuration"]))}
     metrics = [name for name in METRIC_NAMES if name in set(scores["metric"])]
-    figure = Figure((10, 1 + 0.3 * len(places)), layout="constrained")
-    panels = figure.subplots(1, len(metrics), sharey=True, squeeze=False)[0]
-    for axes, metric in zip(panels, metrics, strict=True):
+    metrics += filter(class_of, dict.fromkeys(scores["metric"]))
+    lines = math.ceil(len(metrics) / PANELS)
+    figure = Figure((10, lines * (1 + 0.3 * len(places))), layout="constrained")
+    panels = figure.subplots(lines, min(PANELS, len(metrics)), sharey=True, squeeze=False).ravel()
+    for axes in panels[len(metrics) :]:
+        axes.set_visible(False)
+    for axes, metric in zip(panels, metrics, strict=False):
         rows = scores[scores["metric"] == metric]
         axes.hlines(rows["configuration"].map(places), rows["low"], rows["high"], color=COLOURS[5], linewidth=5)
         if "runs_low" in rows:
             axes.hlines(rows["configuration"].map(places), rows["runs_low"], rows["runs_high"], color="black", lw=1)
         seeds = rows.assign(value=rows["per_seed"].str.split()).explode("value")
         axes.plot(seeds["value"].astype(float), seeds["configuration"].map(places), "o", color="black", ms=3.5)
-        axes.set(xlabel=METRIC_NAMES[metric], ylim=(len(places) - 0.5, -0.5))
+        axes.set(xlabel=textwrap.fill(metric_label(metric), 36), ylim=(len(places) - 0.5, -0.5))
         axes.locator_params("x", nbins=4)
     panels[0].set_yticks(list(places.values()), list(places))
     return figure

@@ -35,8 +35,9 @@ class ComparisonFacts(TableFacts):
 
 
 def metric_name(name: str) -> str:
-    """With only the characters that MLflow takes. A token may have no others, so there they are numbered."""
-    name = re.sub(r"(?<=seeds_with_piece:).*", lambda token: re.sub(r"\W", _code_point, token[0]), name)
+    """With only the characters that MLflow takes. In a token or a class's name, the others are numbered."""
+    own = r"(?:(?<=seeds_with_piece:)|(?<=seeds_with_class:)|(?<=/best_class_)).*"
+    name = re.sub(own, lambda text: re.sub(r"\W", _code_point, text[0]), name)
     return re.sub(r"[^/\w\- ]", "_", name)
 
 

@@ -5,6 +5,7 @@ import pandas as pd
 from scipy import stats
 
 from headwise.jobs.compare.entries import ComparedAudit, shared_ids
+from headwise.metrics.class_scores import class_column
 from headwise.metrics.families.offsets import NEIGHBOR
 from headwise.metrics.head_table import HEAD_KEY
 from headwise.statistics.effects import skewed_effect
@@ -22,15 +23,16 @@ def numbered_alike(namesakes: pd.DataFrame) -> bool:
 def head_changes(first: ComparedAudit, second: ComparedAudit, namesakes: pd.DataFrame) -> pd.DataFrame:
     """The second run's scores less the first's, with intervals that hold for all heads and metrics at once."""
     ids, keys = shared_ids([first, second]), pd.MultiIndex.from_frame(namesakes[HEAD_KEY])
+    changed = [*CHANGED, *(class_column(name) for name in first.audit.classes if name in second.audit.classes)]
 
     def scores(entry: ComparedAudit) -> np.ndarray:
         places = pd.MultiIndex.from_frame(entry.audit.heads[HEAD_KEY]).get_indexer(keys)
-        return np.hstack([entry.scores(name, ids)[:, places] for name in CHANGED])
+        return np.hstack([entry.scores(name, ids)[:, places] for name in changed])
 
     found = skewed_effect("", first.by_unit(scores(second) - scores(first), ids))
     changes = {
-        f"delta_{name}{end}": found[end].reshape(len(CHANGED), -1)[place]
-        for place, name in enumerate(CHANGED)
+        f"delta_{name}{end}": found[end].reshape(len(changed), -1)[place]
+        for place, name in enumerate(changed)
         for end in ("", "_low", "_high")
     }
     return pd.DataFrame({"first": first.name, "second": second.name} | namesakes.to_dict("list") | changes)

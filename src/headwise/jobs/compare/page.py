@@ -5,7 +5,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from headwise.jobs.compare.figures import METRIC_NAMES, comparison_figures
+from headwise.jobs.compare.figures import comparison_figures, metric_label
 from headwise.jobs.compare.folder import Comparison as Comparison
 from headwise.jobs.compare.folder import metric_name
 from headwise.jobs.compare.sentences import between_findings, roles_of_any_kind
@@ -22,7 +22,7 @@ def comparison_view(found: Comparison) -> dict[str, Any]:
     """What the study's page shows too."""
     view = {"found": found, "findings": comparison_findings(found), "between": between_findings(found)}
     tables = {"correlations": _strongest_correlations(found), "changes": _largest_changes(found)}
-    return view | tables | {"names": METRIC_NAMES}
+    return view | tables | {"names": {row["metric"]: metric_label(row["metric"]) for row in found.table("differences")}}
 
 
 def _strongest_correlations(found: Comparison) -> list[Row]:

@@ -7,7 +7,7 @@ from statistics import fmean
 from scipy import stats
 
 from headwise.jobs.compare.entries import ENOUGH_SEEDS
-from headwise.jobs.compare.figures import METRIC_NAMES
+from headwise.jobs.compare.figures import metric_label
 from headwise.jobs.compare.folder import Comparison
 from headwise.jobs.compare.matching import MIN_HEADS
 from headwise.report.formatting import signed
@@ -77,7 +77,7 @@ def _differences(rows: Sequence[Row], rate: float) -> Iterator[str]:
     if rows and not rows[0]["seeded"]:
         yield "Each is one checkpoint, so this compares the two models, and not the ways in which they were trained."
     for row in rows:
-        name, digits = METRIC_NAMES[row["metric"]], 2 if row["metric"].startswith("rouge") else 3
+        name, digits = metric_label(row["metric"]), 2 if row["metric"].startswith("rouge") else 3
         size, low, high, *of_runs = (
             signed(row[key], digits) for key in ("difference", "low", "high", "runs_low", "runs_high")
         )

@@ -10,7 +10,9 @@ from scipy import stats
 
 from headwise.jobs.audit.headline import LARGEST, ROLES, headline_metrics
 from headwise.jobs.compare.claims import entity_shares, run_measures
+from headwise.jobs.compare.classes import best_metric
 from headwise.jobs.compare.entries import ComparedAudit, by_configuration, distinct_seeds, partly_tested, shared_ids
+from headwise.metrics.class_scores import class_column
 from headwise.metrics.families.offsets import NEIGHBOR
 from headwise.metrics.head_table import HEAD_KEY
 from headwise.metrics.roles import family_of
@@ -48,7 +50,7 @@ def role_table(entries: Sequence[ComparedAudit]) -> pd.DataFrame:
                 (role, where)
                 for kind, roles in entry.audit.live_heads[["kind", "role"]].to_numpy()
                 for role in roles.split()
-                if family_of(role) not in left_out
+                if left_out.isdisjoint((role, family_of(role)))
                 for where in (ANY_KIND, kind)
             ]
             for entry in group
@@ -132,6 +134,10 @@ def _per_article(entry: ComparedAudit, ids: Sequence[str]) -> dict[str, np.ndarr
         values = entry.scores(base, ids) - (entry.scores(f"{base}_null", ids) if base != name else 0)
         values = values[:, (entry.audit.reading_heads if name == NEIGHBOR.name else entry.tag_heads).index]
         tables |= {f"best_{name}": values} if np.isfinite(values).any() else {}
+    for name in (name for name, facts in entry.audit.classes.items() if facts["words"]):
+        values = entry.scores(class_column(name), ids) - entry.scores(f"{class_column(name)}_null", ids)
+        values = values[:, entry.class_heads(name).index]
+        tables |= {best_metric(name): values} if np.isfinite(values).any() else {}
     return tables
 
 

@@ -12,7 +12,7 @@ function bars(title, rows, least = 0.05) {
     const shapes = present.map(([mark, value]) =>
       element("i", { class: mark, style: `${mark === "observed" ? "width" : "left"}: ${(100 * value) / scale}%` }));
     const track = element("span", { class: "track", role: "img", title: words, "aria-label": words }, ...shapes);
-    grid.append(element("span", {}, label), track, element("span", {}, marks.observed == null ? "–" : percent(marks.observed)));
+    grid.append(element("span", { title: label }, label), track, element("span", {}, marks.observed == null ? "–" : percent(marks.observed)));
   }
   return element("div", {}, element("h4", {}, title), grid);
 }
@@ -24,6 +24,24 @@ function tagBars(title, head, family) {
     const summaries = crossing ? data.shares.summary[key] : null;
     return [tag, { observed: head[key], null: head[`${key}_null`], baseline: data.shares.article[key], summaries }];
   }));
+}
+
+function classBars(head) {
+  const rows = data.classes.map(({ name, column }) =>
+    [name, { observed: head[column], null: head[`${column}_null`], baseline: head[`${column}_word_share`] }]);
+  const chart = bars("Attention on the article, by your classes", rows);
+  chart.querySelector(".bars").classList.add("named");
+  return chart;
+}
+
+function classesOf(head) {
+  return data.classes.filter(({ column }) => head[`${column}_lift`] != null).map(({ name, column }) => {
+    const figures = (key) => `${percent(head[key])}, null ${head[`${key}_null`] == null ? "–" : percent(head[`${key}_null`])}, excess ` +
+      `${fixed(head[`${key}_excess`], 3)} (${fixed(head[`${key}_excess_low`], 3)} to ${fixed(head[`${key}_excess_high`], 3)}), q ${fixed(head[`${key}_q`], 3)}`;
+    const rest = head[`rest_${column}`] == null ? "" :
+      ` Its role is judged without “${head[`${column}_taken_out`].split(" ").map(decodeURIComponent).join("” and “")}”: then ${figures(`rest_${column}`)}.`;
+    return element("p", { class: "class-figures" }, `“${name}”: ${figures(column)}. Lift over its share of words: ${fixed(head[`${column}_lift`], 1)}.${rest}`);
+  });
 }
 
 function histogram(head) {
@@ -69,17 +87,20 @@ renderers.push(() => {
   const head = data.heads[state.head];
   const kind = kindOf(head);
   const tagged = kind.keys === "article" && data.tags;
+  const classed = kind.keys === "article" && data.classes.length > 0;
   const title = kind.queries === kind.keys ? "Most attended word, by offset" : `Most attended word is ${kind.queries} word t + d`;
   const offsets = bars(title, data.offsets.map(([key, d]) => [d > 0 ? `+${d}` : String(d), { observed: head[key] }]), 1);
   const tenths = head[data.tenths[0]] == null ? [] :
     [bars("Attention on the article, by tenth", data.tenths.map((key, index) => [String(index + 1), { observed: head[key] }]), 0.2)];
-  const key = Object.entries(MARKS).filter(([mark]) => mark !== "summaries" || kind.queries === "summary");
+  const key = Object.entries(MARKS).filter(([mark]) => mark !== "summaries" || (tagged && kind.queries === "summary"));
   $("detail").replaceChildren(
     element("h3", {}, `${head.name}${head.copy_head ? " (the copy head)" : ""}${head.pruned ? " (pruned)" : ""}: ${head.role || "no role"}`),
+    ...classesOf(head),
     ...favouritesOf(head),
     element("p", { class: "note" }, figuresOf(head)),
     element("div", { class: "charts" },
+      ...(classed ? [classBars(head)] : []),
       ...(tagged ? [tagBars("Attention on the article, by part of speech", head, "pos"), element("div", {}, tagBars("By entity class", head, "ne"), offsets)] : [offsets]),
       ...tenths, histogram(head)),
-    element("p", { class: "note key" }, ...(tagged ? key.flatMap(([mark, label]) => [element("i", { class: mark }), label]) : [])));
+    element("p", { class: "note key" }, ...(tagged || classed ? key.flatMap(([mark, label]) => [element("i", { class: mark }), label]) : [])));
 });

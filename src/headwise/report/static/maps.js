@@ -29,17 +29,17 @@ for (const kind of data.kinds) {
 $("metric").addEventListener("change", (event) => choose({ metric: event.target.value }));
 
 renderers.push(() => {
-  const [, label, meaning] = data.metrics.find(([key]) => key === state.metric);
+  const [, label, meaning, floor = 0.2] = data.metrics.find(([key]) => key === state.metric);
   fillSelect("metric", data.metrics, state.metric);
   $("meaning").textContent = meaning;
   // The floor keeps a map of values near 0 pale.
-  const scale = Math.max(0.2, ...Object.values(data.heads).map((head) => Math.abs(head[state.metric] ?? 0)));
+  const scale = Math.max(floor, ...Object.values(data.heads).map((head) => Math.abs(head[state.metric] ?? 0)));
   for (const [name, cell] of cells) {
     const head = data.heads[name];
     const value = head[state.metric];
     const strength = Math.abs(value ?? 0) / scale;
     const first = head.kind !== data.heads[state.head].kind && name.endsWith(".0.0");
-    cell.textContent = fixed(value);
+    cell.textContent = scale < 0.1 ? fixed(value, 3).replace("0.", ".") : fixed(value, Math.abs(value) < 10 ? 2 : 0);
     cell.style.background = `rgba(${value < 0 ? "230, 159, 0" : "0, 94, 156"}, ${strength})`;
     cell.className = `${value > 0 && strength > 0.68 ? "dark" : ""} ${head.role ? "role" : ""}`;
     cell.style.textDecoration = head.pruned ? "line-through" : "";

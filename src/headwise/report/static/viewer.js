@@ -3,7 +3,7 @@ const SIDES = ["article", "summary", "query"];
 const CHARACTER = 11; // pixels for a label's line in the matrix
 const TALLEST = 800; // pixels for the matrix's rows, once they are too many for labels
 const LONG = 600; // words of an article, above which each text scrolls in its own box
-let view = null; // what is on show: { article, kind, index, attention, word }
+let view = null; // what is on show: { article, kind, head, index, attention, word }
 const texts = {}; // by side: { spans, weights }, of which only the shaded words have a weight
 
 const counted = (number) => number.toLocaleString("en");
@@ -51,10 +51,14 @@ function renderExamples(head) {
 function renderText(side) {
   const { words, gaps, copy, ...tags } = view.article[side];
   const shown = tags[$("tags").value];
+  const own = $("tags").value.match(/^class-(\d+)$/)?.[1];
+  const marked = new Set(side === "article" ? view.article.classes?.[own] : []);
   const whole = document.createDocumentFragment();
   const spans = words.map((word, index) => {
     const span = element("span", { class: copy ? "word gated" : "word", "data-index": index, "data-weight": 0 }, word);
     if (shown && shown[index] !== "O") span.dataset.tag = shown[index];
+    if (marked.has(index)) span.classList.add("marked");
+    if (marked.has(index) && !marked.has(index + 1)) span.dataset.tag = data.classes[own].name;
     if (copy) span.style.setProperty("--copy", `${100 * copy[index]}%`);
     whole.append(gaps[index], span);
     return span;
@@ -188,9 +192,12 @@ async function renderViewer() {
   const attention = view?.article === article && view.kind === kind ? view.attention : await unpack(article, kind);
   if (wanted !== `${state.head} ${state.article}`) return; // the reader moved on meanwhile
   const before = view;
-  view = { article, kind, attention, index: head.layer * kind.heads + head.head, tags: $("tags").value };
+  const own = data.classes.findIndex(({ role }) => head.role.split(" ").includes(role));
+  const holdsShown = head.role.split(" ").includes(data.classes[$("tags").value.replace("class-", "")]?.role);
+  if (own >= 0 && !holdsShown && before?.head !== head) $("tags").value = `class-${own}`;
+  view = { article, kind, head, attention, index: head.layer * kind.heads + head.head, tags: $("tags").value };
   $("query").hidden = !article.query;
-  $("tags").parentElement.hidden = !article.article.pos;
+  $("tags").parentElement.hidden = !article.article.pos && !article.classes;
   const long = $("viewer").classList.toggle("long", article.article.words.length > LONG);
   for (const side of SIDES.filter((each) => article[each])) {
     if (before?.article !== article || before.tags !== view.tags) renderText(side);

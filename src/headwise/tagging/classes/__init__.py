@@ -1,0 +1,1 @@
+"""Users' own classes of words: word lists, patterns, and spans that a corpus column gives for each article."""
