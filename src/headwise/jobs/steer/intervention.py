@@ -12,17 +12,20 @@ from headwise.jobs.intervene.choice import Roles
 from headwise.jobs.intervene.job import InterventionJob, JobOutput
 from headwise.jobs.steer import sentences, tables
 from headwise.jobs.steer.choice import Steering, entity_class
+from headwise.metrics.roles import class_named
 
 if TYPE_CHECKING:
     from headwise.config import Intervention
     from headwise.jobs.intervene.context import InterventionContext
     from headwise.models.summarizer import Summarizer
+    from headwise.tagging.classes.definitions import WordClass
 
 
 @dataclass(frozen=True)
 class SteerJob(InterventionJob):
     steerings: Sequence[Steering]
     articles: int | None = None  # the first ones
+    classes: Sequence[WordClass] = ()  # the user's; by default the audit's
 
     NAME, ORDER = "steer", 30
     TABLES = tables.COLUMNS
@@ -54,7 +57,10 @@ class SteerJob(InterventionJob):
         from headwise.jobs.steer.run import steer
 
         fewer = context.first(self.articles)
-        return steer(fewer, self.steerings, fewer.taggers, fewer.tags) if fewer.taggers else JobOutput()
+        if not fewer.taggers and not all(class_named(each.to) for each in self.steerings):
+            return JobOutput()
+        classes = self.classes or (context.audit.word_classes if context.audit else ())
+        return steer(fewer, self.steerings, fewer.taggers, fewer.tags, classes)
 
 
 JOB = SteerJob

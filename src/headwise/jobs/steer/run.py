@@ -1,25 +1,51 @@
 """Steer heads onto a class of words, and control heads in the same way."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from headwise.console import say
 from headwise.jobs.intervene.context import InterventionContext
 from headwise.jobs.intervene.job import JobOutput
 from headwise.jobs.steer.choice import Steering, control_heads
 from headwise.jobs.steer.effects import effect_columns
-from headwise.jobs.steer.steering import Tagged, count_swaps, steer_onto
+from headwise.jobs.steer.own_classes import SummaryMarker
+from headwise.jobs.steer.steering import Tagged, count_swaps, steer_onto, word_class
 from headwise.jobs.steer.tables import MEASURES
+from headwise.metrics.roles import class_role
 from headwise.statistics.controls import Controlled
+from headwise.tagging.classes.definitions import WordClass
+from headwise.tagging.classes.marking import mark_articles
 from headwise.tagging.taggers import Taggers
-from headwise.tagging.tagset import ENTITY_CLASSES, Tags
-from headwise.text.words import split_words
+from headwise.tagging.tagset import ENTITY_CLASSES, OUTSIDE, POS_TAGS, Tags
+from headwise.text.words import Text, split_words
 
 
-def steer(trial: InterventionContext, asked: Sequence[Steering], taggers: Taggers, tags: Sequence[Tags]) -> JobOutput:
-    articles = [Tagged(text.words, found.first(len(text))) for text, found in zip(trial.texts, tags, strict=True)]
+def steer(
+    trial: InterventionContext,
+    asked: Sequence[Steering],
+    taggers: Taggers | None,
+    tags: Sequence[Tags],
+    classes: Sequence[WordClass] = (),
+) -> JobOutput:
+    """Without `taggers`, only the user's `classes` can be steered onto, and entities are not counted."""
+    asked = [
+        each if each.to in (*ENTITY_CLASSES, *POS_TAGS) else replace(each, to=word_class(each.to, classes))
+        for each in asked
+    ]
+    classes = [each for each in classes if class_role(each.name) in {one.to for one in asked}]
+    marked, marker = mark_articles(classes, trial.records, trial.texts), SummaryMarker(classes)
+    for note in marked.notes:
+        say(note)
+    articles = [
+        Tagged(text.words, found.first(len(text)), {class_role(name): mask for name, mask in marks.items()})
+        for text, found, marks in zip(
+            trial.texts, tags if taggers else map(_untagged, trial.texts), marked.marks, strict=True
+        )
+    ]
     controls = {each: _controls(trial, each, asked) for each in asked}
     edits = list(dict.fromkeys((one.head, one.to) for each in asked for one in (each, *controls[each])))
 
@@ -35,15 +61,25 @@ def steer(trial: InterventionContext, asked: Sequence[Steering], taggers: Tagger
 
     decoded = trial.work.gather("steering", trial.each_article(), decode)
     distinct = {text: split_words(text) for found in decoded for text in found if text is not None}
-    labels = taggers.tag(list(distinct.values()), "steered summaries")
-    tagged = {text: Tagged(split.words, found) for (text, split), found in zip(distinct.items(), labels, strict=True)}
+    texts = list(distinct.values())
+    labels = dict(
+        zip(distinct, taggers.tag(texts, "steered summaries") if taggers else map(_untagged, texts), strict=True)
+    )
+    tagged = [
+        {
+            text: Tagged(distinct[text].words, labels[text], marker.marks(distinct[text], record))
+            for text in set(found)
+            if text is not None
+        }
+        for record, found in zip(trial.records, decoded, strict=True)
+    ]
 
     def table(each: Steering) -> pd.DataFrame:
         column = 1 + edits.index((each.head, each.to))
         facts = {**trial.describe(each.head), "to": each.to, "from": each.source, "strength": trial.settings.strength}
         return pd.DataFrame(
-            {"id": record.id, **facts, **_compare(each, article, found[0], found[column], tagged)}
-            for record, article, found in zip(trial.records, articles, decoded, strict=True)
+            {"id": record.id, **facts, **_compare(each, article, found[0], found[column], summaries)}
+            for record, article, found, summaries in zip(trial.records, articles, decoded, tagged, strict=True)
         )
 
     own = {each: table(each) for each in asked}
@@ -54,7 +90,20 @@ def steer(trial: InterventionContext, asked: Sequence[Steering], taggers: Tagger
     }
     if others:
         tables["steering_controls"] = pd.concat(others.values())
-    return JobOutput(tables, {"steering": [_example(each, rows) for each, rows in own.items()]})
+    return JobOutput(
+        tables if taggers else {name: _without_entities(table) for name, table in tables.items()},
+        {"steering": [_example(each, rows) for each, rows in own.items()]},
+        facts={"classes": marked.facts} if classes else {},
+    )
+
+
+def _untagged(text: Text) -> Tags:
+    return Tags(["X"] * len(text), [OUTSIDE] * len(text))
+
+
+def _without_entities(table: pd.DataFrame) -> pd.DataFrame:
+    """What was not counted is missing, and not 0."""
+    return table.assign(**{name: np.nan for name in table if name.startswith(("delta_from", "swaps", *ENTITY_CLASSES))})
 
 
 def _controls(trial: InterventionContext, steering: Steering, asked: Sequence[Steering]) -> list[Steering]:

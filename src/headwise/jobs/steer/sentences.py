@@ -1,8 +1,11 @@
 """What steering showed of each head, in plain sentences."""
 
+from math import isnan
+
 from headwise.jobs.intervene.folder import InterventionResults
 from headwise.jobs.intervene.standing import standing
 from headwise.jobs.steer.tables import JUDGED
+from headwise.metrics.roles import class_named
 from headwise.report.formatting import with_interval
 from headwise.results.result_folder import Row
 
@@ -21,9 +24,11 @@ def _steering(found: InterventionResults, row: Row) -> str:
         f"Steered onto {row['to']} in {articles}, it moves a summary's count of {row['to']} by "
         f"{with_interval(row, 'delta_to', 2)}.",
         _against_controls(found, row, "delta_to"),
-        f"{row['from'] or 'Another entity'} turns into {row['to']} {row['swaps']:.2f} times a summary.",
-        _against_controls(found, row, "swaps"),
     ]
+    if not isnan(row["swaps"]):  # without taggers there are no entities
+        other = row["from"] or ("An entity" if class_named(row["to"]) else "Another entity")
+        sentences.append(f"{other} turns into {row['to']} {row['swaps']:.2f} times a summary.")
+        sentences.append(_against_controls(found, row, "swaps"))
     return " ".join(filter(None, sentences))
 
 

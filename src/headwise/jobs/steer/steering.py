@@ -1,16 +1,20 @@
 """Steering: force a head onto a class of words, and see what becomes of the summary's entities."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from itertools import groupby
 
+import numpy as np
 import torch
 
 from headwise.errors import HeadwiseError
 from headwise.heads.alignment import Alignment
 from headwise.jobs.steer.edits import Steer
+from headwise.jobs.steer.own_classes import own_class
+from headwise.metrics.roles import class_role
+from headwise.tagging.classes.definitions import WordClass
 from headwise.tagging.tagset import ENTITY_CLASSES, POS_TAGS, Tags
 
 LONGEST_SWAP = 5  # words; a longer replacement is a rewrite, in which anything may come and go
@@ -20,19 +24,26 @@ LONGEST_SWAP = 5  # words; a longer replacement is a rewrite, in which anything 
 class Tagged:
     words: Sequence[str]
     tags: Tags
+    marks: Mapping[str, np.ndarray] = field(default_factory=dict)  # of the user's classes, by role
 
     def labels(self, name: str) -> list[str]:
+        if name in self.marks:
+            return [name if marked else "" for marked in self.marks[name]]
         return self.tags.ner if name in ENTITY_CLASSES else self.tags.pos
 
     def count(self, name: str) -> int:
-        """Mentions of an entity class, each a run of words, or words of a part of speech."""
+        """Mentions of an entity class, each a run of words, or words of any other class."""
         labels = self.labels(name)
         return sum(label == name for label, _ in groupby(labels)) if name in ENTITY_CLASSES else labels.count(name)
 
 
-def word_class(name: str) -> str:
+def word_class(name: str, own: Sequence[WordClass] = ()) -> str:
+    """A tag, or the role of one of the user's `own` classes, which comes first."""
+    if found := own_class(name, own):
+        return class_role(found.name)
     if name.upper() not in (*ENTITY_CLASSES, *POS_TAGS):
-        raise HeadwiseError(f"{name!r} is no class of words. Choose from {', '.join((*ENTITY_CLASSES, *POS_TAGS))}.")
+        known = ", ".join((*(each.name for each in own), *ENTITY_CLASSES, *POS_TAGS))
+        raise HeadwiseError(f"{name!r} is no class of words. Choose from {known}, or define it with --classes FILE.")
     return name.upper()
 
 
@@ -54,9 +65,13 @@ def count_swaps(article: Tagged, before: Tagged, after: Tagged, source: str | No
     known = {word: label for word, found in votes.items() if (label := found.most_common(1)[0][0]) in ENTITY_CLASSES}
 
     def classes(text: Tagged, start: int, end: int) -> set[str]:
-        """The entity classes and parts of speech of these words."""
+        """The entity classes, parts of speech and user's classes of these words."""
         entities = {known.get(text.words[n].lower(), text.tags.ner[n]) for n in range(start, end)}
-        return entities | set(text.tags.pos[start:end])
+        return (
+            entities
+            | set(text.tags.pos[start:end])
+            | {name for name in text.marks if text.marks[name][start:end].any()}
+        )
 
     old, new = ([word.lower() for word in text.words] for text in (before, after))
     sources, swaps = {source} if source else set(ENTITY_CLASSES), 0
