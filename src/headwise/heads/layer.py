@@ -13,6 +13,7 @@ from headwise.heads.head import Kind, Region, Side
 from headwise.text.words import Text
 
 BLOCK = 1 << 20  # about the most weights that exist at once
+GPU_BLOCK = 1 << 24  # a block costs a GPU's host the same calls and waits, whatever its size
 
 # Works out the weights of some queries. It can be called only while the layer's listener runs.
 PieceRows = Callable[[Int[Tensor, " query"]], Float[Tensor, "head query key"]]
@@ -87,6 +88,7 @@ class LayerAttention:
     rows: PieceRows
     queries: int  # in pieces
     allowed: AllowedKeys | None = None  # for heads that may see only a window of the keys
+    on_gpu: bool = False
 
     def row_words(self) -> Int[Tensor, " row"]:
         """A word without pieces has no row."""
@@ -134,7 +136,8 @@ class LayerAttention:
         width = kind.heads * max(1, sum(len(links.piece) for links in keys.values()))
         has_pieces = torch.from_numpy(keys[kind.keys].pieces_per_word()) > 0
         pair = None if kind.queries == kind.keys else (self.texts[kind.queries].words, self.texts[kind.keys].words)
-        for chosen in (self.row_words() if words is None else words).split(max(1, BLOCK // width)):
+        size = max(1, (GPU_BLOCK if self.on_gpu else BLOCK) // width)
+        for chosen in (self.row_words() if words is None else words).split(size):
             if not len(chosen):
                 return
             part = queries.only(chosen)

@@ -39,11 +39,14 @@ class RowSums:
             found["total_mass"] = (
                 block.mass + block.special + sum(each.sum(-1) for each in block.other_regions.values())
             )
-            absent = block.mass[:, :0]
-            values = [found.get(name, absent).double() for name in _AVERAGED]
-            sums = sums.to(absent) + torch.stack([each.nansum(-1) for each in values])
-            counts = counts.to(absent) + torch.stack([(~each.isnan()).sum(-1) for each in values])
-            overall, self.rows = overall.to(absent) + block.weights.sum(1), self.rows + len(block.row_words)
+            # One table for all columns: on a GPU, a call costs the host more than its arithmetic costs the device.
+            longest = max(each.shape[-1] for each in found.values())
+            values = block.mass.new_full((len(_AVERAGED), heads, longest), torch.nan)
+            for column, name in zip(values, _AVERAGED, strict=True):
+                if name in found:
+                    column[:, : found[name].shape[-1]] = found[name]
+            sums, counts = sums.to(values) + values.nansum(-1), counts.to(values) + (~values.isnan()).sum(-1)
+            overall, self.rows = overall.to(values) + block.weights.sum(1), self.rows + len(block.row_words)
         self.means: Tensor = sums / counts  # [column, head]
         self.overall: Tensor = overall
 

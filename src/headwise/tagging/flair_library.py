@@ -1,10 +1,14 @@
 """Flair, made to run under transformers 5. Import it from here."""
 
+import os
 import sys
 from functools import wraps
 from typing import Any
 
+import torch
 import transformers
+
+from headwise.models.devices import chosen_device
 
 
 def _supply_what_flair_expects() -> None:
@@ -37,6 +41,9 @@ from flair.trainers.plugins import TrainerPlugin  # noqa: E402
 
 if _UNDER_5:  # LayoutLM's tokenizer is now BERT's, so Flair would take every BERT for a reader of scanned documents
     flair.embeddings.transformer.LayoutLMTokenizer = flair.embeddings.transformer.LayoutLMTokenizerFast = type(None)
+
+if "FLAIR_DEVICE" not in os.environ:  # in each of torchrun's processes, Flair would take the first GPU
+    flair.device = torch.device(chosen_device(None))
 
 __all__ = [
     "Corpus",

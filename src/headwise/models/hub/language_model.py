@@ -232,7 +232,8 @@ class LanguageModel(HubModel):
 
             window = self._wrapper.taps[KIND][number].allowed
             allowed = None if window is None else lambda steps: window(steps + first)
-            listener(LayerAttention(kind, number, texts.by_side(), links, of_steps, len(target.ids), allowed))
+            on_gpu = self.model.device.type == "cuda"
+            listener(LayerAttention(kind, number, texts.by_side(), links, of_steps, len(target.ids), allowed, on_gpu))
 
         return texts, _prompted(source), target.ids, hear
 

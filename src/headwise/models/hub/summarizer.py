@@ -204,7 +204,8 @@ class HubSummarizer(HubModel):
         def hear(kind: Kind, number: int, rows: PieceRows, queries: int) -> None:
             links = Links(sides[kind.name][0], {kind.keys: sides[kind.name][1]}, tokens[kind.name])
             allowed = self._wrapper.taps[kind.name][number].allowed
-            listener(LayerAttention(kind, number, texts.by_side(), links, rows, queries, allowed))
+            on_gpu = self.model.device.type == "cuda"
+            listener(LayerAttention(kind, number, texts.by_side(), links, rows, queries, allowed, on_gpu))
 
         return texts, source.ids, target.ids, hear
 
