@@ -10,7 +10,7 @@ import torch
 from accelerate.utils import send_to_device
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
-from transformers import PrinterCallback, Trainer, TrainingArguments
+from transformers import PrinterCallback, TrainingArguments
 
 from headwise.config import Training
 from headwise.console import say
@@ -20,6 +20,7 @@ from headwise.training.batches import Batch
 from headwise.training.callbacks import Pace, ProgressCallback  # noqa: F401  (released under this module's name)
 from headwise.training.failures import UnfitSettings, judging_settings, writing  # noqa: F401  (likewise)
 from headwise.training.losses import Loss, own_loss
+from headwise.training.restoring import RestoringTrainer
 from headwise.training.schedule import learning_rate
 from headwise.training.sharding import UNCOUNTED_LABELS, Batches, share_out
 
@@ -41,7 +42,7 @@ class _OneDevice(TrainingArguments):
         return torch.device("cpu") if device.type == "cpu" else device
 
 
-class BatchTrainer(Trainer):
+class BatchTrainer(RestoringTrainer):
     """Each item of its data sets is a whole batch, already in order."""
 
     def __init__(self, *args: Any, loss: Loss = own_loss, **kwargs: Any) -> None:

@@ -47,7 +47,7 @@ class Bench:
     def train(self, seed: int, callbacks: Sequence[TrainerCallback]) -> Path:
         """The model's folder. Trials that differ only in decoding or analysis share it."""
         params = self.study.params
-        settings, max_words = params.models[self.plan.model], params.corpus.max_words
+        settings, max_words = params.models[self.plan.model].keeping_nothing(), params.corpus.max_words
         tagging = params.tagging.model_dump() if settings.needs_tags else None
         inputs = [settings.model_dump(exclude=AFTER_TRAINING), max_words, tagging, seed]
         out = self._cached("models", inputs) / self.run(seed).name

@@ -47,7 +47,7 @@ def run_sweep(sweep: Sweep) -> Results:
 def _identity(plan: SweepPlan) -> dict[str, str]:
     """What trials must have in common to be compared. The searched settings' values in params.yaml are no part."""
     params = plan.example
-    model = params.models[plan.model] if plan.trains else params.pretrained[plan.model]
+    model = params.models[plan.model].keeping_nothing() if plan.trains else params.pretrained[plan.model]
     # A setting that a later release added counts only once it is changed, so that an earlier sweep goes on.
     analysis = params.analysis.model_dump(include=RELEASED_ANALYSIS) | params.analysis.model_dump(exclude_defaults=True)
     return {
