@@ -108,6 +108,18 @@ stages:
       outs:
         - out/${profile}/interventions/${key}
 
+  timeline:
+    desc: Audit the checkpoints that training kept. It leaves at once if no model sets keep_every.
+    cmd: python pipeline/timeline.py
+    deps:
+      - out/${profile}/fingerprints/timeline.txt
+      - out/${profile}/splits
+      - out/${profile}/tags
+      - out/${profile}/models
+    params: [seeds, corpus, analysis]
+    outs:
+      - out/${profile}/timelines
+
   compare:
     cmd: python pipeline/compare.py
     deps:
@@ -123,6 +135,7 @@ stages:
       - out/${profile}/fingerprints/report.txt
       - out/${profile}/audits
       - out/${profile}/interventions
+      - out/${profile}/timelines
       - out/${profile}/comparison
     params: [seeds, models, pretrained]
     outs:

@@ -32,6 +32,7 @@ models:
       max_grad_norm: 1.0
       validate_every: 200
       validation_articles: 200
+      keep_every: 150
       copy_warmup: {steps: 0}
       curriculum: []
     decoding:
@@ -57,3 +58,8 @@ interventions:  # on validation articles
   heads: 4
   attack_articles: 3
   epsilon: 0.01
+
+timeline:  # on test articles, at each kept checkpoint
+  articles: 40
+  exact_articles: 10
+  exact_heads: 8

@@ -104,6 +104,7 @@ def _initialise(study, demo, taggers):
             "batch_tokens": 200,
             "validate_every": 2,
             "validation_articles": 12,
+            "keep_every": None,
         },
         "decoding": {"beams": 2, "min_length": 3, "max_length": 6},
     }

@@ -38,7 +38,8 @@ def results(study):
     out = study / "out/demo"
     files = {file.relative_to(out).as_posix(): file for file in out.rglob("*") if file.is_file()}
     timed = re.compile(r"(^|/)\.|(training|run|speed)\.json$|results\.csv$")
-    return {name: file.read_bytes() for name, file in files.items() if not timed.search(name)}
+    found = {name: file.read_bytes() for name, file in files.items() if not timed.search(name)}
+    return found | {name: re.sub(rb",[^,]*\n", b"\n", found[name]) for name in found if name.endswith("curves.csv")}
 
 
 def test_a_study_killed_again_and_again_ends_as_one_that_was_not(request, study, tmp_path):

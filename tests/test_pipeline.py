@@ -61,6 +61,7 @@ def study(tmp_path_factory, demo, checkpoints, flair_taggers, warm_start):
             articles=4, decoded_articles=3, heads=1, attack_articles=1, iterations=2, curve=[]
         )
         params["interventions"]["per_model"] = {"t5": {"articles": 0}}
+        params["timeline"].update(articles=5, exact_articles=1, exact_heads=2)
 
     edit(study, shrink)
     run(study, *GIT, "commit", "-qam", "Start")
@@ -72,6 +73,7 @@ def study(tmp_path_factory, demo, checkpoints, flair_taggers, warm_start):
         *per_seed,
         "audit-pretrained@t5",
         "intervene-pretrained@t5",
+        "timeline",
         "compare",
         "report",
     }
@@ -159,6 +161,10 @@ def test_the_studys_report_has_each_runs_figures_and_table(study, browser):
     assert "positional in 2 of 2 seeds" in page.inner_text("#seeds")
     page.click("#copy-2 table a[data-head='cross.1.3']")
     page.wait_for_selector("#viewer[data-showing^='cross.1.3']")
+    page.goto((study / "out/demo/report.html").as_uri())
+    page.click("text=Open the timeline of each head")
+    page.select_option("#run", "copy-2")
+    assert page.locator("#values td:first-child").all_inner_texts() == ["0", "8"]
 
 
 def test_mlflows_ui_compares_the_seeds_and_shows_the_report(study, browser):
@@ -190,7 +196,7 @@ def test_mlflows_ui_compares_the_seeds_and_shows_the_report(study, browser):
 
 def test_a_third_seed_trains_only_that_seed_and_leaves_when_removed(study):
     edit(study, lambda params: params["seeds"].append(3))
-    assert repro(study) == {*(f"{stage}@copy-3" for stage in PER_RUN), "compare", "report"}
+    assert repro(study) == {*(f"{stage}@copy-3" for stage in PER_RUN), "timeline", "compare", "report"}
     assert len(store(study)[1]) == 4
     compared = study / "out/demo/comparison/runs.csv"
     assert "copy-3" in compared.read_text()

@@ -11,6 +11,7 @@ from headwise.config.interventions import Interventions
 from headwise.config.limits import MAX_COUNT, MAX_ENTRIES
 from headwise.config.machines import Machines
 from headwise.config.models import PretrainedModel, TrainedModel
+from headwise.config.timeline import TimelineSettings
 from headwise.config.yaml_file import read_yaml
 from headwise.errors import HeadwiseError, check_format
 
@@ -77,6 +78,7 @@ class Params(Settings):
     analysis: Analysis
     classes: str | list[str] | None = None  # files of the user's word classes, or examples' names
     interventions: Interventions = Interventions()
+    timeline: TimelineSettings = TimelineSettings()
     machines: Machines = Machines()
     publish: Annotated[str, Field(pattern=r"\.csv$")] | None = None
     publish_tables: Annotated[str, Field(min_length=1)] | None = None

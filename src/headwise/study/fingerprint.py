@@ -23,7 +23,7 @@ from headwise.study.digests.source import PACKAGE, SourceFile, Sources
 from headwise.study.placeholders import remove_placeholders
 from headwise.study.runs import Study
 
-STAGES = ("prepare", "train_taggers", "tag", "train", "audit", "intervene", "compare", "report")
+STAGES = ("prepare", "train_taggers", "tag", "train", "audit", "intervene", "timeline", "compare", "report")
 
 Entries = dict[str, str]  # digests, by what they are of
 _sources = cache(Sources)
@@ -53,6 +53,10 @@ def write_fingerprints(study: Study, scripts: Path) -> None:
     for name in (*params.models, *params.pretrained):
         lists[f"interventions/{name}"] = {"settings": digest(params.interventions.of(name).model_dump())}
         lists[f"interventions/{name}"] |= lists.get(f"running/{name}", {})
+    if "timeline" in lists:
+        kept = {name: _running(model) for name, model in params.models.items() if model.training.keep_every}
+        lists["timeline"]["settings"] = digest(params.timeline.model_dump(), kept)
+        (study.out / "models").mkdir(parents=True, exist_ok=True)  # that stage depends on it, even if none is trained
     for name, entries in lists.items():
         target = fingerprint_file(study, name)
         target.parent.mkdir(parents=True, exist_ok=True)

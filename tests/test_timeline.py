@@ -1,0 +1,268 @@
+"""Heads through training, on checkpoints in which a role is planted at a known step."""
+
+import json
+import re
+import shutil
+
+import huggingface_hub
+import numpy as np
+import pandas as pd
+import pytest
+import tiny
+import torch
+import transformers as hf
+from scipy import stats
+from scipy.spatial.distance import jensenshannon
+from test_fine_tuning import PROMPT
+from test_fine_tuning import train as fine_tune
+from typer.testing import CliRunner
+
+import headwise
+from headwise.cli.app import app
+from headwise.errors import HeadwiseError
+from headwise.heads.edits import Uniform
+from headwise.jobs.audit.row_sample import sampled_words
+from headwise.jobs.timeline import run as walk
+from headwise.jobs.timeline.api import timeline
+from headwise.jobs.timeline.folder import Timeline
+from headwise.jobs.timeline.onsets import role_order, role_table
+from headwise.jobs.timeline.revisions import revisions_by_step
+from headwise.statistics.order import concordance
+from headwise.tagging.taggers import Taggers
+
+QUICK = {"taggers": "none", "max_words": 25, "analysis": {"resamples": 100, "partners": 2}}
+PLANTED = "encoder.0.1"
+
+
+def plant(base, folder, strengths):
+    """As Trainer leaves them, with the tokenizer beside the checkpoints. The head comes to look at the word before."""
+    model = hf.AutoModelForSeq2SeqLM.from_pretrained(base)
+    bias = model.encoder.block[0].layer[0].SelfAttention.relative_attention_bias.weight
+    for step, strength in strengths.items():
+        bias.data[1, 1] = strength
+        model.save_pretrained(folder / f"checkpoint-{step}")
+    hf.AutoTokenizer.from_pretrained(base).save_pretrained(folder)
+    log = [{"step": step, "loss": 1 / step, "eval_loss": 2 / step} for step in strengths] + [
+        {"train_loss": 9, "step": 1}
+    ]
+    (folder / f"checkpoint-{max(strengths)}/trainer_state.json").write_text(json.dumps({"log_history": log}))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def rows(demo):
+    return tiny.rows(demo, "test")[:5]
+
+
+@pytest.fixture(scope="module")
+def trained(checkpoints, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained") / "<i>run"
+    return plant(checkpoints["t5"], folder, {9: 0.1, 10: 60.0, 100: 61.0})
+
+
+@pytest.fixture(scope="module")
+def found(trained, checkpoints, rows):
+    return timeline(
+        trained, rows, trained.with_name("out"), base=checkpoints["t5"], exact_articles=2, exact_heads=3, **QUICK
+    )
+
+
+def test_a_planted_role_appears_at_its_step_and_its_head_moves_furthest(found, trained):
+    (run,) = found.runs
+    role = found.of(run, "roles").query("family == 'positional' and name == @PLANTED").iloc[0]
+    assert (role["after_step"], role["from_step"]) == (9, 10)
+    heads = found.of(run)
+    moved = heads.query("step == 100").set_index("name")["distance"].nlargest(2)
+    assert set(moved.index) == {PLANTED, "encoder.1.1"}  # T5's layers share their position bias
+    assert heads.query("step == 0")["distance"].eq(0).all()
+    assert PLANTED in found.followed(run) and heads.groupby("step")["delta_nll"].count().tolist() == [3] * 4
+    curves = found.curves_by_run()[run]
+    assert [step for name, value, step in curves if name == f"{PLANTED}/neighbor_ratio" and value > 0.6] == [10, 100]
+    assert found.of(run, "curves").query("step == 10")["value"].tolist() == [0.1, 0.2]
+    assert not trained.with_name(".out.unfinished").exists()
+
+
+def test_a_steps_rows_are_those_of_an_audit_of_its_checkpoint(found, trained, rows, tmp_path):
+    audit = headwise.audit(trained / "checkpoint-10", rows, tmp_path / "audit", summaries="references", **QUICK)
+    ours, theirs = (pd.read_csv(file) for file in (found.folder / "timeline.csv", audit.folder / "heads.csv"))
+    pd.testing.assert_frame_equal(
+        ours.query("step == 10")[theirs.columns].reset_index(drop=True), theirs, check_dtype=False
+    )
+
+
+def test_loss_reliance_and_distance_are_those_worked_out_by_hand(found, trained, checkpoints, rows):
+    start, model = headwise.load(checkpoints["t5"]), headwise.load(trained / "checkpoint-10")
+    start.max_words = model.max_words = 25
+
+    @torch.no_grad()
+    def losses(row):
+        return -model.free_steps(model.log_probs([row["article"]], [row["summary"]])).target_log_probs()
+
+    def sampled(summarizer, row):
+        (attention,) = summarizer.attend([row["article"]], [row["summary"]])
+        words = attention.attention["encoder"]
+        weights = words.weights[1, np.isin(words.row_words, sampled_words(row["id"], words.row_words))]
+        return np.c_[weights, np.maximum(0, 1 - weights.sum(1))]
+
+    intact = list(map(losses, rows))
+    with model.edited({PLANTED: Uniform()}):
+        rise = np.mean([losses(row).mean() - before.mean() for row, before in zip(rows[:2], intact, strict=False)])
+    distance = np.mean([jensenshannon(sampled(start, row), sampled(model, row), axis=1).mean() for row in rows])
+    head = found.of(found.runs[0]).query("step == 10 and name == @PLANTED").iloc[0]
+    assert found.tables["steps"].set_index("step")["loss"][10] == pytest.approx(
+        torch.cat(intact).mean().item(), abs=1e-5
+    )
+    assert abs(rise) > 1e-4 and head["delta_nll"] == pytest.approx(rise, abs=1e-5)
+    assert head["distance"] == pytest.approx(distance, abs=2e-3)
+
+
+def test_a_stopped_timeline_resumes_to_the_same_tables(
+    found, trained, checkpoints, rows, tmp_path, monkeypatch, capsys
+):
+    def again():
+        timeline(trained, rows, tmp_path / "out", base=checkpoints["t5"], exact_articles=2, exact_heads=3, **QUICK)
+
+    def stop_at_step_10(checkpoint, real=walk.Checkpoint.load):
+        if checkpoint.step == 10:
+            raise KeyboardInterrupt
+        return real(checkpoint)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(walk.Checkpoint, "load", stop_at_step_10)
+        again()
+    assert capsys.readouterr().err.count("scoring heads: 5/5") == 3
+    again()
+    assert capsys.readouterr().err.count("scoring heads: 5/5") == 1
+    for name in ("timeline.csv", "steps.csv"):
+        assert (tmp_path / "out" / name).read_text() == (found.folder / name).read_text()
+
+
+def test_the_page_shows_any_head_and_keeps_a_folders_name_as_text(found, browser):
+    page, errors = browser.new_page(), []
+    page.on("pageerror", lambda error: errors.append(error))
+    page.goto(found.report.as_uri())
+    assert f"between steps 9 and 10 ({PLANTED})" in page.inner_text("#findings")
+    assert re.search(r"furthest from the base model in encoder\.[01]\.1 ", page.inner_text("#findings"))
+    assert "<i>run" in page.inner_text("main") and page.locator("main i").count() == 0
+    page.select_option("#head", "cross.0.0")
+    page.select_option("#metric", "entropy")
+    expected = found.of(found.runs[0]).query("name == 'cross.0.0'")["entropy"]
+    shown = page.locator("#values td:nth-child(2)").all_inner_texts()
+    assert list(map(float, shown)) == pytest.approx(expected.tolist(), abs=6e-4)
+    page.locator(f"#moved a[data-head='{PLANTED}']").click()
+    assert page.inner_text("#reliance-plot h4").endswith(PLANTED) and not errors
+
+
+def test_a_cut_table_is_refused(found, tmp_path):
+    folder = shutil.copytree(found.folder, tmp_path / "copy", ignore=shutil.ignore_patterns(".*"))
+    (folder / "timeline.csv").write_text("".join((folder / "timeline.csv").read_text().splitlines(True)[:-1]))
+    with pytest.raises(HeadwiseError, match="timeline.csv is not as Headwise wrote it"):
+        Timeline(folder).curves_by_run()
+
+
+def test_the_command_takes_seeds_of_adapters_with_their_base_and_prompt_and_tags_once(
+    language_model, flair_taggers, tmp_path, monkeypatch
+):
+    for seed in (1, 2):
+        fine_tune(language_model, tmp_path / f"s{seed}", seed, {"keep_every": 4}, prompt=PROMPT, lora={"rank": 2})
+        shutil.rmtree(tmp_path / f"s{seed}/checkpoint-0")
+    shutil.copytree(tmp_path / "s1", tmp_path / "copy")
+    articles = pd.DataFrame({"title": ["Rain", "Sun"], "article": ["The river rose all night.", "No rain fell on us."]})
+    articles.to_csv(tmp_path / "news.csv", index=False)
+    tagged, tag = [], Taggers.tag
+    monkeypatch.setattr(Taggers, "tag", lambda self, texts: tagged.extend(texts) or tag(self, texts))
+    monkeypatch.chdir(tmp_path)
+    command = (
+        "timeline s1 news.csv --also s2 --also copy --out out --exact-articles 0 --pos-tagger lexicon --ner-tagger"
+    )
+    said = CliRunner().invoke(app, [*command.split(), flair_taggers["ner_tagger"]], catch_exceptions=False).stdout
+    assert "do not count as further seeds: copy." in said and "last checkpoint's own summaries" in said
+    assert len(tagged) == 2
+    found = Timeline(tmp_path / "out")
+    assert found.of("s2", "steps")["checkpoint"].tolist() == [str(language_model), "s2/checkpoint-4"]
+    assert found.of("s2").query("step == 4")["distance"].min() > 0
+    assert found.tables["timeline"]["delta_nll"].isna().all()
+
+
+def test_revisions_come_from_the_hubs_cache(found, trained, rows, tmp_path, monkeypatch):
+    repository = tmp_path / "hub/models--lab--model"
+    (repository / "refs").mkdir(parents=True)
+    for name, step in (("step9", 9), ("main", 100)):
+        shutil.copytree(trained / f"checkpoint-{step}", repository / "snapshots" / (commit := f"{step:040}"))
+        (repository / "refs" / name).write_text(commit)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    options = {"tokenizer": trained, "exact_articles": 0, **QUICK}
+    ours = timeline("lab/model", rows, tmp_path / "out", revisions=["main=100", "step9"], **options).tables["steps"]
+    assert ours["checkpoint"].tolist() == ["lab/model@step9", "lab/model@main"]
+    assert ours["loss"].tolist() == found.tables["steps"].set_index("step")["loss"][[9, 100]].tolist()
+    with pytest.raises(HeadwiseError, match="did not deliver lab/model at the revision step200"):
+        timeline("lab/model", rows, tmp_path / "out", revisions=["step200", "step9"], **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [
+        ("step0", 0),
+        ("stage1-step1000-tokens5B", 1000),
+        ("checkpoint-50", 50),
+        ("step-50K-105b", None),
+        ("step1.5k", None),
+        ("v2", None),
+    ],
+)
+def test_a_revisions_step_is_read_or_asked_for(name, step):
+    if step is None:
+        with pytest.raises(HeadwiseError, match="=STEP"):
+            revisions_by_step("lab/model", [name])
+    else:
+        assert revisions_by_step("lab/model", [name]) == [(step, name)]
+
+
+def test_what_is_no_timeline_is_refused_with_its_cause(trained, checkpoints, rows, tmp_path):
+    mixed, twice = (shutil.copytree(trained, tmp_path / name) for name in ("mixed", "twice"))
+    shutil.copytree(checkpoints["copy"], mixed / "checkpoint-1")
+    shutil.copytree(twice / "checkpoint-9", twice / "checkpoint-09")
+    for source, options, message in (
+        (trained / "checkpoint-9", {}, "Name the folder above it"),
+        (trained, {"steps": [10]}, "needs two checkpoints"),
+        (trained, {"steps": [10, 11]}, "no checkpoint of step 11. Its steps: 9, 10, 100"),
+        (trained, {"revisions": ["step1"]}, "is a folder"),
+        (trained, {"exact_heads": 0}, "exact_heads"),
+        ([trained, trained], {}, "named twice"),
+        (twice, {}, "are both step 9"),
+        (mixed, {}, "not checkpoints of one model"),
+    ):
+        with pytest.raises(HeadwiseError, match=message):
+            timeline(source, rows, tmp_path / "out", **QUICK, **options)
+    assert not (tmp_path / "out").exists()
+
+
+def history(run, head, *roles):
+    keys = {"run": run, "kind": "cross", "layer": 0, "head": head, "pruned": False}
+    return [keys | {"step": 10 * place, "role": role} for place, role in enumerate(roles)]
+
+
+def test_a_role_counts_from_the_stretch_that_lasts_and_seeds_are_counted_by_pair():
+    first = history("a", 0, "", "copying", "", "copying pos:ANY", "copying pos:NOUN") + history("a", 1, *["sink"] * 5)
+    second = history("b", 0, "", "copying", "copying", "copying", "copying") + history("b", 1, *["sink"] * 5)
+    second += history("b", 2, "entity:PER", "", "", "", "pos:DET")
+    roles = role_table(pd.DataFrame(first + second))
+    steps = roles.set_index(["run", "family"])[["first_step", "last_step", "from_step", "after_step"]].fillna(-1)
+    assert steps.loc["a", "copying"].tolist() == [10, 40, 30, 20]
+    assert steps.loc["a", "sink"].tolist() == [0, 40, 0, -1]
+    assert steps.loc["b", "entity"].tolist() == [0, 0, -1, -1]
+    pairs, order = role_order(roles, ["a", "b"])
+    assert pairs.to_numpy().tolist() == [["copying", "pos", 2, 1, 1, 0]] and order["smallest_p"] == 1
+
+
+def test_concordance_is_friedmans_statistic_and_its_p_is_that_of_counting():
+    times = np.random.default_rng(0).integers(4, size=(5, 4))
+    assert concordance(times).w == pytest.approx(stats.friedmanchisquare(*times.T).statistic / (5 * 3))
+    assert concordance(np.array([[1, 2, 3]] * 3)).p == pytest.approx(1 / 36, abs=0.005)
+    assert concordance(np.array([[1, 2], [1, 2], [2, 1]])).smallest_p == pytest.approx(1 / 4, abs=0.015)
+
+
+def test_seeds_with_no_common_order_are_seldom_said_to_agree():
+    draws = np.random.default_rng(0).integers(5, size=(400, 3, 5))
+    assert 0.01 < np.mean([concordance(times, 199).p <= 0.05 for times in draws]) < 0.075
