@@ -1,4 +1,4 @@
-"""The commands that make and tend a study: init, use, import, demo and ui."""
+"""The commands that make and tend a study: init, use, import, demo, track and ui."""
 
 import dataclasses
 import shlex
@@ -93,8 +93,24 @@ def demo(out: Out = Path("data"), replace: Replace = False) -> None:
     print(f"Wrote the demo corpus to {out}.")
 
 
+def track(
+    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Folders that Headwise's commands wrote.")],
+    experiment: Annotated[
+        str | None, Option(help="MLflow's experiment. By default a study's profile, and elsewhere headwise.")
+    ] = None,
+    tracking_uri: Annotated[str | None, Option(help="An MLflow server to log to, in place of mlruns/.")] = None,
+) -> None:
+    """Log result folders to MLflow, each once."""
+    from headwise.study.tracking import api, store
+
+    runs = api.track(*folders, experiment=experiment, tracking_uri=tracking_uri)
+    for run in runs:
+        print(f"{run.folder}: {'logged as' if run.new else 'is in'} the run {run.name} of experiment {run.experiment}.")
+    print(f"Runs: {runs[0].link}" if runs[0].link else f"Open {store.FOLDER.resolve()} with `headwise ui`.")
+
+
 def ui(port: Annotated[int, Option(min=1, max=65535)] = 5000) -> None:
-    """Serve MLflow's UI for this study, on loopback."""
+    """Serve MLflow's UI for the runs in mlruns/, on loopback."""
     from headwise.study.tracking.ui import UI_LOG, serve
 
     for ending in (signal.SIGTERM, signal.SIGHUP):  # so that the server stops with this command

@@ -9,8 +9,18 @@ from transformers import TrainerCallback
 from headwise.console import say
 from headwise.errors import HeadwiseError
 from headwise.study.launch import is_first_process
-from headwise.study.tracking.calls import discard, find_runs, log_metrics
-from headwise.study.tracking.store import RESULT, RUN, TRAINING, is_own, open_experiment, owner_tag, store_errors
+from headwise.study.tracking.calls import complete_curves, discard, find_runs, log_metrics
+from headwise.study.tracking.store import (
+    CURRENT,
+    PENDING,
+    RESULT,
+    RUN,
+    TRAINING,
+    is_own,
+    open_experiment,
+    owner_tag,
+    store_errors,
+)
 from headwise.training.train import CURVES
 
 
@@ -20,12 +30,19 @@ class Curves(TrainerCallback):
     def __init__(self, client: Any, run_id: str, server: str | None, prefix: str = "") -> None:
         self.client, self.run_id, self.server, self.prefix, self.failed = client, run_id, server, prefix, False
 
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        """A resumed training's curves start with the points that its checkpoint holds."""
+        points = [point for logs in state.log_history for point in self._points(logs, logs["step"])]
+        self._attempt(complete_curves, self.client, self.run_id, points)
+
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
-        points = [(self.prefix + name, logs[key], state.global_step) for key, name in CURVES.items() if key in logs]
-        self._attempt(log_metrics, self.client, self.run_id, points)
+        self._attempt(log_metrics, self.client, self.run_id, self._points(logs, state.global_step))
 
     def end(self, status: str) -> None:
         self._attempt(self.client.set_terminated, self.run_id, status)
+
+    def _points(self, logs: dict[str, float], step: int) -> list[tuple[str, float, int]]:
+        return [(self.prefix + name, logs[key], step) for key, name in CURVES.items() if key in logs]
 
     def _attempt(self, call: Callable[..., None], *arguments: Any) -> None:
         if self.failed:
@@ -45,11 +62,15 @@ def live_run(profile: str, name: str, training_key: str, server: str | None = No
         return
     client, experiment = open_experiment(profile, server)
     with store_errors(server):
-        for run in find_runs(client, experiment, RUN, name):
-            if RESULT not in run.data.tags and is_own(run, server):  # a stopped training's; this one takes its place
-                discard(client, run)
-        tags = {RUN: name, TRAINING: training_key, **owner_tag(server)}
-        curves = Curves(client, client.create_run(experiment, run_name=name, tags=tags).info.run_id, server)
+        known = find_runs(client, experiment, RUN, name)
+        stopped = [run for run in known if RESULT not in run.data.tags and is_own(run, server)]
+        for run in stopped:  # this one takes their place
+            discard(client, run)
+        starts = [run.info.start_time for run in stopped if run.data.tags.get(TRAINING) == training_key]
+        tags = {RUN: name, TRAINING: training_key, CURRENT: PENDING, **owner_tag(server)}
+        curves = Curves(
+            client, client.create_run(experiment, min(starts, default=None), tags, name).info.run_id, server
+        )
     status = "FAILED"
     try:
         yield curves

@@ -1,4 +1,4 @@
-"""The study's MLflow store: a SQLite database and an artifacts folder in mlruns/, or a tracking server."""
+"""The MLflow store: a SQLite database and an artifacts folder in mlruns/, or a tracking server."""
 
 import logging
 import os
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
+from platformdirs import user_cache_path
 
 from headwise.console import say
 from headwise.errors import HeadwiseError
@@ -31,11 +32,29 @@ ARTIFACTS = FOLDER / "artifacts"
 # Tags. A run is found again by the digest of its training, and is current if it has the digest of its results.
 RUN, TRAINING, RESULT, CURRENT = (f"headwise.{name}" for name in ("run", "training", "result", "current"))
 OWNER = "headwise.owner"  # who may replace a run that is not whole
+FOLDERS = "headwise.folders"  # the keys of the result folders that a run holds
+FORMAT, RUN_FORMAT = "headwise.format", "2"  # releases up to 0.3.0 logged format 1, and set no tag
+PENDING = "pending"  # in CURRENT, from the start of a training until its results are logged
+TABLES = ("roles.json", "heads.json")  # among an audit's artifacts
+DEFAULT_EXPERIMENT = "headwise"  # outside a study
 _KIND = {"mlflow.experimentKind": "custom_model_development"}  # or the UI offers its pages for chatbots
 
 
 def database_uri(file: Path = DATABASE) -> str:
     return sqlite_uri(file)
+
+
+def is_study() -> bool:
+    """Other DVC projects have a params.yaml too."""
+    return Path("params.yaml").is_file() and Path("pipeline/track.py").is_file()
+
+
+def one_at_a_time(server: str | None) -> FileLock:
+    """The lock under which a process looks for a run, and makes it if it is not there."""
+    if not server:
+        return FileLock(FOLDER / "track.lock")
+    cache = Path(os.environ.get("HEADWISE_CACHE") or user_cache_path("headwise"))
+    return FileLock(cache / f"track-{digest(server.rstrip('/'))[:16]}.lock")
 
 
 def in_temporary_copy() -> bool:
@@ -67,11 +86,11 @@ def store_errors(server: str | None) -> Iterator[None]:
         if server:
             raise HeadwiseError(
                 f"The MLflow server at {server} cannot be used: {reason}. Check that it runs and lets you in, "
-                "or remove machines.tracking_uri to log in mlruns/."
+                "or leave out machines.tracking_uri and --tracking-uri to log in mlruns/."
             ) from None
         raise HeadwiseError(
             f"MLflow's store in {FOLDER} cannot be used: {reason}. If the disk is full, make room. If {DATABASE} is "
-            "damaged, move it away, and `dvc repro` logs the current runs again."
+            "damaged, move it away, and `dvc repro` or `headwise track` logs the results again."
         ) from None
 
 
@@ -82,7 +101,8 @@ def open_experiment(profile: str, server: str | None = None) -> tuple[Any, str]:
     logging.getLogger("mlflow").setLevel(logging.WARNING)
     logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)  # it prints a traceback of what it raises
     if os.environ.get("MLFLOW_TRACKING_URI", server) not in (server, ""):
-        say("MLFLOW_TRACKING_URI is not used: machines.tracking_uri in params.yaml chooses a server.", once=True)
+        chooser = "machines.tracking_uri in params.yaml" if is_study() else "`headwise track --tracking-uri`"
+        say(f"MLFLOW_TRACKING_URI is not used: {chooser} chooses a server.", once=True)
     with store_errors(server):
         if server:
             os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")  # MLflow's own seven take four minutes
@@ -124,7 +144,8 @@ def artifact_folder(run_id: str) -> Path:
 def current_results(profile: str) -> dict[str, str]:
     """The run ids of the profile's finished, current results in the study's own store."""
     runs = find_runs(*open_experiment(profile), CURRENT, "true")
-    return {run.data.tags[RESULT]: run.info.run_id for run in runs if run.info.status == "FINISHED"}
+    runs = [run for run in runs if RUN in run.data.tags and run.info.status == "FINISHED"]
+    return {run.data.tags[RESULT]: run.info.run_id for run in runs}
 
 
 def has_running_runs(profile: str) -> bool:

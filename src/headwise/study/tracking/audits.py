@@ -1,0 +1,85 @@
+"""An audit as MLflow gets it: its settings, its metrics, and its heads and roles as tables."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from headwise.jobs.audit.folder import Audit
+from headwise.jobs.audit.headline import headline_metrics, measured_roles
+from headwise.metrics.registry import HEAD_METRICS, WITH_NULL
+from headwise.metrics.roles import FAMILIES, families_of
+from headwise.study.tracking.description import Description, measured
+from headwise.study.tracking.store import TABLES
+
+_HEAD = ["kind", "layer", "head"]
+_LOGGED = "mlflow.loggedArtifacts"  # the tag by which MLflow knows a run's tables
+
+
+def describe_audit(audit: Audit, trained: bool = True) -> Description:
+    """Unless it was `trained` for this run, a model's training is left out."""
+    model = audit.run["model"]
+    training = model.get("training", {}) if trained else {}
+    params = {
+        "data_hash": audit.run["corpus"].get("data_hash"),
+        "taggers": audit.run["taggers"],
+        **audit.run["settings"],
+        **training.get("settings", {}),
+        **training.get("loading", {}),  # the prompt's text, where the settings may name its file
+        "whole_prompt": model.get("prompt"),
+        "dtype": model.get("dtype"),
+        "base_revision": training.get("base_revision"),
+    }
+    metrics = {
+        **headline_metrics(audit),
+        **dict(_head_metrics(audit)),
+        "best_validation_loss": training.get("validation_loss"),
+        "training_seconds": training.get("seconds"),
+    }
+    tags = {"headwise.version": audit.run["versions"]["headwise"]}
+    return Description(params, measured(metrics), training_key=training.get("key"), tags=tags)
+
+
+def log_tables(client: Any, run_id: str, audit: Audit) -> None:
+    """As the client's `log_table` would, but that appends to a table which is there already."""
+    client.set_tag(run_id, _LOGGED, json.dumps([{"path": name, "type": "table"} for name in TABLES]))
+    for name, table in zip(TABLES, (_roles_table(audit), _heads_table(audit)), strict=True):
+        client.log_text(run_id, table.to_json(orient="split", index=False, double_precision=4), name)
+
+
+def _logged_columns(heads: pd.DataFrame) -> list[str]:
+    """Users name their word classes, so a class is known by its null."""
+    classes = [name for name in heads if name.startswith("class_") and {f"{name}_null", f"{name}_excess"} <= set(heads)]
+    with_null = (f"{name}_{part}" for name in (*WITH_NULL, *classes) for part in ("null", "excess"))
+    return [name for name in dict.fromkeys((*HEAD_METRICS, *classes, *with_null)) if name in heads]
+
+
+def _names(heads: pd.DataFrame) -> list[str]:
+    return [f"{kind}.{layer}.{head}" for kind, layer, head in heads[_HEAD].itertuples(index=False)]
+
+
+def _head_metrics(audit: Audit) -> Iterator[tuple[str, float]]:
+    heads = audit.heads
+    for column in _logged_columns(heads):
+        yield from ((f"{name}/{column}", value) for name, value in zip(_names(heads), heads[column], strict=True))
+    if (ranking := audit.ranking) is not None:
+        for name, row in zip(_names(ranking), ranking.to_dict("records"), strict=True):
+            yield from ((f"{name}/{key}_{row['mode']}", row[key]) for key in ("estimate", "delta_nll"))
+
+
+def _heads_table(audit: Audit) -> pd.DataFrame:
+    heads = audit.live_heads
+    table = heads[["role", *_logged_columns(heads)]].dropna(axis="columns", how="all")
+    return table.assign(head=_names(heads), role=heads["role"].replace("", "none"))[["head", *table]]
+
+
+def _roles_table(audit: Audit) -> pd.DataFrame:
+    """A head's number means nothing in a seed that was trained from scratch, so seeds are compared by role."""
+    rows, heads = [], audit.live_heads
+    for role in measured_roles(audit):
+        held = heads.loc[[role in families_of(roles) for roles in heads["role"]]]
+        if (strength := FAMILIES[role].strength) in held:
+            held = held.sort_values(strength, ascending=False, kind="stable")
+        rows.append({"role": role, "heads": ", ".join(_names(held)) or "none", "count": len(held)})
+    return pd.DataFrame(rows)
