@@ -68,5 +68,6 @@ def test_mlflows_client_finds_the_artifacts_of_a_moved_store(tmp_path):
     second = Path(shutil.move(first.parent, tmp_path / "elsewhere")) / "mlruns"
     move_artifacts(second / "mlflow.db", second / "artifacts")
     client = MlflowClient(sqlite_uri(second / "mlflow.db"))
-    assert [item.path for item in client.list_artifacts(run.run_id)] == ["note.txt"]
+    client.log_text(run.run_id, "new", "other.txt")
+    assert [item.path for item in client.list_artifacts(run.run_id)] == ["note.txt", "other.txt"]
     assert client.create_run(run.experiment_id).info.artifact_uri.startswith(second.as_uri())

@@ -12,7 +12,7 @@ from urllib.parse import quote
 import pytest
 from mlflow import MlflowClient
 from ruamel.yaml import YAML
-from studies import GIT, free_port, run, stages
+from studies import GIT, free_port, mlflow_runs, run, stages
 
 from headwise.study.digests.source import PACKAGE
 
@@ -97,7 +97,7 @@ def test_mlflow_mirrors_each_run(study):
     for curve, steps in (("train_loss", list(range(1, 9))), ("validation_loss", [4, 8])):
         assert [point.step for point in client.get_metric_history(second.info.run_id, curve)] == steps
     assert {item.path for item in client.list_artifacts(second.info.run_id)} == {
-        "interventions",
+        *("interventions", "heads.json", "roles.json"),
         *(path.name for path in folder.glob("[!.]*")),
     }
     with (study / "out/demo/interventions/copy-2/ablation.csv").open() as file:
@@ -181,13 +181,23 @@ def test_mlflows_ui_compares_the_seeds_and_shows_the_report(study, browser):
         page.goto(link)
         for name in ("copy-1", "copy-2"):
             page.get_by_role("row").filter(has_text=name).get_by_role("checkbox", name="row selection").click()
+        for heading in ("rouge1", "rouge2", "rougeLsum"):
+            assert page.get_by_text(heading, exact=True).bounding_box()["x"] < 1000
+        runs = page.url
         page.get_by_role("button", name="Compare", exact=True).click()
         page.get_by_text("Comparing 2 Runs").first.wait_for()
+        assert page.get_by_title("Plot chart").first.inner_text() == "1 summaries/rouge1"
+        page.goto(f"{runs}&compareRunsMode=ARTIFACT")
+        page.get_by_text(re.compile(r"encoder\.\d\.\d, ")).first.wait_for()  # the positional heads, in roles.json
         page.goto(f"{link.split('?')[0]}/{store(study)[1][0].info.run_id}/artifacts/report.html")
         report = page.frame_locator("iframe")
         report.locator("[data-name='cross.1.2']").click()
         report.locator("#viewer[data-showing^='cross.1.2']").wait_for()
         assert report.locator("#article-text .word").count() > 40
+        comparison = mlflow_runs(study)[1][0].info.run_id
+        page.goto(f"{link.split('?')[0]}/{comparison}/artifacts/study-report.html")
+        report.get_by_text("In MLflow: the run copy-2, Artifacts, report.html").wait_for()
+        assert report.locator("a:not([href^='#'])").count() == 0
         page.close()
     finally:
         server.terminate()

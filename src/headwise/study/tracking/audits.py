@@ -10,10 +10,12 @@ from headwise.jobs.audit.folder import Audit
 from headwise.jobs.audit.headline import headline_metrics, measured_roles
 from headwise.metrics.registry import HEAD_METRICS, WITH_NULL
 from headwise.metrics.roles import FAMILIES, families_of
+from headwise.metrics.rouge import ROUGE
 from headwise.study.tracking.description import Description, measured
 from headwise.study.tracking.store import TABLES
 
 _HEAD = ["kind", "layer", "head"]
+_TESTED_OVER_ARTICLES = ("pos", "entity", "class")
 _LOGGED = "mlflow.loggedArtifacts"  # the tag by which MLflow knows a run's tables
 
 
@@ -31,8 +33,10 @@ def describe_audit(audit: Audit, trained: bool = True) -> Description:
         "dtype": model.get("dtype"),
         "base_revision": training.get("base_revision"),
     }
+    # The ROUGE of summaries that were given, such as the references, is not the model's.
+    given = dict.fromkeys(ROUGE if audit.run["settings"]["decoding"] is None else (), "given_")
     metrics = {
-        **headline_metrics(audit),
+        **{given.get(name, "") + name: value for name, value in headline_metrics(audit).items()},
         **dict(_head_metrics(audit)),
         "best_validation_loss": training.get("validation_loss"),
         "training_seconds": training.get("seconds"),
@@ -77,9 +81,11 @@ def _heads_table(audit: Audit) -> pd.DataFrame:
 def _roles_table(audit: Audit) -> pd.DataFrame:
     """A head's number means nothing in a seed that was trained from scratch, so seeds are compared by role."""
     rows, heads = [], audit.live_heads
+    too_few = audit.run.get("units", audit.run["articles"]) < audit.analysis.min_articles
     for role in measured_roles(audit):
         held = heads.loc[[role in families_of(roles) for roles in heads["role"]]]
         if (strength := FAMILIES[role].strength) in held:
             held = held.sort_values(strength, ascending=False, kind="stable")
-        rows.append({"role": role, "heads": ", ".join(_names(held)) or "none", "count": len(held)})
+        none = "not tested: too few articles" if too_few and role in _TESTED_OVER_ARTICLES else "none"
+        rows.append({"role": role, "heads": ", ".join(_names(held)) or none, "count": len(held)})
     return pd.DataFrame(rows)

@@ -1,4 +1,4 @@
-"""The two things that MLflow's client cannot do to its database. tests/test_library_insides.py notices a change."""
+"""The things that MLflow's client cannot do to its database. tests/test_library_insides.py notices a change."""
 
 import sqlite3
 import uuid
@@ -21,10 +21,15 @@ def create_database(file: Path, artifacts: Path) -> None:
     # MLflow pastes the artifacts' place into SQL. The client's default is a bare path, which may hold an apostrophe.
     SqlAlchemyStore(sqlite_uri(scratch), artifacts.resolve().as_uri()).engine.dispose()
     scratch.replace(file)
+    # A notebook that used a database of this name, since deleted, is still connected to that one.
+    SqlAlchemyStore(sqlite_uri(file), artifacts.resolve().as_uri()).engine.dispose()
 
 
 def move_artifacts(file: Path, artifacts: Path) -> None:
     """MLflow stores absolute artifact paths and has no call to change them, so a moved study would lose its own."""
+    from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
+
+    _artifact_repos_cache.clear()  # where this process last saw each run's files
     places = {"here": artifacts.resolve().as_uri(), "ours": "file:%/mlruns/artifacts"}
     with closing(sqlite3.connect(file)) as database, database:
         for change in (

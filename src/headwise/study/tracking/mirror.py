@@ -87,14 +87,10 @@ class Mirror:
 
     def _matching(self, result: Result, known: list[Any]) -> Any:
         """A run that was logged without one of its parts gains it. One that has it otherwise is another result."""
-        keys = {part.tag: part.key for part in result.parts}
-        same = [
-            run
-            for run in known
-            if run.data.tags.get(RESULT) == result.key
-            and all(run.data.tags.get(tag, keys[tag]) == keys[tag] for tag in keys)
-        ]
-        same.sort(key=lambda run: (len(keys.keys() - run.data.tags.keys()), run.data.tags.get(CURRENT) != "true"))
+        same = [run for run in known if run.data.tags.get(RESULT) == result.key]
+        same = [run for run in same if all(part.fits(run) for part in result.parts)]
+        tags = {part.tag for part in result.parts}
+        same.sort(key=lambda run: (len(tags - run.data.tags.keys()), run.data.tags.get(CURRENT) != "true"))
         return next(iter(same), None)
 
     def _log(self, result: Result, unfinished: list[Any]) -> Any:
@@ -125,7 +121,8 @@ class Mirror:
             return
         for part in result.parts:
             found = describe_part(part)
-            self.client.set_tag(run_id, part.tag, part.key)
+            if part.tag not in run.data.tags:
+                self.client.set_tag(run_id, part.tag, part.key)
             log_figures(self.client, self.client.get_run(run_id) if found.headline else run, found)
         held = {*run.data.tags.get(FOLDERS, "").split(), *map(folder_key, result.folders)}
         self.client.set_tag(run_id, FOLDERS, " ".join(sorted(held)))

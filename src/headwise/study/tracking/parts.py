@@ -1,12 +1,13 @@
 """The folders that join an audit in its MLflow run: its interventions, and whatever else the study has of the run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from headwise.console import say
 from headwise.files import digest, read_json
+from headwise.results.ownership import written_files
 from headwise.study.runs import Run, Study
 from headwise.study.tracking.calls import valid_name
 from headwise.study.tracking.folders import files_in, folder_key, look_up, read_facts
@@ -30,10 +31,21 @@ class Part:
     def key(self) -> str:
         return figures_key(self.folder) if self.place == INTERVENTIONS else folder_key(self.folder)
 
+    def fits(self, run: Any) -> bool:
+        """Whether an MLflow run has this part, or nothing in its place."""
+        if (stored := run.data.tags.get(self.tag)) in (None, self.key):
+            return True
+        # A page or a figure may have been deleted since.
+        return self.place == INTERVENTIONS and stored == _figures_key(self.folder, written_files(self.folder).files)
+
 
 def figures_key(folder: Path) -> str:
     """MLflow cannot take a metric back, so a folder with other metrics, or other files, needs another run."""
-    return digest(read_json(folder / "metrics.json"), sorted(files_in(folder)))
+    return _figures_key(folder, files_in(folder))
+
+
+def _figures_key(folder: Path, names: Iterable[str]) -> str:
+    return digest(read_json(folder / "metrics.json"), sorted(names))
 
 
 def parts_of(study: Study, run: Run) -> Iterator[Part]:

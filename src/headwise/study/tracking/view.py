@@ -7,12 +7,13 @@ from headwise.study.tracking import calls, headline
 from headwise.study.tracking.store import CURRENT, RESULT, RUN
 
 NAME = "headwise"
-_TAG = f"mlflow.sharedViewState.{NAME}"  # tests/test_tracking_ui.py notices if the UI reads it otherwise
+_TAG = f"mlflow.sharedViewState.{NAME}"  # tests/test_pipeline.py notices if the UI reads it otherwise
 _CHARTS = r"^\d |^(train|validation)_loss$|^timeline/[^/]*$"  # the search that keeps the heads' own charts away
 
 
 def runs_link(address: str, experiment: str) -> str:
-    return f"{address.rstrip('/')}/#/experiments/{experiment}/runs?viewStateShareKey={NAME}"
+    page = f"{address.rstrip('/')}/#/experiments/{experiment}/runs"
+    return f"{page}?workflowType=machine_learning&viewStateShareKey={NAME}"
 
 
 def save_view(client: Any, experiment: str) -> None:
@@ -28,7 +29,7 @@ def save_view(client: Any, experiment: str) -> None:
         "searchFilter": f"tags.`{CURRENT}` != 'false'",
         "orderByKey": "tags.`mlflow.runName`",
         "orderByAsc": True,
-        "selectedColumns": [*metrics, "params.`model`", "params.`seed`"],
+        "selectedColumns": [*metrics, "attributes.`Duration`", "params.`model`", "params.`seed`"],
         "columnOrder": metrics,
         "columnWidths": {column: _width(name) for column, name in zip(metrics, names, strict=True)},
         "chartsSearchFilter": _CHARTS,
