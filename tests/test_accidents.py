@@ -57,6 +57,7 @@ def test_a_study_killed_again_and_again_ends_as_one_that_was_not(request, study,
     assert listed(runs) == [("comparison", "FINISHED"), ("copy-1", "FINISHED")]
     assert "RUNNING" not in [found.info.status for found in mlflow_runs(killed, deleted=True)[1]]
     assert [point.step for point in client.get_metric_history(runs[1].info.run_id, "train_loss")] == [1, 2, 3, 4, 5, 6]
+    assert runs[1].info.end_time - runs[1].info.start_time == round(1000 * runs[1].data.metrics["training_seconds"])
     assert runs[1].data.tags["headwise.result"] == mlflow_runs(study)[1][1].data.tags["headwise.result"]
 
 

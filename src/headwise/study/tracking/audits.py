@@ -23,6 +23,7 @@ def describe_audit(audit: Audit, trained: bool = True) -> Description:
     """Unless it was `trained` for this run, a model's training is left out."""
     model = audit.run["model"]
     training = model.get("training", {}) if trained else {}
+    timed = "started" in training or not training.get("resumed")  # up to 0.3.0, only the last sitting was
     params = {
         "data_hash": audit.run["corpus"].get("data_hash"),
         "taggers": audit.run["taggers"],
@@ -39,7 +40,7 @@ def describe_audit(audit: Audit, trained: bool = True) -> Description:
         **{given.get(name, "") + name: value for name, value in headline_metrics(audit).items()},
         **dict(_head_metrics(audit)),
         "best_validation_loss": training.get("validation_loss"),
-        "training_seconds": training.get("seconds"),
+        "training_seconds": training.get("seconds") if timed else None,
     }
     tags = {"headwise.version": audit.run["versions"]["headwise"]}
     return Description(params, measured(metrics), training_key=training.get("key"), tags=tags)

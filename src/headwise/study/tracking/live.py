@@ -21,6 +21,7 @@ from headwise.study.tracking.store import (
     owner_tag,
     store_errors,
 )
+from headwise.training.clock import TIME
 from headwise.training.train import CURVES
 
 
@@ -33,7 +34,8 @@ class Curves(TrainerCallback):
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         """A resumed training's curves start with the points that its checkpoint holds."""
         points = [point for logs in state.log_history for point in self._points(logs, logs["step"])]
-        self._attempt(complete_curves, self.client, self.run_id, points)
+        times = {logs["step"]: logs[TIME] for logs in state.log_history if TIME in logs}
+        self._attempt(complete_curves, self.client, self.run_id, points, times)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
         self._attempt(log_metrics, self.client, self.run_id, self._points(logs, state.global_step))

@@ -96,7 +96,7 @@ def describe(study: Study, result: Result) -> Description:
     if run.seed is None or not (training := audit.run["model"].get("training")):
         return found
     model = study.model_folder(run.name)
-    started, seconds = training.get("started"), training["seconds"]
+    started, seconds = training.get("started"), found.metrics.get("training_seconds")
     return replace(found, curves=read_curves(model), times=_read_times(model), started=started, seconds=seconds)
 
 
