@@ -15,6 +15,7 @@ from headwise.config.models import AFTER_TRAINING
 from headwise.errors import HeadwiseError
 from headwise.files import digest, digest_path, read_json, write_json
 from headwise.study.checkpoints import check_checkpoints, files_of
+from headwise.study.classes import CLASSES, classes_fingerprint
 from headwise.study.digests.kept import SAME_RESULTS, SHIPPED_SCRIPTS, released_list
 from headwise.study.digests.modules import file_digest, imported_modules
 from headwise.study.digests.normal_form import NormalForm
@@ -39,6 +40,8 @@ def write_fingerprints(study: Study, scripts: Path) -> None:
     check_checkpoints(params, scripts.resolve().with_name("dvc.yaml"))
     code = _code_of_stages(scripts, memo=study.out.with_name(".code.json"))
     lists = {stage: entries | _named_files(params, stage) for stage, entries in code.items()}
+    for stage in ("audit", "intervene"):
+        lists[stage] = lists.get(stage, {}) | classes_fingerprint(params)
     lists["report"]["publish"] = digest(params.publish, params.publish_tables)
     # dvc.yaml cannot name a key that may be missing, such as `architecture`, `checkpoint` or `interventions`.
     for name, model in params.models.items():
@@ -78,6 +81,12 @@ def model_code(model: TrainedModel) -> Entries:
 def released_digest(study: Study, script: Path) -> str:
     """That of the list which release 0.3.0 would write for a stage of this study."""
     return hashlib.sha256(_text(_released(study.params, script)).encode()).hexdigest()
+
+
+def digest_without_classes(study: Study, stage: str) -> str:
+    """That of a stage's list. A sweep measures no class of the user's, so it outlasts a change to them."""
+    lines = fingerprint_file(study, stage).read_bytes().splitlines(keepends=True)
+    return hashlib.sha256(b"".join(line for line in lines if line.split()[1:] != [CLASSES.encode()])).hexdigest()
 
 
 def script_digest(script: Path) -> str:

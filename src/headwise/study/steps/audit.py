@@ -6,6 +6,7 @@ from headwise.study.models import study_model
 from headwise.study.runs import Study
 from headwise.study.tags import read_tags, study_taggers
 from headwise.study.validation import check_scores
+from headwise.tagging.classes.definitions import load_classes
 
 
 def audit(study: Study, name: str) -> None:
@@ -17,7 +18,12 @@ def audit(study: Study, name: str) -> None:
         records,
         taggers,
         study.audit_folder(name),
-        AuditSettings(max_words=params.corpus.max_words, decoding=run.decoding, analysis=params.analysis),
+        AuditSettings(
+            max_words=params.corpus.max_words,
+            decoding=run.decoding,
+            analysis=params.analysis,
+            classes=load_classes(params.classes),
+        ),
         check=check_scores,
         corpus=split_facts(study.splits, "test"),
         tags=[tags[record.id] for record in records],

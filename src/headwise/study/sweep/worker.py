@@ -17,7 +17,7 @@ from headwise.errors import HeadwiseError, check_format
 from headwise.files import digest, digest_path
 from headwise.jobs.torchrun import under_torchrun
 from headwise.study.digests.kept import RELEASED_ANALYSIS
-from headwise.study.fingerprint import fingerprint_file, model_code, released_digest
+from headwise.study.fingerprint import digest_without_classes, model_code, released_digest
 from headwise.study.sweep.plan import SweepPlan
 from headwise.study.sweep.results import Results, write_results
 from headwise.study.sweep.runs import SweepRuns
@@ -69,7 +69,7 @@ def _code(plan: SweepPlan, released: tuple[str, ...] = ()) -> str:
     stages = [
         released_digest(plan.study, Path(f"pipeline/{stage}.py"))
         if stage in released
-        else digest_path(fingerprint_file(plan.study, stage))
+        else digest_without_classes(plan.study, stage)
         for stage in ("train_taggers", "tag", "train", "audit")
     ]
     further = model_code(plan.example.models[plan.model]).values() if plan.trains else ()
