@@ -9,16 +9,18 @@ from typing import Any
 from headwise.corpus.splits import load_records, split_facts
 from headwise.jobs.audit.examples import ALWAYS_SHOWN, MOST_SHOWN
 from headwise.jobs.audit.run import AuditSettings, run_audit
+from headwise.jobs.audit.viewer import CHARACTERS
 from headwise.jobs.compare.matches import MIN_ARTICLES
 from headwise.metrics.rouge import score_articles
 from headwise.study.forecast.cost import Cost, Estimate, cost_of, now, peak_memory, size_of
 from headwise.study.forecast.probes.loaded import Loaded
 from headwise.study.forecast.rehearsal import Rehearsal
+from headwise.tagging.classes.definitions import load_classes
 from headwise.tagging.tagset import OUTSIDE, POS_TAGS, Tags
 from headwise.text.sentences import lead
 from headwise.text.words import split_words
 
-SECONDS, MOST_ARTICLES = 3, 24  # too few for roles, so the viewer shows the fewest articles
+SECONDS, MOST_ARTICLES = 2, 24
 BYTES_PER_SCORE_ROW = 1500  # of memory, for a head on an article
 
 
@@ -26,6 +28,7 @@ BYTES_PER_SCORE_ROW = 1500  # of memory, for a head on an article
 class AuditCosts:
     folder: Path
     articles: int
+    shown: int  # in its viewer
     views: int
     imports: Cost  # that the audit needs, and the interventions do not
     scoring: Cost  # of one article
@@ -53,12 +56,14 @@ def rehearse_audit(rehearsal: Rehearsal, model: Loaded) -> AuditCosts:
         check_scores(*arguments)
 
     started = now()
-    run_audit(
+    audit = run_audit(
         model.summarizer,
         records,
         model.taggers,
         out,
-        AuditSettings(max_words=study.params.corpus.max_words, analysis=analysis),
+        AuditSettings(
+            max_words=study.params.corpus.max_words, analysis=analysis, classes=load_classes(study.params.classes)
+        ),
         check=check,
         corpus=split_facts(study.splits, "test"),
         tags=[_any_tags(len(record.text(study.params.corpus.max_words))) for record in records],
@@ -67,27 +72,27 @@ def rehearse_audit(rehearsal: Rehearsal, model: Loaded) -> AuditCosts:
     words = {record.id: len(text) for record, text in zip(model.records, model.texts, strict=True)}
     scoring = (scored[0] - started) * (fmean(words.values()) / sum(words[record.id] for record in records))
     writing = now() - scored[0]
-    return AuditCosts(out, len(records), len(scored), imports, scoring, rouge, writing)
+    return AuditCosts(out, len(records), len(audit.viewer["articles"]), len(scored), imports, scoring, rouge, writing)
 
 
 def audit_estimate(rehearsal: Rehearsal, model: Loaded, costs: AuditCosts, imports: Cost) -> Estimate:
     analysis, articles = rehearsal.study.params.analysis, min(rehearsal.run.articles, rehearsal.articles("test"))
     matched = min(articles, analysis.match_articles)
-    shown = min(articles, MOST_SHOWN if articles >= analysis.min_articles else ALWAYS_SHOWN)
+    has_roles = costs.shown > ALWAYS_SHOWN or articles >= analysis.min_articles
+    fitting = CHARACTERS * costs.shown // size_of(costs.folder / "viewer.json") + 1
+    shown = max(costs.shown, min(articles, fitting, MOST_SHOWN if has_roles else ALWAYS_SHOWN))
     parts = {
         "start-up": imports + costs.imports + model.loading + model.loading_taggers,
         f"summarizing {articles:,} articles": model.searches.of(articles, analysis.batch_size),
         "scoring heads": costs.scoring * articles,
         "tagging the summaries, and ROUGE": (model.tagging + costs.rouge * 2) * articles,
-        "the report": costs.writing
-        + model.forced_pass * matched
-        + costs.scoring * (shown - ALWAYS_SHOWN) * costs.views,
+        "the report": costs.writing + model.forced_pass * matched + costs.scoring * (shown - costs.shown) * costs.views,
     }
     growth = {
         "scores.parquet": articles / costs.articles,
         "articles.jsonl": articles / costs.articles,
         "rows.npz": matched / max(1, min(costs.articles, analysis.match_articles)),
-        "viewer.json": shown / ALWAYS_SHOWN,
+        "viewer.json": shown / costs.shown,
     }
     heads = len(model.summarizer.heads()) * costs.views
     tokens = fmean(map(len, model.texts))

@@ -23,6 +23,7 @@ def probe(rehearsal: Rehearsal) -> Iterator[tuple[str, Estimate]]:
     from headwise.study.forecast.probes.audit import audit_estimate, rehearse_audit
     from headwise.study.forecast.probes.intervene import intervention_estimate
     from headwise.study.forecast.probes.loaded import load
+    from headwise.study.forecast.probes.timeline import timeline_estimate
     from headwise.study.forecast.probes.weights import weights_of_checkpoint
 
     weights = weights_of_checkpoint(study.run(rehearsal.trained or run.name).checkpoint)
@@ -37,8 +38,6 @@ def probe(rehearsal: Rehearsal) -> Iterator[tuple[str, Estimate]]:
     if "audit" in waiting:
         yield "audit", audit_estimate(rehearsal, model, costs, imports)
     if "timeline" in waiting:
-        from headwise.study.forecast.probes.timeline import timeline_estimate
-
         yield "timeline", timeline_estimate(rehearsal, model, costs, imports)
     if "intervene" in waiting:
         yield "intervene", intervention_estimate(rehearsal, model, imports)
