@@ -33,6 +33,19 @@ def parts_of(summarizer: Summarizer, purpose: str) -> Parts:
 
 
 @contextmanager
+def frozen(network: nn.Module) -> Iterator[None]:
+    """Nothing is then kept for the weights' gradients."""
+    learning = [weight for weight in network.parameters() if weight.requires_grad]
+    try:
+        for weight in learning:
+            weight.requires_grad_(False)
+        yield
+    finally:
+        for weight in learning:
+            weight.requires_grad_(True)
+
+
+@contextmanager
 def first_outputs(modules: Sequence[nn.Module]) -> Iterator[dict[nn.Module, Tensor]]:
     """What each module gave the first time that the block called it."""
     seen: dict[nn.Module, Tensor] = {}

@@ -4,19 +4,18 @@ The effect of replacing a head's output is about the gradient by that output, ti
 """
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from jaxtyping import Float
-from torch import Tensor, nn
+from torch import Tensor
 
 from headwise.jobs.ablate.exact import AblationPass
 from headwise.jobs.ablate.means import stored_outputs
 from headwise.jobs.sharing import Arrays
 from headwise.models.head_outputs import Layer, Means, Outputs, changing, head_counts, mixers_of
-from headwise.models.probes import parts_of
+from headwise.models.probes import frozen, parts_of
 from headwise.models.summarizer import Forced, Summarizer
 from headwise.text.words import Text
 
@@ -32,7 +31,7 @@ def measure_gradients(summarizer: Summarizer, article: Text, summary: Forced, un
     def by_head(layer: Layer, products: Tensor) -> Tensor:
         return products.sum((0, 1)).unflatten(0, (counts[layer[0]], -1)).sum(1)
 
-    with _frozen(parts_of(summarizer, "Ranking").network), torch.enable_grad():
+    with frozen(parts_of(summarizer, "Ranking").network), torch.enable_grad():
         with changing(mixers_of(summarizer), note):
             run = AblationPass(summarizer, article, summary, differentiable=True)
         ended, calls = time.perf_counter(), [call for layer in run.outputs.values() for call in layer]
@@ -61,16 +60,3 @@ def estimates(
         gains = [(mean.numpy() * gradient).reshape(counts[kind], -1).sum(1) for ((kind, _), mean), gradient in layers]
         found["mean"] = measured["zero"] + np.concatenate(gains)
     return np.stack([found[mode] for mode in modes], 1).astype(float)
-
-
-@contextmanager
-def _frozen(network: nn.Module) -> Iterator[None]:
-    """Nothing is then kept for the weights' gradients."""
-    learning = [weight for weight in network.parameters() if weight.requires_grad]
-    try:
-        for weight in learning:
-            weight.requires_grad_(False)
-        yield
-    finally:
-        for weight in learning:
-            weight.requires_grad_(True)
