@@ -22,12 +22,13 @@ def encoded(model: Any, ids: list[int]) -> BatchEncoding:
 def attribute(model: Any, row: dict[str, Any]) -> dict[str, Any]:
     started, scores = (time.perf_counter(), time.process_time()), {}
     for word, steps in row["steps"].items():
-        texts = (
-            encoded(model, row["source"]),
-            encoded(model, [model.model.config.decoder_start_token_id, *row["target"]]),
-        )
+        target = encoded(model, [model.model.config.decoder_start_token_id, *row["target"][: steps[-1] + 1]])
         found = model.attribution_method.prepare_and_attribute(
-            *texts, attr_pos_start=steps[0] + 1, attr_pos_end=steps[-1] + 2, show_progress=False, pretty_progress=False
+            encoded(model, row["source"]),
+            target,
+            attr_pos_start=steps[0] + 1,
+            show_progress=False,
+            pretty_progress=False,
         )
         by_step = found[0].sequence_attributions[0].aggregate().source_attributions
         assert by_step.shape == (len(row["source"]), len(steps))

@@ -33,7 +33,7 @@ def explain(
     summary: str | None = None,
     word: int | None = None,
     exact: int = EXACT,
-    encoder: bool = False,
+    encoder: bool | None = None,
     split: str | None = None,
     max_words: int | None = None,
     decoding: Mapping[str, Any] | None = None,
@@ -48,7 +48,7 @@ def explain(
     summaries: as for `headwise.audit`. summary: the text itself. With neither, the model writes one.
     word: the position, from 0, of the word that the page opens on. By default the least likely word.
     exact: how many of each word's heads are checked by exact ablation.
-    encoder: measure encoder heads for every word, and not only for `word`.
+    encoder: whether encoder heads are measured for every word, or for none. By default they are for `word` alone.
     options: those of `headwise.load`.
     """
     search = validated(Decoding, decoding or {}, "decoding")

@@ -44,8 +44,8 @@ def explain(
     ] = None,
     exact: Annotated[int, Option(min=0, help="How many of each word's heads to check by exact ablation.")] = EXACT,
     encoder: Annotated[
-        bool, Option("--encoder", help="Measure encoder heads for every word, and not only for --word. Slower.")
-    ] = False,
+        bool | None, Option(help="Measure encoder heads for every word (slow), or for none. By default for --word.")
+    ] = None,
     split: Split = None,
     beams: Beams = None,
     max_words: MaxWords = None,

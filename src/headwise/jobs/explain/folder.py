@@ -14,7 +14,7 @@ from headwise.text.words import Text, split_words
 _COLUMNS = {
     "words": Columns("word token source_word", "position start end log_prob source_start source_share"),
     "heads": Columns("word kind attended_word", "position layer head effect estimate exact", "checked"),
-    "sources": Columns("word source_word", "position source_start share"),
+    "sources": Columns("word source_word read_by", "position source_start share"),
     "rivals": Columns("word token", "position rank log_prob", "written"),
 }
 

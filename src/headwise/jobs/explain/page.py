@@ -65,5 +65,5 @@ def _head(found: Explanation, word: Row, head: Row) -> dict[str, Any]:
         "effect": signed(head["effect"], 2 if abs(head["effect"]) >= 0.095 else 3),
         "without": chance(word["log_prob"] - head["effect"]) if head["checked"] else None,
         "place": place_of(found.article, head["attended_start"]) if attends else None,
-        "attends": f"{head['attended_word']} {head['attended_weight']:.0%}" if attends else None,
+        "attends": f"“{head['attended_word']}” {head['attended_weight']:.0%}" if attends else None,
     }

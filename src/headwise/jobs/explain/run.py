@@ -40,7 +40,7 @@ def explain_record(
     *,
     word: int | None = None,
     exact: int = EXACT,
-    encoder: bool = False,
+    encoder: bool | None = None,
     max_words: int | None = None,
     decoding: Decoding | None = None,
     corpus: Mapping[str, Any] | None = None,
@@ -49,7 +49,7 @@ def explain_record(
 
     word: the position, from 0, of the word that the page opens on. By default the least likely word.
     exact: how many of each word's heads are checked by exact ablation.
-    encoder: measure encoder heads for every word, and not only for `word`.
+    encoder: whether encoder heads are measured for every word, or for none. By default they are for `word` alone.
     """
     if exact < 0:
         raise HeadwiseError(f"exact is a number of heads, so it cannot be {exact}.")
@@ -64,7 +64,7 @@ def explain_record(
         work = SharedWork(out, team := ProcessGroup(summarizer), summarizer, ("explain", inputs))
         try:
             written = given or _checked(search_all(summarizer, [article], decoding, 1, work)[0], record.id, word)
-            run = WordPass(summarizer, article, written.forced, encoder=True)
+            run = WordPass(summarizer, article, written.forced, encoder=encoder is not False)
             word = _chosen(run, word)
         except HeadwiseError:
             work.finish()
@@ -133,7 +133,9 @@ def _from_gradients(run: WordPass, work: SharedWork, with_encoder: Sequence[int]
     if not run.summarizer.kinds:
         scores = np.zeros((len(run.summary), len(run.article)))
         scores[words] = np.concatenate([each["scores"] for each in done])
-        return estimates, Sources(scores, "embedding_gradient", estimates.astype(int), estimates)
+        return estimates, Sources(
+            scores, "embedding_gradient", np.full(scores.shape, -1), estimates.astype(int), estimates
+        )
     gradients = {
         word: each
         for chunk, arrays in zip(chunks, done, strict=True)

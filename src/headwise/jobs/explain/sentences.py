@@ -31,7 +31,7 @@ def passage(text: Text, word: int) -> tuple[str, str, str]:
 
 
 def token_name(token: str) -> str:
-    return f"“{token.strip()}”" if token.strip() else "a line break" if "\n" in token else "a space"
+    return f"“{token.strip()}”" if token.strip() else "a line break" if "\n" in token else "a lone space"
 
 
 def about_word(found: Explanation, position: int) -> list[str]:
@@ -85,12 +85,14 @@ def _likelihood(found: Explanation, word: Row) -> list[str]:
 def _origin(found: Explanation, word: Row) -> list[str]:
     said = []
     if not word["in_article"] and any(map(str.isalnum, word["word"])):
-        where = "only in the part of the article that was cut" if word["only_in_cut_part"] else "not in the article"
-        said.append(f"The word is {where}.")
+        cut = "The word is not in the text that the model read, but only in the part that was cut."
+        said.append(cut if word["only_in_cut_part"] else "The word is not in the article.")
     if not word["source_word"]:
         return [*said, "No word of the article is found to raise its probability."]
     before, source, after = passage(found.article, place_of(found.article, word["source_start"]))
     said.append(f"Its top source, with {word['source_share']:.0%} of the weight, is “{before}[{source}]{after}”.")
+    if reader := found.rows_of("sources", word["position"])[0]["read_by"]:
+        said.append(f"Head {reader} takes the most from there.")
     if word["position"] == found.run["word"] and (deletion := found.run["deletion"]):
         names = [f"“{found.article.words[place_of(found.article, start)]}”" for start in deletion["source_starts"]]
         listed = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
@@ -112,4 +114,4 @@ def _writers(found: Explanation, word: Row) -> list[str]:
         return [*said, "No single head is found to raise its probability by much."]
     if not top["checked"]:
         return [*said, f"{besides} gradient points most to head {top['name']}. That was not checked by ablation."]
-    return [*said, f"{besides} head found to matter most is {top['name']}: silenced, it leaves {without}."]
+    return [*said, f"{besides} head found to matter most is {top['name']}. Without it, the probability is {without}."]

@@ -84,6 +84,7 @@ def _are_mixed(weights: Float[Tensor, "head key"], values: Float[Tensor, "key he
 class Sources:
     scores: Float[np.ndarray, "word article_word"]
     method: str  # for run.json
+    read_by: Int[np.ndarray, "word article_word"]  # the head that gives the most of a score, or -1
     attended: Int[np.ndarray, "word head"]  # the article's word that a head weighs most, or -1
     attention: Float[np.ndarray, "word head"]  # that weight
     copied: Float[np.ndarray, " word"] | None = None  # the share of its probability that a copy head gave
@@ -98,25 +99,31 @@ def trace(run: WordPass, gradients: Mapping[int, WordGradients]) -> Sources:
     heads, copy_head = {head: n for n, head in enumerate(run.summarizer.heads())}, run.summarizer.copy_head
     scores, copying = np.zeros((2, len(run.summary), len(run.article)))
     attended, attention = np.full((len(scores), len(heads)), -1), np.full((len(scores), len(heads)), np.nan)
-    methods = set()
+    methods, read_by, most = set(), np.full(scores.shape, -1), np.zeros(scores.shape)
 
     def hear(reading: Reading) -> None:
         methods.add("shared_effect" if reading.gains is None else "score_gradient")
-        scores[reading.word] += reading.by_word(score_gradients(reading)).sum(0)
+        by_head, word = reading.by_word(score_gradients(reading)), reading.word
+        scores[word] += by_head.sum(0)
+        read_by[word] = np.where(
+            by_head.max(0) > most[word], heads[reading.first_head] + by_head.argmax(0), read_by[word]
+        )
+        most[word] = np.maximum(most[word], by_head.max(0))
         weights = reading.by_word(reading.weights) / reading.weights.shape[1]
         own = slice(heads[reading.first_head], heads[reading.first_head] + len(weights))
-        attended[reading.word, own] = np.where(weights.any(1), weights.argmax(1), -1)
-        attention[reading.word, own] = weights.max(1)
+        attended[word, own] = np.where(weights.any(1), weights.argmax(1), -1)
+        attention[word, own] = weights.max(1)
         if copy_head and copy_head[:2] == reading.first_head[:2]:
-            copying[reading.word] = weights[copy_head.head]
+            copying[word] = weights[copy_head.head]
 
     gate = read_layers(run, gradients, hear).copy_gate
     method = " ".join(sorted(methods))
-    if gate is None:
-        return Sources(scores, method, attended, attention)
+    if gate is None or copy_head is None:
+        return Sources(scores, method, read_by, attended, attention)
     written, read = (np.array([word.lower() for word in text.words]) for text in (run.summary, run.article))
     copied = (written[:, None] == read) * copying * (gate / np.exp(run.word_log_probs))[:, None]
-    return Sources(scores + copied, method, attended, attention, copied.sum(1).clip(max=1))
+    read_by[copied > most] = heads[copy_head]
+    return Sources(scores + copied, method, read_by, attended, attention, copied.sum(1).clip(max=1))
 
 
 def by_embeddings(run: WordPass, word: int) -> Float[np.ndarray, " article_word"]:

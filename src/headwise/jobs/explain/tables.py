@@ -57,7 +57,8 @@ def source_table(run: WordPass, sources: Sources) -> pd.DataFrame:
     least = np.minimum(LEAST_SHARE, shares.max(1, keepdims=True))
     words, ranks = np.nonzero(((largest := np.take_along_axis(shares, order, 1)) >= least) & (largest > 0))
     places = _places(run.article, order[words, ranks], "source")
-    return _about(run, words).join(places).assign(share=largest[words, ranks])
+    readers = np.array([*map(str, run.summarizer.heads()), None], object)[sources.read_by[words, order[words, ranks]]]
+    return _about(run, words).join(places).assign(share=largest[words, ranks], read_by=readers)
 
 
 def rival_table(run: WordPass) -> pd.DataFrame:
