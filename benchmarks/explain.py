@@ -32,7 +32,7 @@ from headwise.corpus.records import Record
 from headwise.corpus.selection import load_corpus
 from headwise.heads.alignment import Alignment
 from headwise.jobs.explain.effects import WordPass
-from headwise.jobs.explain.sources import Reading, score_gradients, read_layers
+from headwise.jobs.explain.sources import Reading, read_layers, score_gradients
 from headwise.jobs.importance.measures import without_word
 from headwise.models.summary import Summary
 from headwise.text.sentences import sentence_ranges
@@ -118,6 +118,7 @@ def add_inseq(model: Any, articles: Sequence[Text], rows: Sequence[Row], options
         links = Alignment.of(model.splitter.article(article.text).spans, article)
         by_word = {word: links.sum_columns(torch.tensor([[scores]]))[0, 0] for word, scores in each["scores"].items()}
         row["tops"][name] = {word: top(scores.numpy()) for word, scores in by_word.items()}
+        row["inseq_cpu_seconds"] = each["cpu_seconds"]
 
 
 @torch.no_grad()
@@ -155,11 +156,14 @@ def report(rows: Sequence[Row]) -> None:
 
     names, words = (sum(len(row[name]) for row in rows) for name in ("names", "sample"))
     print(f"{len(rows)} articles, {names} names, {words} words\n")
-    print("| method | names traced | our lead | fall in probability | our lead | fall in log-probability | our lead |")
+    titles = ["names traced", "fall in probability", "fall in log-probability"][: 3 if words else 1]
+    print("| method |", *(f"{title} | our lead |" for title in titles))
     for method in (name for name in rows[0]["tops"] if all(name in row["tops"] for row in rows)):
         measures: list[tuple[Any, str]] = [(traced, ".0%")]
         measures += [(lambda name: falls(name, np.exp), ".2f"), (lambda name: falls(name, float), ".2f")]
-        cells = [with_interval(each, form) for of, form in measures for each in (of(method), lead(of, method))]
+        cells = [
+            with_interval(each, form) for of, form in measures[: len(titles)] for each in (of(method), lead(of, method))
+        ]
         print("|", " | ".join([method, *cells]), "|")
 
 
@@ -170,6 +174,9 @@ def quality(model: Any, records: Sequence[Record], options: argparse.Namespace) 
         if not file.exists():
             file.write_text(json.dumps(attribute(model, record, options, seed)))
     rows = [json.loads(file.read_text()) for file in files]
+    if options.compared:
+        report([row | {"sample": []} for row in rows])
+        records, rows, files = records[: options.compared], rows[: options.compared], files[: options.compared]
     articles = [model.readable(record.text(options.max_words)) for record in records]
     if options.inseq:
         add_inseq(model, articles, rows, options)
@@ -177,6 +184,10 @@ def quality(model: Any, records: Sequence[Record], options: argparse.Namespace) 
         delete(model, article, row)
         file.write_text(json.dumps(row))
     report(rows)
+    if options.inseq:
+        tokens = sum(len(steps) for row in rows for steps in row["steps"].values())
+        each, length = sum(row["inseq_cpu_seconds"] for row in rows) / tokens, [len(row["summary"][1]) for row in rows]
+        print(f"Inseq: {each:.2f} CPU s a token, over {tokens}. A summary has {np.mean(length):.0f} on average.")
 
 
 def timing(model: Any, records: Sequence[Record], options: argparse.Namespace) -> None:
@@ -207,6 +218,7 @@ def main() -> None:
     parser.add_argument("work", type=Path, nargs="?")
     parser.add_argument("--articles", type=int, default=30)
     parser.add_argument("--words", type=int, default=3, help="of each summary, for the deletions")
+    parser.add_argument("--compared", type=int, help="keep the deletions and Inseq to the first so many articles")
     parser.add_argument("--max-words", type=int, default=400)
     parser.add_argument("--beams", type=int)
     parser.add_argument("--max-length", type=int)

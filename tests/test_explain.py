@@ -204,7 +204,7 @@ def test_a_file_of_summaries_may_hold_all_or_some_or_this_one(content, copier, t
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"id": "secnod"}, "no article with the id 'secnod'. Did you mean 'second'\\? Its 3 ids begin 'first'"),
+        ({"id": "secnod"}, "no article with the id 'secnod'. Did you mean 'second'\\? Its ids are 'first'"),
         ({}, "more than one article. Choose one with --id"),
         ({"id": "first", "summaries": "references", "word": 3}, r"no word 3.*from 0.*A\[0\] storm\[1\] hit\[2\]"),
         ({"id": "first", "word": 900, "decoding": {"min_length": 1, "max_length": 3}}, "no word 900"),
@@ -246,10 +246,11 @@ def test_the_command_prints_its_answer_and_versions_its_folder(language_model, t
         Explanation(tmp_path / "x")
 
 
-@given(st.floats(-30, 0))
+@given(st.floats(-20, 0))
 def test_a_probability_is_shown_near_its_value_and_never_as_certain(log_prob):
-    shown = float(chance(log_prob).split()[-1].rstrip("%")) / 100
-    assert 0 < shown < 1 and shown == pytest.approx(max(math.exp(log_prob), 1e-4), rel=0.5, abs=0)
+    last = chance(log_prob).split()[-1].replace(",", "")
+    shown = float(last[:-1]) / 100 if last.endswith("%") else 1 / float(last)
+    assert 0 < shown < 1 and shown == pytest.approx(math.exp(log_prob), rel=0.34, abs=0)
     assert shown == pytest.approx(math.exp(log_prob), abs=0.0051)
 
 

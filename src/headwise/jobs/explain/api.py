@@ -20,6 +20,7 @@ from headwise.jobs.explain.run import explain_record
 from headwise.jobs.prompt_columns import for_prompt, with_columns
 from headwise.models.loading import load_model, read_config, stored_loading, wrap_model
 from headwise.models.summarizer import Summarizer
+from headwise.results.ownership import listing
 from headwise.results.staging import claimed
 
 
@@ -105,7 +106,7 @@ def find_record(records: Sequence[Record], id: str | None, source: str = "The co
     if records[0].numbered:
         known = f"Its rows have no ids, so they are numbered {ids[0]} to {ids[-1]}. --id-column names a column of ids."
     else:
-        known = f"Its {len(ids):,} ids begin {', '.join(map(repr, ids[:3]))}."
+        known = f"Its ids are {listing(list(map(repr, ids)), 3)}."
     if id is None:
         raise HeadwiseError(f"{source} has more than one article. Choose one with --id. {known}")
     near = [each for each in ids if id and each.startswith(id)][:3] or get_close_matches(id, ids, 3, 0.8)

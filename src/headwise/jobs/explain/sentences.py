@@ -8,14 +8,15 @@ from headwise.results.result_folder import Row
 from headwise.text.words import Text
 
 AROUND = 5  # words on each side of one that is quoted
+NO_EFFECT = 0.01  # a smaller fall in log-probability changes a probability by less than a hundredth of itself
 
 
 def chance(log_prob: float) -> str:
     """Never 0% or 100%, which a probability is not."""
     share = math.exp(min(log_prob, 0))
-    if not 0.0001 <= share < 0.9995:
-        return "under 0.01%" if share < 0.5 else "over 99.9%"
-    return f"{share:.{2 if share < 0.001 else 1 if share < 0.0995 or share >= 0.99 else 0}%}"
+    if share < 0.001:
+        return "under 1 in a billion" if share < 1e-9 else f"1 in {float(f'{1 / share:.2g}'):,.0f}"
+    return "over 99.9%" if share >= 0.9995 else f"{share:.{1 if share < 0.0995 or share >= 0.99 else 0}%}"
 
 
 def place_of(text: Text, start: float) -> int:
@@ -92,13 +93,15 @@ def _origin(found: Explanation, word: Row) -> list[str]:
     before, source, after = passage(found.article, place_of(found.article, word["source_start"]))
     said.append(f"Its top source, with {word['source_share']:.0%} of the weight, is “{before}[{source}]{after}”.")
     if reader := found.rows_of("sources", word["position"])[0]["read_by"]:
-        said.append(f"Head {reader} takes the most from there.")
+        said.append(f"Head {reader} draws on it most.")
     if word["position"] == found.run["word"] and (deletion := found.run["deletion"]):
         names = [f"“{found.article.words[place_of(found.article, start)]}”" for start in deletion["source_starts"]]
         listed = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
         left = deletion["log_prob"]
         result = "the model cannot write it" if left is None else f"its probability is {chance(left)}"
         said.append(f"With its top {'sources' if names[1:] else 'source'} {listed} deleted, {result}.")
+        if left is not None and word["log_prob"] - left < NO_EFFECT:
+            said.append("So deletion does not confirm these sources.")
     return said
 
 
@@ -110,8 +113,8 @@ def _writers(found: Explanation, word: Row) -> list[str]:
         return said
     top, besides = max(heads, key=lambda head: head["effect"]), "Copying apart, the" if said else "The"
     without = chance(word["log_prob"] - top["effect"])
-    if top["effect"] <= 0 or without == chance(word["log_prob"]):
-        return [*said, "No single head is found to raise its probability by much."]
+    if top["effect"] < NO_EFFECT:
+        return [*said, "No single head is found to matter for it."]
     if not top["checked"]:
         return [*said, f"{besides} gradient points most to head {top['name']}. That was not checked by ablation."]
     return [*said, f"{besides} head found to matter most is {top['name']}. Without it, the probability is {without}."]
