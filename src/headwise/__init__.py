@@ -7,7 +7,7 @@ from headwise.released import answer_old_paths
 from headwise.threads import share_the_cores
 
 __version__ = "0.4.0"
-__all__ = ["HeadwiseError", "audit", "load", "prune", "rank", "score_heads"]
+__all__ = ["HeadwiseError", "audit", "explain", "load", "prune", "rank", "score_heads"]
 
 # The libraries read these when they are imported. A user's own values win.
 for _name, _value in {
@@ -24,7 +24,7 @@ share_the_cores()
 answer_old_paths()
 
 if TYPE_CHECKING:
-    from headwise.api import HeadwiseError, audit, load, prune, rank, score_heads
+    from headwise.api import HeadwiseError, audit, explain, load, prune, rank, score_heads
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""The Python functions: `headwise.load`, `audit`, `rank`, `prune` and `score_heads`."""
+"""The Python functions: `headwise.load`, `audit`, `rank`, `prune`, `explain` and `score_heads`."""
 
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -17,6 +17,7 @@ from headwise.errors import HeadwiseError
 from headwise.jobs.audit.folder import AUDITS, Audit
 from headwise.jobs.audit.run import AuditSettings, run_audit
 from headwise.jobs.audit.score_heads import score_heads
+from headwise.jobs.explain.api import explain
 from headwise.jobs.intervene.folder import InterventionResults
 from headwise.jobs.intervene.inputs import InterventionInputs
 from headwise.jobs.intervene.job import InterventionJob
@@ -31,7 +32,7 @@ from headwise.results.staging import claimed
 from headwise.tagging.classes.definitions import ClassSources, class_columns, class_files, load_classes
 from headwise.tagging.taggers import taggers_or_none
 
-__all__ = ["HeadwiseError", "audit", "load", "prune", "rank", "score_heads"]
+__all__ = ["HeadwiseError", "audit", "explain", "load", "prune", "rank", "score_heads"]
 
 
 def load(
