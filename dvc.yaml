@@ -120,6 +120,18 @@ stages:
     outs:
       - out/${profile}/timelines
 
+  check-summaries:
+    desc: Look for unsupported words, and explain summaries. It leaves at once without faithfulness or explain settings.
+    cmd: python pipeline/check_summaries.py
+    deps:
+      - out/${profile}/fingerprints/check_summaries.txt
+      - out/${profile}/splits
+      - out/${profile}/audits
+    params: [seeds, models, pretrained]
+    outs:
+      - out/${profile}/faithfulness
+      - out/${profile}/explanations
+
   compare:
     cmd: python pipeline/compare.py
     deps:
@@ -136,6 +148,8 @@ stages:
       - out/${profile}/audits
       - out/${profile}/interventions
       - out/${profile}/timelines
+      - out/${profile}/faithfulness
+      - out/${profile}/explanations
       - out/${profile}/comparison
     params: [seeds, models, pretrained]
     outs:

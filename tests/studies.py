@@ -14,6 +14,7 @@ from mlflow import MlflowClient
 from ruamel.yaml import YAML
 
 ALWAYS = {"fingerprint", "track"}
+IDLE = {"check-summaries"}  # it does nothing unless params.yaml asks
 GIT = ("git", "-c", "user.name=Test", "-c", "user.email=test@example.org")
 _made = {}
 
@@ -31,7 +32,7 @@ def start(study, *command, log, **environment):
 
 
 def stages(said):
-    return set(re.findall(r"Running stage '(.*)'", said)) - ALWAYS
+    return set(re.findall(r"Running stage '(.*)'", said)) - ALWAYS - IDLE
 
 
 def edit(study, **sections):

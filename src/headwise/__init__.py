@@ -1,13 +1,32 @@
 """Headwise: what a summarizer's attention heads attend to, beyond chance and across seeds."""
 
 import os
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from headwise.released import answer_old_paths
 from headwise.threads import share_the_cores
 
 __version__ = "0.4.0"
-__all__ = ["HeadwiseError", "audit", "explain", "load", "prune", "rank", "score_heads"]
+__all__ = [
+    "HeadwiseError",
+    "audit",
+    "explain",
+    "faithfulness",
+    "forecast",
+    "load",
+    "prune",
+    "rank",
+    "score_heads",
+    "timeline",
+    "track",
+]
+# Where the functions are that `headwise.api` lacks.
+_HOMES = {
+    **{job: f"headwise.jobs.{job}.api" for job in ("explain", "faithfulness", "timeline")},
+    "forecast": "headwise.study.forecast.api",
+    "track": "headwise.study.tracking.api",
+}
 
 # The libraries read these when they are imported. A user's own values win.
 for _name, _value in {
@@ -24,13 +43,16 @@ share_the_cores()
 answer_old_paths()
 
 if TYPE_CHECKING:
-    from headwise.api import HeadwiseError, audit, explain, load, prune, rank, score_heads
+    from headwise.api import HeadwiseError, audit, load, prune, rank, score_heads
+    from headwise.jobs.explain.api import explain
+    from headwise.jobs.faithfulness.api import faithfulness
+    from headwise.jobs.timeline.api import timeline
+    from headwise.study.forecast.api import forecast
+    from headwise.study.tracking.api import track
 
 
 def __getattr__(name: str) -> Any:
     """Import the API on first use, so that `headwise --help` does not wait for torch."""
     if name not in __all__:
         raise AttributeError(f"module 'headwise' has no attribute {name!r}")
-    from headwise import api
-
-    return getattr(api, name)
+    return getattr(import_module(_HOMES.get(name, "headwise.api")), name)

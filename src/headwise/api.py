@@ -1,4 +1,4 @@
-"""The Python functions: `headwise.load`, `audit`, `rank`, `prune`, `explain` and `score_heads`."""
+"""The Python functions: `headwise.load`, `audit`, `rank`, `prune` and `score_heads`."""
 
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,6 @@ from typing import Any
 import torch
 
 from headwise.config import Analysis, Decoding, Intervention, Loading, validated
-from headwise.config.limits import MAX_NUMBER
 from headwise.console import say
 from headwise.corpus.options import ReadOptions
 from headwise.corpus.selection import Corpus, load_corpus
@@ -17,22 +16,21 @@ from headwise.errors import HeadwiseError
 from headwise.jobs.audit.folder import AUDITS, Audit
 from headwise.jobs.audit.run import AuditSettings, run_audit
 from headwise.jobs.audit.score_heads import score_heads
-from headwise.jobs.explain.api import explain
 from headwise.jobs.intervene.folder import InterventionResults
 from headwise.jobs.intervene.inputs import InterventionInputs
 from headwise.jobs.intervene.job import InterventionJob
 from headwise.jobs.intervene.run import InterventionOptions, InterventionPlan
-from headwise.jobs.prompt_columns import for_prompt, with_columns
+from headwise.jobs.model_argument import ModelArgument, check_sizes
+from headwise.jobs.prompt_columns import with_columns
 from headwise.jobs.prune.intervention import PruneJob
 from headwise.jobs.rank.intervention import MODES, RankJob
 from headwise.metrics.class_scores import check_class_names
-from headwise.models.loading import load_model, read_config, stored_loading, wrap_model
 from headwise.models.summarizer import Summarizer
 from headwise.results.staging import claimed
 from headwise.tagging.classes.definitions import ClassSources, class_columns, class_files, load_classes
 from headwise.tagging.taggers import taggers_or_none
 
-__all__ = ["HeadwiseError", "audit", "explain", "load", "prune", "rank", "score_heads"]
+__all__ = ["HeadwiseError", "audit", "load", "prune", "rank", "score_heads"]
 
 
 def load(
@@ -53,24 +51,8 @@ def load(
     device: "cpu", "cuda", "cuda:N", "mps", or "auto" to spread the model over the GPUs.
     dtype: "float32", "bfloat16" or "float16".
     """
-    loading = _loading(tokenizer, prompt, system, chat_template, device, dtype)
-    in_memory = None if loading.tokenizer else tokenizer
-    if not isinstance(model, str | Path):
-        return wrap_model(model, in_memory, loading)
-    if in_memory is not None:
-        raise HeadwiseError("With a model's name, give the tokenizer's name too. Or give both in memory.")
-    return load_model(model, loading)
-
-
-def _loading(
-    tokenizer: Any, prompt: str | None, system: str | None, chat_template: bool | None, device: Any, dtype: Any
-) -> Loading:
-    names = {"device": device, "dtype": dtype, "tokenizer": tokenizer if isinstance(tokenizer, str | Path) else None}
-    given = {key: str(value) for key, value in names.items() if value is not None}
-    given |= {"dtype": given["dtype"].removeprefix("torch.")} if "dtype" in given else {}
-    return validated(
-        Loading, {"prompt": prompt, "system": system, "chat_template": chat_template, **given}, "The model"
-    )
+    options = {"tokenizer": tokenizer, "prompt": prompt, "system": system, "chat_template": chat_template}
+    return ModelArgument(model, **options, device=device, dtype=dtype).load()
 
 
 def audit(
@@ -123,7 +105,7 @@ def audit(
     search = validated(Decoding, {"beams": beams, **(decoding or {})}, "The audit")
     weighting = {"norm_weighted": True} if norm_weighted else {}
     thresholds = validated(Analysis, {"batch_size": batch_size, **weighting, **(analysis or {})}, "The audit")
-    _check_sizes(limit, max_words)
+    check_sizes(limit, max_words)
     if summaries is not None and search != Decoding():
         raise HeadwiseError(
             "Summaries are given, so nothing is decoded. Leave out the beams and other decoding settings."
@@ -132,15 +114,9 @@ def audit(
         raise HeadwiseError("exact and minutes are the budget of the ranking. Add --rank, or leave them out.")
     job, own = RankJob(exact, minutes) if rank else None, load_classes(classes)
     check_class_names(each.name for each in own)
-    reading = with_columns(reading, class_columns(own))
-    options: dict[str, Any] = {"tokenizer": tokenizer, "prompt": prompt, "system": system}
-    options |= {"chat_template": chat_template, "device": device, "dtype": dtype}
-    if isinstance(model, str | Path):
-        read_config(model)
-        reading = for_prompt(reading, stored_loading(model, _loading(**options)).prompt)
-    else:
-        model = _summarizer(model, options)
-        reading = with_columns(reading, model.prompt_columns())
+    options = {"tokenizer": tokenizer, "prompt": prompt, "system": system, "chat_template": chat_template}
+    source = ModelArgument(model, **options, device=device, dtype=dtype)
+    reading = with_columns(source.reading(reading), class_columns(own))
     folder = Path(out or tempfile.mkdtemp(prefix="headwise-"))
     with claimed(folder, AUDITS, inputs=(model, corpus, summaries, *class_files(classes))):
         records, origin = load_corpus(corpus, split, limit, reading)
@@ -152,7 +128,7 @@ def audit(
         pair = taggers_or_none(taggers, pos_tagger, ner_tagger)
         if pair and pair.generated_text:
             say("Warning: a tagger was trained on the demo's generated text, and tags real text badly.")
-        summarizer = model if isinstance(model, Summarizer) else load(model, **options)
+        summarizer = source.load()
         words = max_words or summarizer.max_words
         settings = AuditSettings(max_words=words, decoding=search, analysis=thresholds, rank=job, classes=own)
         return run_audit(
@@ -213,10 +189,8 @@ def _intervene(
     audit: Audit | str | Path | None = None,
     **options: Any,
 ) -> InterventionResults:
-    _check_sizes(limit, max_words)
-    asked = {name: options.pop(name, None) for name in Loading.model_fields}
-    named = isinstance(model, str | Path)
-    source = model if named else _summarizer(model, asked)
+    check_sizes(limit, max_words)
+    given = ModelArgument(model, **{name: options.pop(name, None) for name in Loading.model_fields})
     conditions = InterventionOptions(
         decoding=validated(Decoding, decoding or {}, "decoding"),
         settings=validated(
@@ -229,21 +203,6 @@ def _intervene(
     with claimed(
         folder, InterventionResults.WHAT, inputs=(model, corpus, conditions.audit and conditions.audit.folder)
     ):
-        loading = _loading(**asked) if named else None
-        inputs = InterventionInputs.open(source, corpus, folder, conditions, **articles, loading=loading)
+        loading = given.loading if isinstance(model, str | Path) else None
+        inputs = InterventionInputs.open(given.source, corpus, folder, conditions, **articles, loading=loading)
         return inputs.run(InterventionPlan([job]))
-
-
-def _summarizer(model: Any, options: Mapping[str, Any]) -> Summarizer:
-    if not isinstance(model, Summarizer):
-        return load(model, **options)
-    if late := [key for key, value in options.items() if value is not None]:
-        raise HeadwiseError(f"This model is already loaded. Give {late[0]} to headwise.load.")
-    return model
-
-
-def _check_sizes(limit: int | None, max_words: int | None) -> None:
-    if any(number is not None and number < 1 for number in (limit, max_words)):
-        raise HeadwiseError(f"limit and max_words must be at least 1; found {limit} and {max_words}.")
-    if max_words is not None and max_words > MAX_NUMBER:
-        raise HeadwiseError(f"max_words must be at most {MAX_NUMBER:,.0f}.")

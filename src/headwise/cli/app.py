@@ -10,7 +10,7 @@ from headwise.cli import audit, rouge, study, sweep
 from headwise.errors import exit_on_error
 
 # Each is a folder under jobs/, whose command.py has a function of that name.
-JOBS = ("rank", "prune", "explain", "compare", "timeline", "ablate", "attack", "steer", "importance", "summarize")
+JOBS = "rank prune explain faithfulness compare timeline ablate attack steer importance summarize".split()
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (

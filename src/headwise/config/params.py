@@ -7,6 +7,7 @@ from typing import Annotated, Self
 from pydantic import Discriminator, Field, Tag, model_validator
 
 from headwise.config.base import Count, Name, Positive, Seed, Settings, Share, Weight, validated
+from headwise.config.checks import Explanations, FaithfulnessCheck
 from headwise.config.interventions import Interventions
 from headwise.config.limits import MAX_COUNT, MAX_ENTRIES
 from headwise.config.machines import Machines
@@ -79,6 +80,8 @@ class Params(Settings):
     classes: str | list[str] | None = None  # files of the user's word classes, or examples' names
     interventions: Interventions = Interventions()
     timeline: TimelineSettings = TimelineSettings()
+    faithfulness: FaithfulnessCheck = FaithfulnessCheck()
+    explain: Explanations = Explanations()
     machines: Machines = Machines()
     publish: Annotated[str, Field(pattern=r"\.csv$")] | None = None
     publish_tables: Annotated[str, Field(min_length=1)] | None = None
@@ -92,6 +95,10 @@ class Params(Settings):
             raise ValueError(f"seeds, models and pretrained name the run {repeated[0]} twice")
         if unknown := sorted(self.interventions.per_model.keys() - {*self.models, *self.pretrained}):
             raise ValueError(f"interventions.per_model names {unknown[0]}, which is not under models or pretrained")
+        if self.explain.riskiest > self.faithfulness.articles:
+            raise ValueError(
+                "explain.riskiest takes summaries from the faithfulness check: raise faithfulness.articles"
+            )
         return self
 
 

@@ -24,7 +24,7 @@ from headwise.study.digests.source import PACKAGE, SourceFile, Sources
 from headwise.study.placeholders import remove_placeholders
 from headwise.study.runs import Study
 
-STAGES = ("prepare", "train_taggers", "tag", "train", "audit", "intervene", "timeline", "compare", "report")
+STAGES = "prepare train_taggers tag train audit intervene timeline check_summaries compare report".split()
 
 Entries = dict[str, str]  # digests, by what they are of
 _sources = cache(Sources)
@@ -60,6 +60,12 @@ def write_fingerprints(study: Study, scripts: Path) -> None:
         kept = {name: _running(model) for name, model in params.models.items() if model.training.keep_every}
         lists["timeline"]["settings"] = digest(params.timeline.model_dump(), kept)
         (study.out / "models").mkdir(parents=True, exist_ok=True)  # that stage depends on it, even if none is trained
+    if "check_summaries" in lists:
+        lists["check_summaries"]["settings"] = digest(params.faithfulness.model_dump(), params.explain.model_dump())
+    elif params.faithfulness.articles or params.explain.ids:
+        raise HeadwiseError(
+            "This study has no stage for faithfulness or explain. Run `headwise init --update .` first."
+        )
     for name, entries in lists.items():
         target = fingerprint_file(study, name)
         target.parent.mkdir(parents=True, exist_ok=True)

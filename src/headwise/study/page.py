@@ -1,8 +1,9 @@
 """A study's report.html, with every run's ROUGE, figures and table, and the files that DVC shows."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -28,6 +29,7 @@ def write_study_report(
     interventions: Mapping[str, InterventionResults] | None = None,
     comparison: Comparison | None = None,
     timelines: Mapping[str, Timeline] | None = None,
+    checked: Mapping[str, Sequence[Mapping[str, Any]]] | None = None,
 ) -> None:
     def link(report: Path) -> dict[str, str]:
         return {"link": Path(os.path.relpath(report, out.parent)).as_posix()}
@@ -39,7 +41,8 @@ def write_study_report(
     relied = {name: reliance_view(found) | link(found.report) for name, found in (interventions or {}).items()}
     seeds = comparison and comparison_view(comparison)
     arisen = {model: {"findings": findings(found)} | link(found.report) for model, found in (timelines or {}).items()}
-    parts = {"runs": runs, "reliance": relied, "comparison": seeds, "timelines": arisen}
+    checks = {name: [{**each, **link(each["report"])} for each in found] for name, found in (checked or {}).items()}
+    parts = {"checked": checks, "runs": runs, "reliance": relied, "comparison": seeds, "timelines": arisen}
     render("study/templates/page.html", out, profile=profile, ROLES=ROLES, **parts)
 
 

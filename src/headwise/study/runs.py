@@ -28,6 +28,7 @@ class Study:
         self.out = Path("out") / self.params.profile
         self.splits, self.taggers, self.tags = self.out / "splits", self.out / "taggers", self.out / "tags"
         self.comparison = self.out / "comparison"
+        self.faithfulness, self.explanations = self.out / "faithfulness", self.out / "explanations"
 
     def model_folder(self, run: str) -> Path:
         return self.out / "models" / run

@@ -158,7 +158,9 @@ class CopySummarizer(Trainable):
                 calls.clear()
                 queries, keys = (fed, fed) if kind.keys == "summary" else (sides[kind.queries], sides[kind.keys])
                 links, rows = Links(queries, {kind.keys: keys}), partial(rows_of, whole)
-                listener(LayerAttention(kind, number, texts.by_side(), links, rows, whole.shape[1], None, whole.is_cuda))
+                listener(
+                    LayerAttention(kind, number, texts.by_side(), links, rows, whole.shape[1], None, whole.is_cuda)
+                )
 
         taps = {
             module: partial(hear, kind, number, [])

@@ -1,6 +1,6 @@
 """What each stage of a study does. The scripts in pipeline/ reach these through `headwise.stages`."""
 
-_STEPS = ("prepare", "train_taggers", "tag", "train", "audit", "intervene", "timeline", "compare", "report", "track")
+_STEPS = "prepare train_taggers tag train audit intervene timeline check_summaries compare report track".split()
 # The module of each name that `headwise.stages` offers.
 HOMES = {
     "Study": "headwise.study.runs",

@@ -10,6 +10,7 @@ from headwise.jobs.audit.headline import headline_metrics, result_row
 from headwise.jobs.compare.page import Comparison
 from headwise.jobs.intervene.folder import InterventionResults
 from headwise.jobs.timeline.folder import Timeline
+from headwise.study.checked import checked_summaries
 from headwise.study.page import write_plot_tables, write_study_report
 from headwise.study.published import publish_results, publish_tables
 from headwise.study.runs import Study
@@ -24,7 +25,9 @@ def report(study: Study) -> None:
     kept = (name for name, model in study.params.models.items() if model.training.keep_every)
     # A study with an older dvc.yaml has no such stage.
     timelines = {name: Timeline(folder) for name in kept if (folder := study.out / "timelines" / name).is_dir()}
-    write_study_report(study.params.profile, audits, study.out / "report.html", intervened, comparison, timelines)
+    checked = {name: checked_summaries(study, name) for name in audits}
+    page = study.out / "report.html"
+    write_study_report(study.params.profile, audits, page, intervened, comparison, timelines, checked)
     write_plot_tables(audits, curves, study.out / "plots")
     (study.out / "metrics").mkdir(exist_ok=True)
     for name, audit in audits.items():

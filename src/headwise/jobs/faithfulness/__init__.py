@@ -1,0 +1,1 @@
+"""Which words of which summaries their articles may not support."""

@@ -1,0 +1,99 @@
+"""The page: the riskiest summaries first, each sentence beside the nearest passage of its article."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from headwise.jobs.faithfulness.cases import Case, Cases
+from headwise.jobs.faithfulness.folder import GAIN, MARKED, Faithfulness
+from headwise.jobs.faithfulness.overlap import ArticleIndex, folded, is_punctuation
+from headwise.jobs.faithfulness.sentences import caveats, evidence, findings, leading_heads, with_ends
+from headwise.report.pages import render
+from headwise.results.result_folder import Row
+from headwise.text.sentences import sentence_ranges
+from headwise.text.words import Span, Text, split_words
+
+SHOWN_SUMMARIES, SHOWN_HEADS, LONGEST_SENTENCE = 200, 20, 100
+SHADES = (MARKED, 0.7, 0.85)
+_NAMES = {
+    "all": "The risk: heads, overlap and probability",
+    "without_heads": "Overlap and probability, without heads",
+    "overlap": "Word overlap alone",
+    "probability": "The model's probability alone",
+    "heads": "The heads alone",
+    GAIN: "What the heads add",
+}
+
+
+@dataclass(frozen=True)
+class Word:
+    space: str  # before it
+    text: str
+    marks: str  # its classes
+    title: str = ""
+
+
+def write_report(found: Faithfulness, cases: Cases) -> None:
+    by_id, words = {case.record.id: case for case in cases}, found.tables["words"].groupby("id")
+    listed = [
+        row | {"sentences": list(_sentences(by_id[row["id"]], words.get_group(row["id"]), row["read_words"]))}
+        for row in found.table("summaries")[:SHOWN_SUMMARIES]
+    ]
+    render(
+        "jobs/faithfulness/templates/page.html",
+        found.report,
+        run=found.run,
+        findings=findings(found),
+        caveats=caveats(found),
+        columns=list(_columns(found)),
+        scores=_NAMES,
+        heads=leading_heads(found, SHOWN_HEADS),
+        listed=listed,
+        labels={name: case.labels for name, case in by_id.items() if case.labels.unfaithful is not None},
+        shades=SHADES,
+    )
+
+
+def _columns(found: Faithfulness) -> Iterator[Row]:
+    for title, rows in evidence(found):
+        for level in dict.fromkeys(row["level"] for row in rows):
+            own = [row for row in rows if row["level"] == level]
+            yield own[0] | {"title": title, "cells": {row["score"]: with_ends(row) for row in own}}
+
+
+def _sentences(case: Case, table: pd.DataFrame, read: int) -> Iterator[dict[str, Any]]:
+    index, words, marks = ArticleIndex(split_words(case.record.article)), folded(case.text), []
+    for number, (risk, cut) in enumerate(zip(table["risk"], table["only_in_cut_part"], strict=True)):
+        labelled = case.labels.words is not None and case.labels.words[number]
+        classes = f"risk-{sum(risk >= shade for shade in SHADES)}" + " labelled" * bool(labelled)
+        marks.append((classes, f"risk {risk:.2f}" + "; the article has it only in the part that was cut" * cut))
+    for first, last in sentence_ranges(case.text):
+        wanted = {word for word in words[first:last] if not is_punctuation(word)}
+        passage = [_source(index, number, wanted, read) for number in sorted(index.passage(words[first:last]))]
+        yield {"words": _spaced(case.text, (first, last), marks[first:last]), "passage": passage}
+
+
+def _source(index: ArticleIndex, number: int, wanted: set[str], read: int) -> dict[str, Any]:
+    """Of a very long sentence, the stretch with most of the wanted words."""
+    first, last = index.sentences[number]
+    shared = pd.Series([word in wanted for word in index.words[first:last]])
+    size = min(LONGEST_SENTENCE, len(shared))
+    start = int(shared.rolling(size).sum().idxmax()) + 1 - size
+    marks = [("shared" * bool(each), "") for each in shared[start : start + size]]
+    return {
+        "number": number + 1,
+        "words": _spaced(index.text, (first + start, first + start + size), marks),
+        "shortened": (start > 0, start + size < len(shared)),
+        "cut": last > read,
+    }
+
+
+def _spaced(text: Text, words: Span, marks: Sequence[tuple[str, str]]) -> list[Word]:
+    spans = text.offsets[slice(*words)]
+    ends = [spans[0][0], *(end for _, end in spans[:-1])]
+    return [
+        Word(text.text[before:start], text.text[start:end], *mark)
+        for before, (start, end), mark in zip(ends, spans, marks, strict=True)
+    ]

@@ -1,0 +1,102 @@
+"""What a check found, in sentences for the terminal and the page."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from headwise.jobs.faithfulness.folder import GAIN, MARKED, Faithfulness
+from headwise.jobs.faithfulness.measured import LABEL_FREE
+from headwise.report.formatting import percent, signed
+from headwise.results.result_folder import Row
+from headwise.statistics.auroc import FEWEST_GROUPS
+
+SHOWN_HEADS = 5
+_PAIRS = {
+    "words": "an unsupported word above a supported one",
+    "summaries": "an unfaithful summary above a faithful one",
+}
+
+
+def findings(found: Faithfulness) -> list[str]:
+    return [marked_counts(found), *_quality(found), *_heads(found)]
+
+
+def caveats(found: Faithfulness) -> list[str]:
+    summaries, notes = found.tables["summaries"], list(found.run["notes"])
+    if cut := int((summaries["read_words"] < summaries["article_words"]).sum()):
+        cause = "--max-words or the model's limit" if found.run["settings"]["max_words"] else "the model's limit"
+        notes.append(
+            f"The articles of {cut:,} summaries were cut by {cause}. For {summaries['support_may_be_cut'].sum():,} of "
+            "them the support may lie in the part that was cut, so their risk may be too high."
+        )
+    if found.run["corpus"].get("generated"):
+        notes.append("The articles are generated.")
+    return notes
+
+
+def evidence(found: Faithfulness) -> list[tuple[str, list[Row]]]:
+    """Rows as evaluation.csv has them, under a title that says where they were measured. This corpus's come first."""
+    sets, probe = [("on this corpus", found.table("evaluation"))], found.run["probe"]
+    if found.run["method"] == "probe":
+        sets.append((f"on {probe['corpus']}, where the probe was fitted", probe["evaluation"]))
+    if found.run["method"] == "label_free":
+        sets += [(f"on {name}, with t5-small", rows) for name, rows in LABEL_FREE.items()]
+    return [(title, rows) for title, rows in sets if rows]
+
+
+def with_ends(row: Row) -> str:
+    value, low, high = (math.nan if row[key] is None else row[key] for key in ("auroc", "low", "high"))
+    shown = [signed(round(each, 2), 2) if row["score"] == GAIN else f"{each:.2f}" for each in (value, low, high)]
+    return shown[0] if math.isnan(low) else f"{shown[0]} ({shown[1]} to {shown[2]})"
+
+
+def marked_counts(found: Faithfulness) -> str:
+    summaries, run = found.tables["summaries"], found.run
+    marked, worst = summaries["marked_words"], summaries.iloc[0]
+    return (
+        f"Summaries with a word of risk {MARKED} or more: {(marked > 0).sum():,} of {run['summaries']:,}. That is "
+        f"{percent(marked.sum() / run['words'])} of the words. "
+        f"The riskiest summary is {worst['id']} ({worst['risk']:.2f})."
+    )
+
+
+def _quality(found: Faithfulness) -> list[str]:
+    own = bool(len(found.tables["evaluation"]))
+    said = [] if own else ["No labels of this corpus say how good the ranking is here."]
+    for title, rows in evidence(found)[: 1 if own else None]:
+        level = rows[0]["level"]
+        held = ", held out by article" if found.run["method"] == "fitted" else ""
+        said.append(_measured(title + held, level, {row["score"]: row for row in rows if row["level"] == level}))
+    return said
+
+
+def _measured(title: str, level: str, rows: Mapping[str, Row]) -> str:
+    plain = [f"{rows[name]['auroc']:.2f}" for name in ("overlap", "probability", "without_heads")]
+    gain = rows[GAIN]
+    if not _has_interval(gain):
+        verdict = f"With fewer than {FEWEST_GROUPS} articles of each kind, it cannot be told whether the heads help."
+    elif gain["low"] > 0:
+        verdict = f"The heads improve on that by {with_ends(gain)}."
+    elif gain["high"] < 0:
+        verdict = f"The heads make it worse, by {with_ends(gain)}: sort by risk_without_heads."
+    else:
+        verdict = f"The heads add nothing that these labels can show: {with_ends(gain)}."
+    return (
+        f"{title[0].upper()}{title[1:]}, the risk puts {_PAIRS[level]} with an AUROC of {with_ends(rows['all'])}. "
+        f"Word overlap alone reaches {plain[0]}, the model's probability {plain[1]}, and both {plain[2]}. {verdict}"
+    )
+
+
+def _has_interval(row: Row) -> bool:
+    return row["low"] is not None and not math.isnan(row["low"])
+
+
+def leading_heads(found: Faithfulness, count: int) -> list[Row]:
+    return sorted((row for row in found.table("heads") if row["share"] > 0), key=lambda row: -row["share"])[:count]
+
+
+def _heads(found: Faithfulness) -> Sequence[str]:
+    if not (leaders := leading_heads(found, SHOWN_HEADS)):
+        return []
+    named = ", ".join(f"{row['name']} ({percent(row['share'])})" for row in leaders)
+    together = found.tables["heads"]["share"].sum()
+    return [f"The heads account for {percent(max(together, 0))} of how the words' scores vary, led by {named}."]
