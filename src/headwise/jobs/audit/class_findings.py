@@ -64,7 +64,8 @@ def describe_holder(name: str, settings: Analysis, head: Row) -> str:
         said += f" {_cause_and_size(whole, cause)}"
     if not opening and whole[CLASS] < settings.nep_ratio * (predicted := whole[f"{CLASS}_from_pos"]):
         said += f" Its attention on parts of speech would alone give the class {percent(predicted)}."
-    if "piece" in families_of(head["role"]) and head["top_piece"] not in taken_out(view):
+    own_favourite = "piece" in families_of(head["role"]) and head["top_piece"] not in taken_out(view)
+    if own_favourite and head["top_piece_share"] >= MOST * whole[CLASS]:
         said += f" Its favourite token “{head['top_piece']}” counts for the class, so the role may rest on that alone."
     return said + most_attended(head)
 

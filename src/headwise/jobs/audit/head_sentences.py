@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from math import isnan, nan
 
 from headwise.metrics.families.offsets import NEIGHBOR, OFFSETS
-from headwise.metrics.roles import ANY, Row, family_of, tag_view, taken_out, units
+from headwise.metrics.roles import ANY, CLASS, Row, family_of, tag_view, taken_out, units
 from headwise.report.formatting import percent
 from headwise.tagging.tagset import POS_TAGS
 
@@ -112,7 +112,7 @@ def sink(head: Row) -> str:
 
 def excess(head: Row, metric: str, articles: int) -> str:
     value, low, high = (head[f"{metric}_excess{end}"] for end in ("", "_low", "_high"))
-    digits = 3 if min(abs(value), abs(low)) < 0.01 else 2
+    digits = 3 if min(abs(value), abs(low)) < (0.1 if metric == CLASS else 0.01) else 2  # a class may be rare
     return (
         f"an excess of {value:.{digits}f} (95% interval {low:.{digits}f} to {high:.{digits}f}) on {articles:,} articles"
     )

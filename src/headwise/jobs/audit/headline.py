@@ -1,10 +1,9 @@
 """The figures of a run that mean the same in every seed, whichever head holds which role."""
 
-import math
 from typing import Any
 
 from headwise.jobs.audit.folder import Audit
-from headwise.metrics.class_scores import class_column, class_metric
+from headwise.metrics.class_scores import class_metric
 from headwise.metrics.families.offsets import NEIGHBOR
 from headwise.metrics.roles import FAMILIES, class_role, families_of, fewest_tested
 from headwise.metrics.rouge import ROUGE
@@ -24,17 +23,6 @@ def tested_classes(audit: Audit) -> list[str]:
     """The user's classes that occur in enough articles for a role."""
     enough = audit.run.get("units", 0) >= audit.analysis.min_articles
     return [name for name, facts in audit.classes.items() if enough and facts["units"] >= fewest_tested(audit.analysis)]
-
-
-def class_head_metrics(audit: Audit) -> dict[str, float]:
-    """For MLflow, each head's figures on the user's classes, as `cross.1.7/class_negation_excess`."""
-    return {
-        f"{head['kind']}.{head['layer']}.{head['head']}/{class_metric(name)}{end}": float(value)
-        for head in (audit.heads.to_dict("records") if audit.classes else ())
-        for name in audit.classes
-        for end in ("", "_null", "_excess", "_lift")
-        if math.isfinite(value := head[class_column(name) + end])
-    }
 
 
 def headline_metrics(audit: Audit) -> dict[str, float]:

@@ -91,7 +91,8 @@ class Shortfalls:
             CLASS: f"the class gets {value:.2%} of its attention on the article's words, against {null:.2%} by chance",
             "copying": f"its copy score is {value:.3f} against {null:.3f} by chance",
         }[self.family]
-        reason = {"small": "significant, but too small", "unclear": "not significant"}.get(verdict) or (
+        unclear = "not significant" + ", once all these tests are allowed for" * (view[f"{metric}_excess_low"] > 0)
+        reason = {"small": "significant, but too small", "unclear": unclear}.get(verdict) or (
             f"not clearly above the {percent(view['nep_from_pos'])} that its parts of speech predict"
         )
         said = f"comes nearest: {self._opening(head)}{figures}, {excess(view, metric, units(head))}. That is {reason}."

@@ -48,7 +48,8 @@ function histogram(head) {
   const metric = data.spread[state.metric]?.[head.name] ? state.metric : "neighbor_ratio";
   if (!data.spread[metric][head.name]) return element("p", { class: "note" }, "This head has no rows on any article.");
   const [low, high, counts] = data.spread[metric][head.name];
-  const edge = (bin) => fixed(low + ((high - low) * bin) / counts.length);
+  const digits = high - low < 0.2 ? 3 : 2;
+  const edge = (bin) => fixed(low + ((high - low) * bin) / counts.length, digits);
   const columns = counts.map((count, bin) => element("i", {
     class: "observed",
     style: `height: ${(100 * count) / Math.max(...counts)}%`,
@@ -58,8 +59,8 @@ function histogram(head) {
   const total = counts.reduce((sum, count) => sum + count);
   return element("div", {},
     element("h4", {}, `${label}, over ${total} articles`),
-    element("div", { class: "histogram", role: "img", "aria-label": `From ${edge(0)} to ${fixed(high)}` }, ...columns),
-    element("div", { class: "axis note" }, ...[edge(0), `mean ${fixed(head[metric])}`, fixed(high)].map((text) => element("span", {}, text))));
+    element("div", { class: "histogram", role: "img", "aria-label": `From ${edge(0)} to ${fixed(high, digits)}` }, ...columns),
+    element("div", { class: "axis note" }, ...[edge(0), `mean ${fixed(head[metric], digits)}`, fixed(high, digits)].map((text) => element("span", {}, text))));
 }
 
 function figuresOf(head) {

@@ -19,10 +19,11 @@ function renderControls(head, kind) {
   fillSelect("article", data.articles.map(({ id }) => [id, id]), state.article);
 }
 
-function exampleButton({ id, band, value, null: chance, rank, ranked, in_band: inBand = true }) {
-  const notes = [chance == null ? "" : `null ${fixed(chance)}`, inBand ? "" : `rank ${counted(rank)} of ${counted(ranked)}`].filter(Boolean);
+function exampleButton({ id, role, band, value, null: chance, rank, ranked, in_band: inBand = true }) {
+  const digits = role.startsWith("class:") ? 3 : 2; // a class may be rare
+  const notes = [chance == null ? "" : `null ${fixed(chance, digits)}`, inBand ? "" : `rank ${counted(rank)} of ${counted(ranked)}`].filter(Boolean);
   return element("button", { type: "button", "data-id": id, "data-band": band, onclick: () => choose({ article: id }) },
-    `${inBand ? "" : "nearest to "}${band} ${fixed(value)}${notes.length ? ` (${notes.join("; ")})` : ""}`);
+    `${inBand ? "" : "nearest to "}${band} ${fixed(value, digits)}${notes.length ? ` (${notes.join("; ")})` : ""}`);
 }
 
 function exampleRule(head, own) {
