@@ -76,6 +76,8 @@ def test_planted_heads_by_hand(audit):
     assert heads.loc[1, ["class_LEAD_sd", "class_LEAD_sd_null", "class_LEAD_sd_lift"]].tolist() == pytest.approx(
         [1, 1, 8]
     )
+    written = [word in NEGATIONS for row in articles() for word in row["summary"].split()]
+    assert [facts["summary_share"] for facts in audit.classes.values()] == [pytest.approx(np.mean(written)), None, 0]
     assert audit.articles["classes"][0]["LEAD_sd"] == [0, 1, 2, 3, 4]
     assert headline_metrics(audit)["class_LEAD_sd_heads"] == 0 and "class_absent_heads" not in headline_metrics(audit)
     assert str(strongest(heads, Planted([even]).kinds, 1)[0]) == "decoder.0.2"

@@ -54,12 +54,15 @@ def untestable(name: str, facts: Mapping[str, Any], articles: int, settings: Ana
     return f"No head could be tested for the class “{name}”: {why}."
 
 
-def describe_holder(name: str, settings: Analysis, head: Row) -> str:
+def describe_holder(name: str, settings: Analysis, written: Mapping[str, float | None], head: Row) -> str:
+    """`written` has, for a kind of head that writes the summaries, the class's share of their words."""
     view, whole = class_view(name, head), class_view(name, head, whole=True)
     opening = left_out(view)
     said = gives(f"“{name}”", view[CLASS], view[f"{CLASS}_of_all"], "other words" if opening else "words")
     said = f"{opening}{said}, against {percent(view[f'{CLASS}_null'])} by chance: {excess(view, CLASS, units(head))}."
     said += f" {'With no token left out, its' if opening else 'Its'} {_lift(whole)}."
+    if (in_summaries := written.get(head["kind"])) is not None:
+        said += f" The class is {percent(in_summaries)} of the summaries' words."
     if cause := lift_cause(whole, settings, MOST):
         said += f" {_cause_and_size(whole, cause)}"
     if not opening and whole[CLASS] < settings.nep_ratio * (predicted := whole[f"{CLASS}_from_pos"]):

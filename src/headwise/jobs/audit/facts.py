@@ -60,6 +60,7 @@ class _Class(Facts):
     units: int
     words: int
     word_share: float
+    summary_share: float | None = None
     top_words: dict[str, int]
     notes: list[str]
     definition: dict[str, Any]

@@ -127,7 +127,8 @@ def _class_findings(audit: Audit, heads: Sequence[Row]) -> Iterator[Row]:
             continue
         holders.sort(key=lambda head: (head["pruned"], -class_view(name, head)[f"{CLASS}_excess"]))
         claims = f"favours the class “{name}” beyond chance", f"favour the class “{name}” beyond chance"
-        found = _finding(run["kinds"], holders, claims, partial(describe_holder, name, settings))
+        written = {kind["name"]: facts.get("summary_share") for kind in run["kinds"] if kind["queries"] == "summary"}
+        found = _finding(run["kinds"], holders, claims, partial(describe_holder, name, settings, written))
         short = ClassShortfalls(name, [head for head in heads if head["kind"] in reading], settings, len(classes))
         claim = found["claim"] if holders else short.without_holders()
         yield found | {

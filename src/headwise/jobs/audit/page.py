@@ -45,7 +45,15 @@ def write_audit_report(audit: Audit) -> None:
     data: dict[str, Any] = {
         "kinds": audit.run["kinds"],
         "metrics": [[key, *words] for key, words in metrics.items() if _is_measured(audit, key)],
-        "classes": [{"name": name, "role": class_role(name), "column": class_column(name)} for name in audit.classes],
+        "classes": [
+            {
+                "name": name,
+                "role": class_role(name),
+                "column": class_column(name),
+                "summaries": facts.get("summary_share"),
+            }
+            for name, facts in audit.classes.items()
+        ],
         "tags": {"pos": POS_TAGS, "ne": ENTITY_CLASSES} if audit.run["taggers"] else None,
         "tenths": TENTHS,
         "opening": _opening_head(audit),

@@ -35,7 +35,7 @@ from headwise.results.staging import claimed, staged_folder
 from headwise.results.versions import versions
 from headwise.tables import write_csv
 from headwise.tagging.classes.definitions import WordClass
-from headwise.tagging.classes.marking import Marks, mark_articles
+from headwise.tagging.classes.marking import Marks, mark_articles, summary_share
 from headwise.tagging.taggers import Taggers
 from headwise.tagging.tagset import Tags
 from headwise.text.copies import units_of
@@ -156,7 +156,7 @@ def _audit(
                 for key, got in rouge.items()
             },
             **_texts_facts(items, cuts, layouts, taggers, recorded.summary_words),
-            **({"classes": marked.facts} if marked.facts else {}),
+            **({"classes": _class_facts(settings.classes, marked.facts, summaries)} if settings.classes else {}),
             "versions": versions(),
         }
         with staged_folder(out, AUDITS) as folder:
@@ -173,6 +173,13 @@ def _layout(item: AuditedArticle, pieces: np.ndarray) -> Layout:
 
 def _places(marks: Marks) -> dict[str, list[int]]:
     return {name: np.flatnonzero(mask).tolist() for name, mask in marks.items()}
+
+
+def _class_facts(
+    classes: Sequence[WordClass], facts: Mapping[str, Mapping[str, Any]], summaries: Sequence[str]
+) -> dict[str, dict[str, Any]]:
+    written = list(map(split_words, summaries))
+    return {each.name: {"summary_share": summary_share(each, written), **facts[each.name]} for each in classes}
 
 
 def _texts_facts(

@@ -27,8 +27,9 @@ function tagBars(title, head, family) {
 }
 
 function classBars(head) {
-  const rows = data.classes.map(({ name, column }) =>
-    [name, { observed: head[column], null: head[`${column}_null`], baseline: head[`${column}_word_share`] }]);
+  const writes = kindOf(head).queries === "summary";
+  const rows = data.classes.map(({ name, column, summaries }) =>
+    [name, { observed: head[column], null: head[`${column}_null`], baseline: head[`${column}_word_share`], summaries: writes ? summaries : null }]);
   const chart = bars("Attention on the article, by your classes", rows);
   chart.querySelector(".bars").classList.add("named");
   return chart;
@@ -93,7 +94,7 @@ renderers.push(() => {
   const offsets = bars(title, data.offsets.map(([key, d]) => [d > 0 ? `+${d}` : String(d), { observed: head[key] }]), 1);
   const tenths = head[data.tenths[0]] == null ? [] :
     [bars("Attention on the article, by tenth", data.tenths.map((key, index) => [String(index + 1), { observed: head[key] }]), 0.2)];
-  const key = Object.entries(MARKS).filter(([mark]) => mark !== "summaries" || (tagged && kind.queries === "summary"));
+  const key = Object.entries(MARKS).filter(([mark]) => mark !== "summaries" || kind.queries === "summary");
   $("detail").replaceChildren(
     element("h3", {}, `${head.name}${head.copy_head ? " (the copy head)" : ""}${head.pruned ? " (pruned)" : ""}: ${head.role || "no role"}`),
     ...classesOf(head),

@@ -121,6 +121,14 @@ def mark_articles(classes: Sequence[WordClass], records: Sequence[Record], texts
     return Marked(marks, facts)
 
 
+def summary_share(word_class: WordClass, summaries: Sequence[Text]) -> float | None:
+    """The class's share of the summaries' words. A column says nothing of them."""
+    marker, written = Marker(word_class), [text for text in summaries if len(text)]
+    if word_class.column or not written:
+        return None
+    return float(np.mean([marker.in_text(text, "a summary").mean() for text in written]))
+
+
 def _counted(masks: Sequence[Mask], texts: Sequence[Text], units: np.ndarray) -> dict[str, Any]:
     pairs = zip(masks, texts, strict=True)
     words = Counter(folded(text.text[slice(*text.offsets[at])]) for mask, text in pairs for at in np.flatnonzero(mask))
