@@ -147,17 +147,12 @@ def test_each_releases_folders_are_logged_once_wherever_they_go(released, elsewh
 
 def test_an_audits_heads_are_metrics_and_tables_and_given_summaries_are_not_the_models(released, elsewhere):
     audit = Path(shutil.copytree(released / "0.3.0" / AUDIT, "audit"))
-    heads, facts = pd.read_csv(audit / "heads.csv").copy(), read(audit / "run.json")
-    heads.assign(**{f"class_50% off{part}": 0.5 for part in ("", "_null", "_excess", "_sd")}).to_csv(
-        audit / "heads.csv", index=False
-    )
+    heads, facts = pd.read_csv(audit / "heads.csv"), read(audit / "run.json")
     facts["settings"]["decoding"] = None
     (audit / "run.json").write_text(json.dumps(facts))
     track(audit)
     client, (run,) = mlflow_runs(elsewhere, "headwise")
-    assert [name for name in sorted(run.data.metrics) if name.startswith("cross.0.1/class")] == [
-        f"cross.0.1/class_50u0025 off{part}" for part in ("", "_excess", "_null")
-    ]
+    assert run.data.metrics["encoder.0.1/nep_excess"] == heads["nep_excess"][1]
     assert {name for name in run.data.metrics if "rouge1" in name} == {"given_rouge1", "lead_rouge1"}
 
     table = client.load_table(run.info.experiment_id, "heads.json").set_index("head")
@@ -166,6 +161,19 @@ def test_an_audits_heads_are_metrics_and_tables_and_given_summaries_are_not_the_
     strongest = heads.loc[heads["neighbor_ratio"].idxmax()]
     assert roles["positional"].startswith("{kind}.{layer}.{head}, ".format_map(strongest))
     assert (roles["sink"], roles["entity"]) == ("none", "not tested: too few articles")
+
+
+def test_a_users_class_joins_the_headline_and_the_tables(checkpoints, demo, elsewhere):
+    Path("classes.yaml").write_text('"50%": {words: [the, a]}')
+    options = {"summaries": "references", "taggers": "none", "classes": "classes.yaml", "max_words": 30, "limit": 30}
+    audit = headwise.audit(checkpoints["copy"], demo, out="audit", **options)
+    track("audit")
+    client, (run,) = mlflow_runs(elsewhere, "headwise")
+    holders = int(audit.heads["role"].str.contains("class:").sum())
+    assert run.data.metrics["2 roles/class_50-25-_heads"] == holders and "class_50-25-_heads" in columns(client, run)
+    assert run.data.metrics["encoder.0.1/class_50-25-_excess"] == audit.heads["class_50%_excess"][1]
+    assert "class_50%_excess" in client.load_table(run.info.experiment_id, "heads.json")
+    assert client.load_table(run.info.experiment_id, "roles.json")["role"].iloc[-1].startswith("class:50")
 
 
 def test_a_bad_folder_is_named_and_nothing_is_logged(released, tmp_path, monkeypatch):

@@ -7,15 +7,16 @@ from typing import Any
 import pandas as pd
 
 from headwise.jobs.audit.folder import Audit
-from headwise.jobs.audit.headline import headline_metrics, measured_roles
+from headwise.jobs.audit.headline import class_head_metrics, headline_metrics, measured_roles, tested_classes
+from headwise.metrics.class_scores import class_column, class_metric
 from headwise.metrics.registry import HEAD_METRICS, WITH_NULL
-from headwise.metrics.roles import FAMILIES, families_of
+from headwise.metrics.roles import FAMILIES, class_role, families_of
 from headwise.metrics.rouge import ROUGE
 from headwise.study.tracking.description import Description, measured
 from headwise.study.tracking.store import TABLES
 
 _HEAD = ["kind", "layer", "head"]
-_TESTED_OVER_ARTICLES = ("pos", "entity", "class")
+_TESTED_OVER_ARTICLES = ("pos", "entity")
 _LOGGED = "mlflow.loggedArtifacts"  # the tag by which MLflow knows a run's tables
 
 
@@ -39,11 +40,13 @@ def describe_audit(audit: Audit, trained: bool = True) -> Description:
     metrics = {
         **{given.get(name, "") + name: value for name, value in headline_metrics(audit).items()},
         **dict(_head_metrics(audit)),
+        **class_head_metrics(audit),
         "best_validation_loss": training.get("validation_loss"),
         "training_seconds": training.get("seconds") if timed else None,
     }
     tags = {"headwise.version": audit.run["versions"]["headwise"]}
-    return Description(params, measured(metrics), training_key=training.get("key"), tags=tags)
+    classes = [f"{class_metric(name)}_heads" for name in tested_classes(audit)]
+    return Description(params, measured(metrics), training_key=training.get("key"), tags=tags, headline=classes)
 
 
 def log_tables(client: Any, run_id: str, audit: Audit) -> None:
@@ -54,10 +57,8 @@ def log_tables(client: Any, run_id: str, audit: Audit) -> None:
 
 
 def _logged_columns(heads: pd.DataFrame) -> list[str]:
-    """Users name their word classes, so a class is known by its null."""
-    classes = [name for name in heads if name.startswith("class_") and {f"{name}_null", f"{name}_excess"} <= set(heads)]
-    with_null = (f"{name}_{part}" for name in (*WITH_NULL, *classes) for part in ("null", "excess"))
-    return [name for name in dict.fromkeys((*HEAD_METRICS, *classes, *with_null)) if name in heads]
+    with_null = (f"{name}_{part}" for name in WITH_NULL for part in ("null", "excess"))
+    return [name for name in (*HEAD_METRICS, *with_null) if name in heads]
 
 
 def _names(heads: pd.DataFrame) -> list[str]:
@@ -75,18 +76,26 @@ def _head_metrics(audit: Audit) -> Iterator[tuple[str, float]]:
 
 def _heads_table(audit: Audit) -> pd.DataFrame:
     heads = audit.live_heads
-    table = heads[["role", *_logged_columns(heads)]].dropna(axis="columns", how="all")
+    classes = [class_column(name) + end for name in audit.classes for end in ("", "_null", "_excess")]
+    table = heads[["role", *_logged_columns(heads), *classes]].dropna(axis="columns", how="all")
     return table.assign(head=_names(heads), role=heads["role"].replace("", "none"))[["head", *table]]
 
 
 def _roles_table(audit: Audit) -> pd.DataFrame:
     """A head's number means nothing in a seed that was trained from scratch, so seeds are compared by role."""
-    rows, heads = [], audit.live_heads
-    too_few = audit.run.get("units", audit.run["articles"]) < audit.analysis.min_articles
+    heads, enough = audit.live_heads, audit.run.get("units", audit.run["articles"]) >= audit.analysis.min_articles
+    rows = []
     for role in measured_roles(audit):
         held = heads.loc[[role in families_of(roles) for roles in heads["role"]]]
-        if (strength := FAMILIES[role].strength) in held:
-            held = held.sort_values(strength, ascending=False, kind="stable")
-        none = "not tested: too few articles" if too_few and role in _TESTED_OVER_ARTICLES else "none"
-        rows.append({"role": role, "heads": ", ".join(_names(held)) or none, "count": len(held)})
+        rows.append(_role_row(role, held, FAMILIES[role].strength, enough or role not in _TESTED_OVER_ARTICLES))
+    for name in audit.classes:
+        held = heads.loc[[class_role(name) in roles.split() for roles in heads["role"]]]
+        rows.append(_role_row(class_role(name), held, f"{class_column(name)}_excess", name in tested_classes(audit)))
     return pd.DataFrame(rows)
+
+
+def _role_row(role: str, held: pd.DataFrame, strength: str, tested: bool) -> dict[str, Any]:
+    names = _names(held.sort_values(strength, ascending=False, kind="stable"))
+    if not names and not tested:
+        return {"role": role, "heads": "not tested: too few articles", "count": None}
+    return {"role": role, "heads": ", ".join(names) or "none", "count": len(names)}

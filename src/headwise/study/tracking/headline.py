@@ -1,6 +1,7 @@
 """The dozen metrics that come first. MLflow sorts by name, so each is logged again under a name that has a number."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ from headwise.study.tracking import calls
 
 GROUPS = {
     "1 summaries": ("rouge1", "rouge2", "rougeLsum"),
-    "2 roles": ("positional_heads", "pos_heads", "entity_heads", "copying_heads", "class_heads"),
+    "2 roles": ("positional_heads", "pos_heads", "entity_heads", "copying_heads"),
     "3 strongest": ("max_pos_kl_excess", "max_nep_excess"),
     "4 reliance": ("relied_on_heads", "undecided_heads"),
     "5 training": ("best_validation_loss",),
@@ -18,6 +19,8 @@ FURTHER = "headwise.headline"  # a run's tag: the names, in JSON, that its folde
 
 
 def numbered(name: str) -> str:
+    if re.fullmatch("class_[^/]*_heads", name):
+        return f"2 roles/{name}"
     return STANDARD.get(name) or (f"6 {name}" if "/" in name else f"6 other/{name}")
 
 
