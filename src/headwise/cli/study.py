@@ -116,5 +116,7 @@ def ui(port: Annotated[int, Option(min=1, max=65535)] = 5000) -> None:
     for ending in (signal.SIGTERM, signal.SIGHUP):  # so that the server stops with this command
         signal.signal(ending, signal.default_int_handler)
     with suppress(KeyboardInterrupt), serve(port) as (link, server):
-        print(f"Runs: {link}\nPress Ctrl-C to stop.", flush=True)
+        print(f"Runs: {link}")
+        print('There, press "Override saved view" once, or MLflow forgets the columns when you leave the page.')
+        print("Press Ctrl-C to stop.", flush=True)
         raise HeadwiseError(f"MLflow's server stopped with status {server.wait()}. Its messages are in {UI_LOG}.")

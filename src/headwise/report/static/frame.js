@@ -1,10 +1,11 @@
-// MLflow's viewer shows a page in a frame that can neither open nor save another file, so such a link says where it is.
+// MLflow's viewer shows a page in a frame that can follow no link, not even one to a place in the page.
 if (location.protocol === "blob:") {
   document.addEventListener("click", (event) => {
     const link = event.target.closest("a[href]");
-    if (!link || /^(#|blob:)/.test(link.getAttribute("href"))) return;
+    if (!link || event.defaultPrevented) return;
     event.preventDefault();
-    const file = link.download ? `figures/${link.download}` : link.getAttribute("href").split("#")[0];
-    link.replaceWith(`${link.textContent} (this viewer opens no other file: ${file} is among the run's artifacts)`);
+    const [file, place] = link.getAttribute("href").split("#");
+    if (!file) document.getElementById(decodeURIComponent(place))?.scrollIntoView();
+    else if (!file.startsWith("blob:")) link.replaceWith(`${link.textContent} (in MLflow, look for ${link.download || file} among the artifacts)`);
   });
 }

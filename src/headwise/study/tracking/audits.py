@@ -75,10 +75,11 @@ def _head_metrics(audit: Audit) -> Iterator[tuple[str, float]]:
 
 
 def _heads_table(audit: Audit) -> pd.DataFrame:
+    """It has no column `role`, or the UI would go on grouping by the other table's, and show one head for each."""
     heads = audit.live_heads
     classes = [class_column(name) + end for name in audit.classes for end in ("", "_null", "_excess")]
-    table = heads[["role", *_logged_columns(heads), *classes]].dropna(axis="columns", how="all")
-    return table.assign(head=_names(heads), role=heads["role"].replace("", "none"))[["head", *table]]
+    table = heads[[*_logged_columns(heads), *classes]].dropna(axis="columns", how="all")
+    return table.assign(head=_names(heads), roles=heads["role"].replace("", "none"))[["head", "roles", *table]]
 
 
 def _roles_table(audit: Audit) -> pd.DataFrame:

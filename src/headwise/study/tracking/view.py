@@ -27,7 +27,7 @@ def save_view(client: Any, experiment: str) -> None:
     metrics = [f"metrics.`{name}`" for name in names]
     state = {
         "searchFilter": f"tags.`{CURRENT}` != 'false'",
-        "orderByKey": "tags.`mlflow.runName`",
+        "orderByKey": "params.`model`",  # the comparison has none, and comes last
         "orderByAsc": True,
         "selectedColumns": [*metrics, "attributes.`Duration`", "params.`model`", "params.`seed`"],
         "columnOrder": metrics,
