@@ -197,6 +197,8 @@ def test_mlflows_ui_compares_the_seeds_and_shows_the_report(study, browser):
         comparison = mlflow_runs(study)[1][0].info.run_id
         page.goto(f"{link.split('?')[0]}/{comparison}/artifacts/study-report.html")
         report.get_by_text("In MLflow: the run copy-2, Artifacts, report.html").wait_for()
+        report.locator("#rouge a", has_text="copy-2").click()
+        assert abs(report.locator("#copy-2").evaluate("section => section.getBoundingClientRect().top")) < 50
         assert report.locator("a:not([href^='#']):not([download])").count() == 0
         page.close()
     finally:

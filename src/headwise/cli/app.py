@@ -16,7 +16,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for command in (
     audit.audit,
     *(getattr(import_module(f"headwise.jobs.{job}.command"), job) for job in JOBS),
-    *(rouge.rouge, study.init, study.use, sweep.sweep, study.demo, study.ui),
+    *(rouge.rouge, study.init, study.use, sweep.sweep, study.demo, study.track, study.ui),
 ):
     app.command()(command)
 app.command("import")(study.import_corpus)
