@@ -38,9 +38,10 @@ def _of_pieces(summarizer: HubModel, summary: Text, targets: list[int]) -> Summa
         return str(splitter.tokenizer.decode(ids, clean_up_tokenization_spaces=False))
 
     def spell(token: int) -> str:
-        """After another token, since decoding drops a first space. Part of a character goes by its entry's name."""
+        """After another token, since decoding drops a first space. What cannot be shown goes by its entry's name."""
         text = decoded([*lead, token]).removeprefix(decoded(lead)) if token < len(splitter.tokenizer) else ""
-        return text if text and "\ufffd" not in text else splitter.spelled([token])[0].replace("▁", " ")
+        visible = text and "\ufffd" not in text and (text.isspace() or text.strip().isprintable())
+        return text if visible else splitter.spelled([token])[0].replace("▁", " ")
 
     unknown = splitter.tokenizer.unk_token_id
     return SummarySteps(Alignment.of(pieces.spans[: len(targets)], summary), spell, unknown)

@@ -114,7 +114,7 @@ def _chosen(run: WordPass, word: int | None) -> int:
     if not (scored := np.flatnonzero(~np.isnan(run.word_log_probs)).tolist()):
         raise HeadwiseError(f"The tokenizer of {run.summarizer.name} makes no token of the summary's words.")
     if word is not None:
-        return word
+        return int(word)
     texts = run.summary.words
     later = [each for each in scored if any(map(str.isalnum, texts[each]))][1:]
     return int(min(later or scored, key=lambda each: run.word_log_probs[each]))
