@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from headwise.jobs.audit.folder import Audit
-from headwise.jobs.audit.headline import class_head_metrics, headline_metrics, measured_roles, tested_classes
+from headwise.jobs.audit.headline import headline_metrics, measured_roles, tested_classes
 from headwise.metrics.class_scores import class_column, class_metric
 from headwise.metrics.registry import HEAD_METRICS, WITH_NULL
 from headwise.metrics.roles import FAMILIES, class_role, families_of
@@ -16,6 +16,7 @@ from headwise.study.tracking.description import Description, measured
 from headwise.study.tracking.store import TABLES
 
 _HEAD = ["kind", "layer", "head"]
+_ENDS = ("", "_null", "_excess")
 _TESTED_OVER_ARTICLES = ("pos", "entity")
 _LOGGED = "mlflow.loggedArtifacts"  # the tag by which MLflow knows a run's tables
 
@@ -40,7 +41,6 @@ def describe_audit(audit: Audit, trained: bool = True) -> Description:
     metrics = {
         **{given.get(name, "") + name: value for name, value in headline_metrics(audit).items()},
         **dict(_head_metrics(audit)),
-        **class_head_metrics(audit),
         "best_validation_loss": training.get("validation_loss"),
         "training_seconds": training.get("seconds") if timed else None,
     }
@@ -56,9 +56,11 @@ def log_tables(client: Any, run_id: str, audit: Audit) -> None:
         client.log_text(run_id, table.to_json(orient="split", index=False, double_precision=4), name)
 
 
-def _logged_columns(heads: pd.DataFrame) -> list[str]:
-    with_null = (f"{name}_{part}" for name in WITH_NULL for part in ("null", "excess"))
-    return [name for name in (*HEAD_METRICS, *with_null) if name in heads]
+def _logged_columns(audit: Audit) -> dict[str, str]:
+    """Those of heads.csv, each with its metric's name."""
+    names = {name: name for name in (*HEAD_METRICS, *(name + end for name in WITH_NULL for end in _ENDS))}
+    names |= {class_column(name) + end: class_metric(name) + end for name in audit.classes for end in _ENDS}
+    return {column: name for column, name in names.items() if column in audit.heads}
 
 
 def _names(heads: pd.DataFrame) -> list[str]:
@@ -67,8 +69,8 @@ def _names(heads: pd.DataFrame) -> list[str]:
 
 def _head_metrics(audit: Audit) -> Iterator[tuple[str, float]]:
     heads = audit.heads
-    for column in _logged_columns(heads):
-        yield from ((f"{name}/{column}", value) for name, value in zip(_names(heads), heads[column], strict=True))
+    for column, metric in _logged_columns(audit).items():
+        yield from ((f"{name}/{metric}", value) for name, value in zip(_names(heads), heads[column], strict=True))
     if (ranking := audit.ranking) is not None:
         for name, row in zip(_names(ranking), ranking.to_dict("records"), strict=True):
             yield from ((f"{name}/{key}_{row['mode']}", row[key]) for key in ("estimate", "delta_nll"))
@@ -77,8 +79,7 @@ def _head_metrics(audit: Audit) -> Iterator[tuple[str, float]]:
 def _heads_table(audit: Audit) -> pd.DataFrame:
     """It has no column `role`, or the UI would go on grouping by the other table's, and show one head for each."""
     heads = audit.live_heads
-    classes = [class_column(name) + end for name in audit.classes for end in ("", "_null", "_excess")]
-    table = heads[[*_logged_columns(heads), *classes]].dropna(axis="columns", how="all")
+    table = heads[list(_logged_columns(audit))].dropna(axis="columns", how="all")
     return table.assign(head=_names(heads), roles=heads["role"].replace("", "none"))[["head", "roles", *table]]
 
 

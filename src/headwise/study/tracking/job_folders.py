@@ -23,7 +23,9 @@ _PARAMS = {
     "whole_prompt": "model.prompt",
     "corpus": "corpus.source",
     "data_hash": "corpus.data_hash",
+    "article": "id",
     "view": "view",
+    "method": "method",
 }
 
 

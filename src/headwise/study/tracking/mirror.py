@@ -18,6 +18,7 @@ from headwise.study.tracking.upgrade import upgrade_runs
 from headwise.study.tracking.view import runs_link, save_view
 
 INTERVENTIONS, FILES = "headwise.interventions", "headwise.files"
+MOST_FOLDERS = 380  # whose keys fit in a tag
 
 
 def track(study: Study) -> None:
@@ -124,8 +125,8 @@ class Mirror:
             if part.tag not in run.data.tags:
                 self.client.set_tag(run_id, part.tag, part.key)
             log_figures(self.client, self.client.get_run(run_id) if found.headline else run, found)
-        held = {*run.data.tags.get(FOLDERS, "").split(), *map(folder_key, result.folders)}
-        self.client.set_tag(run_id, FOLDERS, " ".join(sorted(held)))
+        held = dict.fromkeys([*map(folder_key, result.folders), *run.data.tags.get(FOLDERS, "").split()])
+        self.client.set_tag(run_id, FOLDERS, " ".join(list(held)[:MOST_FOLDERS]))
         if result.run:
             from headwise.jobs.audit.folder import Audit
             from headwise.study.tracking.audits import log_tables

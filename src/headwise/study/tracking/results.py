@@ -40,7 +40,8 @@ class Result:
 
     @property
     def folders(self) -> list[Path]:
-        return [self.folder, *(part.folder for part in self.parts)]
+        """The numbered ones, which may be many, come last."""
+        return [self.folder, *(part.folder for part in sorted(self.parts, key=lambda part: "/" in part.place))]
 
     @property
     def files(self) -> dict[str, Path]:
