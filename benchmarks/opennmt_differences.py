@@ -15,7 +15,8 @@ from pathlib import Path
 from measure import measure
 from speed import HERE, prepare
 
-CHANGES = [[], ["length"], ["vocabularies"], ["vocabularies", "length"]]  # worker_opennmt.py makes them
+# Those of worker_opennmt.py.
+CHANGES = [[], ["vocabularies"], ["vocabularies", "n-grams"], ["vocabularies", "n-grams", "length"]]
 
 
 def main() -> None:
@@ -37,7 +38,7 @@ def main() -> None:
         theirs = summaries(options.peers.absolute() / "bin/python", "opennmt", "changed_beams")
     for changes, found in zip(CHANGES, theirs, strict=True):
         same = sum(a == b for a, b in zip(ours, found, strict=True))
-        print(f"OpenNMT-py, {' and '.join(changes) or 'nothing'} changed: {same} of {len(ours)} are the same")
+        print(f"OpenNMT-py, {', '.join(changes) or 'nothing'} changed: {same} of {len(ours)} are the same")
 
 
 if __name__ == "__main__":

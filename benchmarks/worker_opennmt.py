@@ -15,6 +15,7 @@ import torch
 from onmt import opts
 from onmt.bin.train import _get_parser
 from onmt.bin.train import train as run_training
+from onmt.translate.beam_search import BeamSearchBase
 from onmt.translate.penalties import PenaltyBuilder
 from onmt.translate.translator import Inference
 from onmt.utils.optimizers import Optimizer
@@ -106,13 +107,25 @@ def _with_own_vocabularies() -> Any:
     return patch.object(Inference, "_decode_and_generate", mended)
 
 
+def _with_own_ngrams() -> Any:
+    """Likewise it then blocks another article's n-grams."""
+    remove = BeamSearchBase.remove_finished_batches
+
+    def mended(self: Any, count: int, former_count: int, kept: Any, *rest: Any) -> None:
+        rows = (article * self.beam_size + beam for article in kept.tolist() for beam in range(self.beam_size))
+        self.forbidden_tokens = [self.forbidden_tokens[row] for row in rows]
+        remove(self, count, former_count, kept, *rest)
+
+    return patch.object(BeamSearchBase, "remove_finished_batches", mended)
+
+
 def _without_start_token() -> Any:
     """OpenNMT-py's length penalty counts the start token."""
     penalty = PenaltyBuilder.length_wu
     return patch.object(PenaltyBuilder, "length_wu", lambda self, length, alpha: penalty(self, length - 1, alpha))
 
 
-CHANGES = {"vocabularies": _with_own_vocabularies, "length": _without_start_token}
+CHANGES = {"vocabularies": _with_own_vocabularies, "n-grams": _with_own_ngrams, "length": _without_start_token}
 
 
 def beam(task: Task) -> Task:

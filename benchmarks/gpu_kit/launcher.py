@@ -103,7 +103,7 @@ def _run_tests(kit: Path, folder: Path, tests: Sequence[str], deadline: float) -
     started, log = time.time(), folder / "tests.log"
     with log.open("w") as file:
         options = ["-q", "--tb=short", "--disable-warnings", "-rfE", "-m", "not fine_tuning and not hub and not system"]
-        status = _python(kit, ["-m", "pytest", *options, *tests], deadline, stdout=file)
+        status = _python(kit, ["-m", "pytest", *options, *tests], deadline, stdout=file, stderr=file)
     print(output := log.read_text(), flush=True)
     lines = output.strip().split("\n")
     failed = [line.split()[1] for line in lines if line.startswith(("FAILED ", "ERROR "))]

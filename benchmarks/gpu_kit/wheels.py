@@ -12,9 +12,9 @@ from packaging.utils import canonicalize_name
 from headwise.errors import HeadwiseError
 
 # What the tests, training, decoding and the audit import. The rehearsal fails if one is missing.
-NEEDED = """accelerate entmax filelock hypothesis jaxtyping jinja2 langdetect matplotlib nltk numpy pandas platformdirs
-pyarrow pydantic pytest pyyaml regex rich rouge-score ruamel.yaml safetensors scikit-learn scipy segtok statsmodels
-torch transformers typer""".split()
+NEEDED = """accelerate chardet entmax filelock hypothesis jaxtyping jinja2 json-stream langdetect matplotlib nltk
+numpy pandas platformdirs pyarrow pydantic pytest pyyaml regex rich rouge-score ruamel.yaml safetensors scikit-learn
+scipy segtok statsmodels torch transformers typer""".split()
 PLATFORM = "x86_64-manylinux_2_28"
 
 
