@@ -1,7 +1,7 @@
 # What a few minutes on one large GPU change in the paper's recipe. The model, the seeds and the search are the profile's.
-train_seconds: 210
+train_seconds: 200
 trial_seconds: 10  # in the step `checks`
-reserve_seconds: 170  # of a step, for decoding and the audit: training ends early rather than use them
+reserve_seconds: 180  # of a step, for decoding and the audit: training ends early rather than use them
 
 batch_articles: 128
 max_summary_words: 79  # with the end token, 80. A longer summary is cut, and every batch is padded to this.
@@ -20,7 +20,7 @@ searches:
   - {coverage_penalty: 0.0}
   - {min_length: 50}
   - {min_length: 50, coverage_penalty: 0.0}
-search_articles: 500
+search_articles: 300
 trial_articles: 32
 
 tests: [tests/test_device.py, tests/test_beam.py, tests/test_copy_transformer.py, tests/test_training.py]
