@@ -11,6 +11,7 @@ import torch
 import variants
 from hypothesis import given
 from hypothesis import strategies as st
+from test_long_families import CONFIGS, build
 from typer.testing import CliRunner
 
 import headwise
@@ -38,6 +39,8 @@ ROWS = [
 def load(name, checkpoints, tokenizer):
     if name == "lfm2":
         pytest.importorskip("transformers.models.lfm2")
+    if name in CONFIGS:
+        return build(checkpoints, name)[1]
     if name in LANGUAGE:
         return headwise.load(tiny_language.network(name, len(tokenizer)), tokenizer=tokenizer)
     return headwise.load(checkpoints[name]) if name in checkpoints else variants.make(name, WORDS)
@@ -85,7 +88,7 @@ def word_log_probs(model, edits):
     return np.diff(np.concatenate([[0], found.cumsum()])[list(ends)])
 
 
-@pytest.mark.parametrize("name", ["copy", "flan-t5", "bart", *OWN, *LANGUAGE])
+@pytest.mark.parametrize("name", ["copy", "flan-t5", "bart", "led", *OWN, *LANGUAGE])
 def test_effects_are_those_of_whole_passes(name, checkpoints, language_tokenizer, tmp_path):
     model = load(name, checkpoints, language_tokenizer)
     found = explain_record(model, RECORD, SUMMARY, tmp_path / "out", exact=100, encoder=True)

@@ -134,7 +134,9 @@ def caught(taps: Mapping[nn.Module, Tap]) -> Iterator[None]:
 
     def after(module: nn.Module, args: Any, output: Any) -> None:
         running.close()
-        if catches and (catch := catches.pop()).softmaxes != catch.expected and output is not None:
+        if not catches or (catch := catches.pop()).softmaxes == catch.expected or output is None:
+            return
+        if catch.softmaxes or catch.tap.edits or catch.tap.listener:  # else a repeated pass recalled its output
             raise RuntimeError(f"{type(module).__name__} took {catch.softmaxes} softmaxes, and not {catch.expected}.")
 
     with ExitStack() as hooks, running:
