@@ -101,7 +101,9 @@ class _Works:
 
     def open(self, name: str, summarizer: Summarizer, inputs: object) -> SharedWork:
         """Equal weights share their work, as the step 0 of fine-tuned seeds does."""
-        work = SharedWork(self.root / name, self.team, summarizer, inputs)
+        parts = summarizer.parts()  # weights that are offloaded have no digest, and would pass for equal
+        unknown = parts is None or any(weight.is_meta for weight in parts.network.parameters())
+        work = SharedWork(self.root / name, self.team, summarizer, [inputs, name if unknown else None])
         self.opened.setdefault(work.folder, work)
         return next(each for each in self.opened.values() if each.folder.name == work.folder.name)
 
@@ -150,33 +152,33 @@ class _Walk:
     def through(self, name: str, series: Series) -> MeasuredRun:
         """The first checkpoint comes first, since distances are from it. The last chooses the heads to ablate."""
         first, *between, last = series.checkpoints
-        self.announce(f"{name}, step {first.step}")
-        summarizer, start = self._open(name, first, None)
-        tables = {first.step: score_checkpoint(summarizer, self.articles, self.analysis, start, None)}
-        followed: list[Head] = []
-        for checkpoint in (last, *between, first) if self.budget.exact_articles else (last, *between):
+        start, at_first = self._score(name, first, self._load(first), None)
+        summarizer = self._load(last)
+        work, at_last = self._score(name, last, summarizer, start)
+        facts, followed = summarizer.facts, []
+        if self.budget.exact_articles:
+            followed = heads_to_follow(summarizer, at_last, self.budget.exact_heads, self.articles, work)
+        tables = {last.step: at_last.join(self._reliance(summarizer, followed, work))}
+        for checkpoint in (*between, first):
             del summarizer  # one model at a time
-            if checkpoint is not first:
-                self.announce(f"{name}, step {checkpoint.step}")
-            summarizer, work = self._open(name, checkpoint, None if checkpoint is first else start.folder.name)
-            tables[checkpoint.step] = score_checkpoint(summarizer, self.articles, self.analysis, work, start.folder)
-            if checkpoint is last:
-                facts = dict(summarizer.facts)
-                if self.budget.exact_articles:
-                    followed = heads_to_follow(
-                        summarizer, tables[last.step], self.budget.exact_heads, self.articles, work
-                    )
-            tables[checkpoint.step] = tables[checkpoint.step].join(self._reliance(summarizer, followed, work))
-        if not followed:
-            tables[first.step] = tables[first.step].join(self._reliance(summarizer, [], start))
+            summarizer = self._load(checkpoint)
+            work, heads = (start, at_first) if checkpoint is first else self._score(name, checkpoint, summarizer, start)
+            tables[checkpoint.step] = heads.join(self._reliance(summarizer, followed, work))
         return MeasuredRun(series, dict(sorted(tables.items())), followed, facts)
 
-    def _open(self, name: str, checkpoint: Checkpoint, start: str | None) -> tuple[Summarizer, SharedWork]:
+    def _load(self, checkpoint: Checkpoint) -> Summarizer:
         summarizer = checkpoint.load()
         self.articles.check_read_alike(summarizer, checkpoint, self.reference)
         ProcessGroup(summarizer)  # moves it to this process's device
-        inputs = [self.articles.digest, self.analysis.model_dump(), start]
-        return summarizer, self.works.open(f"{name.replace('/', '-')}-{checkpoint.step}", summarizer, inputs)
+        return summarizer
+
+    def _score(
+        self, name: str, checkpoint: Checkpoint, summarizer: Summarizer, start: SharedWork | None
+    ) -> tuple[SharedWork, pd.DataFrame]:
+        self.announce(f"{name}, step {checkpoint.step}")
+        inputs = [self.articles.digest, self.analysis.model_dump(), start and start.folder.name]
+        work = self.works.open(f"{name.replace('/', '-')}-{checkpoint.step}", summarizer, inputs)
+        return work, score_checkpoint(summarizer, self.articles, self.analysis, work, start and start.folder)
 
     def _reliance(self, summarizer: Summarizer, heads: Sequence[Head], work: SharedWork) -> pd.DataFrame:
         count = self.budget.exact_articles

@@ -1,6 +1,6 @@
 """What a timeline shows, in plain words."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import pandas as pd
 
@@ -12,11 +12,11 @@ from headwise.results.result_folder import Row
 
 MOVED_HEADS, NAMED_HEADS = 10, 3
 _ROLE_NAMES = {
-    "pos": "part of speech",
-    "entity": "named entities",
-    "piece": "favourite token",
-    "previous": "previous token",
-    "duplicate": "duplicate token",
+    "pos": "part-of-speech",
+    "entity": "named-entity",
+    "piece": "favourite-token",
+    "previous": "previous-token",
+    "duplicate": "duplicate-token",
 }
 _FORCED = {"references": "the references", "given": "the given summaries", "own": "the last checkpoint's own summaries"}
 
@@ -60,22 +60,27 @@ def findings(found: Timeline) -> list[str]:
 def _roles(found: Timeline) -> Iterator[str]:
     holders = {run: first_holders(found, run) for run in found.runs}
     for family in seen_roles(found):
-        counts = [found.of(run, "steps")[f"{family}_heads"] for run in found.runs]
-        first, last = (_per_seed(f"{each.iloc[end]}" for each in counts) for end in (0, -1))
-        times: dict[str, list[str]] = {}
+        counts = {run: found.of(run, "steps")[f"{family}_heads"].tolist() for run in found.runs}
+        stories: dict[str, list[str]] = {}
         for run, own in holders.items():
-            head = f" ({own[family]['name']})" if family in own else ""
-            times.setdefault(when(own[family]) if head else "", []).append(run + head)
-        without, clauses = times.pop("", []), []
-        for time, runs in times.items():
-            if len(holders) == 1:
-                clauses.append(f"{time} ({holders[found.runs[0]][family]['name']})")
-            else:
-                everywhere = len(runs) == len(holders) and time.startswith("already")
-                clauses.append(f"{time} in {'every seed' if everywhere else _listed(runs)}")
-        held = f"a head has the role for good {'; '.join(clauses)}" if clauses else "no head keeps the role to the end"
-        lacking = f" In {_listed(without)} none ends with it." if clauses and without else ""
-        yield f"{role_name(family).capitalize()}: {held}.{lacking} Heads in the role: {first} at first, {last} at last."
+            story, head = _story(own.get(family), counts[run])
+            stories.setdefault(story, []).append(f"in {run}{head}" if len(holders) > 1 else head.strip())
+        told = [f"{story} {_listed(runs)}".strip() for story, runs in stories.items()]
+        if len(holders) > 1 and len(stories) == 1 and "between" not in (story := next(iter(stories))):
+            told = [f"{story} in every seed"]
+        first, last = (_per_seed(str(each[end]) for each in counts.values()) for end in (0, -1))
+        yield f"The {role_name(family)} role {'. It '.join(told)}. Heads with it: {first} at the start, {last} at the end."
+
+
+def _story(holder: Row | None, counts: Sequence[int]) -> tuple[str, str]:
+    """What becomes of a role in one run, and the head to name."""
+    if holder is None:
+        return "does not last" if any(counts) else "never appears", ""
+    if pd.isna(holder["after_step"]):
+        return f"is there from step {holder['from_step']:,.0f} on", ""
+    return f"finds a lasting head {when(holder)}" if counts[
+        0
+    ] else f"appears for good {when(holder)}", f" ({holder['name']})"
 
 
 def _order(found: Timeline) -> Iterator[str]:
@@ -138,7 +143,7 @@ def _loss(found: Timeline) -> str:
     first, last = (
         _per_seed(f"{found.of(run, 'steps')['loss'].iloc[end]:.2f}" for run in found.runs) for end in (0, -1)
     )
-    return f"The loss of {_FORCED[found.run['summaries']]}, in nats a token: {first} at first, {last} at last."
+    return f"The loss of {_FORCED[found.run['summaries']]}, in nats a token: {first} at the start, {last} at the end."
 
 
 def _reliance(found: Timeline) -> Iterator[str]:
