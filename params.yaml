@@ -32,7 +32,8 @@ models:
       max_grad_norm: 1.0
       validate_every: 200
       validation_articles: 200
-      keep_every: 150
+      keep_every: 400
+      keep_early: 3  # steps 200, 100 and 50 too
       copy_warmup: {steps: 0}
       curriculum: []
     decoding:
@@ -60,6 +61,6 @@ interventions:  # on validation articles
   epsilon: 0.01
 
 timeline:  # on test articles, at each kept checkpoint
-  articles: 40
-  exact_articles: 10
-  exact_heads: 8
+  articles: 30
+  exact_articles: 5
+  exact_heads: 4

@@ -78,7 +78,10 @@ def test_lora_keeps_adapters_that_start_as_the_base_and_have_the_prompt(language
 
 
 def test_unused_the_setting_leaves_no_trace_and_too_many_checkpoints_are_refused():
-    assert "keep_every" not in Training().model_dump() and Training(keep_every=200).model_dump()["keep_every"] == 200
+    assert "keep" not in str(Training(keep_early=2).model_dump())
+    assert Training(keep_every=200).model_dump()["keep_every"] == 200
+    assert Training(steps=900, keep_every=400, keep_early=2).kept_steps == [0, 100, 200, 400, 800, 900]
+    assert Training(steps=3, keep_every=8, keep_early=9).kept_steps == [0, 1, 2, 3]
     assert Training(steps=4, keep_every=3, copy_warmup={"steps": 2}).kept_steps == [0, 3, 6]
     with pytest.raises(HeadwiseError, match="over 1,000 copies.*raise it to 200"):
         validated(Training, {"keep_every": 199}, "The test")

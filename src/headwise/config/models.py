@@ -132,6 +132,7 @@ class Training(Settings):
     validate_every: Positive = 10_000
     validation_articles: Positive = 1000
     keep_every: Positive | None = None
+    keep_early: Annotated[int, Field(ge=0, le=30)] = 0
     data_seed: Seed | None = None
     compile: bool = False
     precision: Literal["float32", "bfloat16"] | None = None  # None: bfloat16 on a GPU that has it, else float32
@@ -145,8 +146,12 @@ class Training(Settings):
 
     @property
     def kept_steps(self) -> list[int]:
-        """Those whose weights are kept: the start, every `keep_every`, and the last."""
-        return [*range(0, self.total_steps, self.keep_every), self.total_steps] if self.keep_every else []
+        """Those whose weights are kept: the start, every `keep_every`, `keep_early` halvings of that, and the last."""
+        if not self.keep_every:
+            return []
+        early = (self.keep_every >> halvings for halvings in range(1, self.keep_early + 1))
+        steps = {*range(0, self.total_steps, self.keep_every), *early}
+        return [*sorted(step for step in steps if step < self.total_steps), self.total_steps]
 
     @model_validator(mode="after")
     def _check_kept(self) -> Self:
@@ -160,7 +165,8 @@ class Training(Settings):
     @model_serializer(mode="wrap")
     def _without_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """Dumps name stored checkpoints and sweeps, so without `keep_every` they are those of release 0.3.0."""
-        return {name: value for name, value in dump(self).items() if value is not None or name != "keep_every"}
+        unused = () if self.keep_every else ("keep_every", "keep_early")
+        return {name: value for name, value in dump(self).items() if name not in unused}
 
 
 class Decoding(Settings):

@@ -27,12 +27,12 @@ function plot(id, title, run, own, others = []) {
   const all = [own.values, own.low, own.high, ...others.map(([, values]) => values)].flat().filter((value) => value != null);
   const low = all.reduce((a, b) => Math.min(a, b), 0);
   const high = all.reduce((a, b) => Math.max(a, b), low + 0.01);
-  const along = (step) => (run.log ? Math.log1p(step) : step);
+  const along = (step) => (run.log ? Math.log1p(step / (run.steps[0] || run.steps[1])) : step);
   const [first, last] = [run.steps[0], run.steps.at(-1)];
   const x = (step) => LEFT + ((width - LEFT - RIGHT) * (along(step) - along(first))) / (along(last) - along(first));
   const y = (value) => TOP + ((HEIGHT - TOP - BOTTOM) * (high - value)) / (high - low);
   const points = (values = []) => values.flatMap((value, n) => (value == null ? [] : [[x(run.steps[n]), y(value)]]));
-  const powers = [0, ...Array.from({ length: 15 }, (_, n) => 10 ** (n + 1))].filter((step) => first <= step && step <= last);
+  const some = run.steps.filter((_, n) => n % Math.ceil(run.steps.length / 6) === 0);
   const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 4 });
   const chart = svg("svg", { viewBox: `0 0 ${width} ${HEIGHT}`, role: "img", "aria-label": title });
   for (const value of ticks(low, high)) {
@@ -41,7 +41,7 @@ function plot(id, title, run, own, others = []) {
       svg("text", { x: LEFT - 6, y: y(value) + 4, "text-anchor": "end" }, String(value)),
     );
   }
-  for (const step of run.log ? powers : ticks(first, last, true)) {
+  for (const step of run.log ? some : ticks(first, last, true)) {
     chart.append(svg("text", { x: x(step), y: HEIGHT - 18, "text-anchor": "middle" }, short.format(step)));
   }
   chart.append(svg("text", { x: (LEFT + width - RIGHT) / 2, y: HEIGHT - 3, "text-anchor": "middle" }, "step"));

@@ -18,7 +18,7 @@ _LOGGED = {"train_loss": ("training", "#bbb", "-"), "validation_loss": ("validat
 
 def is_logarithmic(steps: Sequence[int]) -> bool:
     """Checkpoints at 1, 2, 4, 8, … would otherwise all lie on the left edge."""
-    return len(steps) > 4 and steps[len(steps) // 2] - steps[0] < 0.1 * (steps[-1] - steps[0])
+    return len(steps) > 4 and steps[len(steps) // 2] - steps[0] < 0.2 * (steps[-1] - steps[0])
 
 
 def timeline_figures(found: Timeline) -> Iterator[CaptionedFigure]:
@@ -30,6 +30,7 @@ def timeline_figures(found: Timeline) -> Iterator[CaptionedFigure]:
         figure = Figure((4.2, 0.6 + 1.7 * panels + 0.17 * len(holders)), layout="constrained")
         axes = figure.subplots(panels, sharex=True, squeeze=False)[:, 0]
         _loss(axes[0], found, run)
+        drawn = set()
         for family, holder in holders.items():
             own, metric, colour = heads[heads["name"] == holder["name"]], FAMILIES[family].strength, colours[family]
             held = own[[family in families_of(roles) for roles in own["role"]]]
@@ -37,15 +38,16 @@ def timeline_figures(found: Timeline) -> Iterator[CaptionedFigure]:
             axes[1].plot(own["step"], own[metric], "o-", color=colour, mfc="white", ms=4, label=label)
             axes[1].plot(held["step"], held[metric], "o", color=colour, ms=4)
             axes[1].set(ylabel="the role's metric")
-            if ablated:
+            if ablated and holder["name"] not in drawn:  # a head may lead several roles
+                drawn.add(holder["name"])
                 axes[2].plot(own["step"], own["delta_nll"], "o-", color=colour, ms=3)
                 axes[2].fill_between(
                     own["step"], own["delta_nll_low"], own["delta_nll_high"], color=colour, alpha=0.12, lw=0
                 )
                 axes[2].set(ylabel="rise in loss when ablated")
         if is_logarithmic(steps):
-            axes[-1].set_xscale("symlog", linthresh=max(1, steps[0] or steps[1]))
-            axes[-1].set_xlim(left=steps[0])
+            axes[-1].set_xscale("symlog", linthresh=steps[0] or steps[1], base=2, linscale=0.5)
+            axes[-1].set_xticks(marked := steps[:: -(-len(steps) // 6)], map(str, marked))
         else:
             axes[-1].xaxis.set_major_locator(MaxNLocator(6, integer=True))
         axes[-1].set(xlabel="step")

@@ -69,7 +69,8 @@ def _roles(found: Timeline) -> Iterator[str]:
         if len(holders) > 1 and len(stories) == 1 and "between" not in (story := next(iter(stories))):
             told = [f"{story} in every seed"]
         first, last = (_per_seed(str(each[end]) for each in counts.values()) for end in (0, -1))
-        yield f"The {role_name(family)} role {'. It '.join(told)}. Heads with it: {first} at the start, {last} at the end."
+        counted = f"Heads with it: {first} at the start, {last} at the end."
+        yield f"The {role_name(family)} role {'. It '.join(told)}. {counted}"
 
 
 def _story(holder: Row | None, counts: Sequence[int]) -> tuple[str, str]:
