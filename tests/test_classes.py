@@ -151,6 +151,9 @@ def test_a_round_of_the_calibration():
     assert [end["role"], stops["role"], span["role"]] == ["", "piece:.", "class:a%20span"]
     assert end["class_the ending_lift"] > 5
     assert claims.class_verdict("some ends of sentences", stops, claims.SETTINGS) == "token"
+    only_in_the_rest = stops | {"class_some ends of sentences_q": 1, "rest_class_some ends of sentences_q": 0}
+    only_in_the_rest |= {"rest_class_some ends of sentences_excess": 0.5}
+    assert claims.class_verdict("some ends of sentences", only_in_the_rest, claims.SETTINGS) == "rest"
 
 
 def command(*arguments):

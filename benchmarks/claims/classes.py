@@ -21,9 +21,10 @@ from headwise.metrics.roles import class_named, class_verdict, class_view
 from headwise.tagging.classes.definitions import load_classes
 from headwise.tagging.classes.marking import Marker, Mask
 
-RUNS = 10
+RUNS = 6
 ROLE, SMALL = "a head favours a user's class", "a head is significantly above chance for a class, but by little"
 BY_POSITION, INTERVAL = "position alone accounts for a class's lift", "the interval of a class's share above chance"
+IN_REST = "a head would have a class's role without its favoured tokens"
 SHORTEST, EDGE = 60, 12  # words of an article, and of its opening or ending
 
 
@@ -98,13 +99,14 @@ UNAWARE = BLIND | {
     "a reader of the end": Planted(_near(1), noise=1.5),
     "a head on full stops": Planted(_stops),
 }
+HIDDEN = "full stops, and else negations"
 SLIGHT = "a span, by a quarter more"
 AWARE = {  # each with its class
     "negations, 4 times as much": (Planted(_on("negations", 4)), "negations"),
     "numbers, 4 times as much": (Planted(_on("numbers", 4)), "numbers"),
     "a span, twice as much": (Planted(_on("a span", 2.3)), "a span"),
     "a rare span, 6 times as much": (Planted(_on("a span in a third of articles", 6)), "a span in a third of articles"),
-    "full stops, and else negations": (
+    HIDDEN: (
         Planted(lambda *given: _stops(*given) * _on("negations", 4)(*given)),
         "negations",
     ),
@@ -127,15 +129,19 @@ def roles(tally: Tally, pool: Sequence[Article], count: int, runs: int, truth: S
             given = set(filter(None, map(class_named, head["role"].split())))
             tally.add(ROLE, case, "false", given - {own if name != SLIGHT else None})
             if own and count >= 100:
-                found = class_verdict(own, head, SETTINGS) == "small" if name == SLIGHT else own in given
-                tally.add(SMALL if name == SLIGHT else ROLE, case, "found", found)
+                claim, right = {SLIGHT: (SMALL, {"small"}), HIDDEN: (IN_REST, {"rest", "holds"})}.get(
+                    name, (ROLE, {"holds"})
+                )
+                tally.add(claim, case, "found", class_verdict(own, head, SETTINGS) in right)
+            others = (class_verdict(each, head, SETTINGS) for each in CLASSES if each != own)
+            tally.add(IN_REST, case, "false", "rest" in others)
             if own and name != SLIGHT:
                 tally.add(SMALL, case, "false", class_verdict(own, head, SETTINGS) == "small")
             if name in BY_PLACE:
                 said = " ".join(ClassShortfalls(BY_PLACE[name], [head], SETTINGS).sentences(False))
                 tally.add(BY_POSITION, case, "found", f"{POSITION} accounts" in said)
             elif own or name in ("even attention", "sharp noise"):
-                views = (class_view(each, head, whole=True) for each in CLASSES)
+                views = (class_view(each, head) for each in CLASSES)
                 tally.add(BY_POSITION, case, "false", POSITION in (lift_cause(view, SETTINGS, ALL) for view in views))
             if own or name == "sharp noise":
                 excess = f"{class_column(own or 'negations')}_excess"

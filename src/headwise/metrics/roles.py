@@ -21,6 +21,7 @@ Verdict = Literal[
     "holds",  # significant, and large enough for the role
     "small",  # significant, but not large enough
     "token",  # it holds only through single tokens
+    "rest",  # on a user's class, it holds only without single tokens
     "nouns",  # on entities, but no more than its parts of speech predict
     "varies",  # on a few parts of speech in each article, but not the same ones
     "unclear",  # not significant, but the interval reaches the role's size
@@ -109,28 +110,29 @@ def class_named(role: str) -> str | None:
     return unquote(name) if family == CLASS and colon else None
 
 
-def class_view(name: str, head: Row, whole: bool = False) -> Row:
-    """A head's figures for one class, as `class`, `class_null` and so on: those behind its role, or the `whole`."""
+def class_view(name: str, head: Row, rest: bool = False) -> Row:
+    """A head's figures for one class, as `class`, `class_null` and so on. With `rest`, those without `taken_out`."""
     column = class_column(name)
-    view = {CLASS + end: head.get(column + end, nan) for end in HEAD_ENDS} | {"taken_out": None}
-    if whole or not isinstance(tokens := head.get(f"{column}_taken_out"), str):
-        return view
-    rest = {CLASS + end: head[key] for end in (*HEAD_ENDS, "_mass") if (key := REST + column + end) in head}
-    return view | rest | {"taken_out": tokens}
+    view = {CLASS + end: head.get(REST * rest + column + end, nan) for end in (*HEAD_ENDS, "_mass")}
+    return view | {"taken_out": head.get(f"{column}_taken_out")}
 
 
 def class_verdict(name: str, head: Row, settings: Analysis) -> Verdict:
-    """As `tag_verdict`. The class must occur in a few of the head's articles."""
-    view = class_view(name, head)
+    """The role must hold both with the head's favoured tokens and without them.
+
+    What is left without them gives no role alone: SmolLM2's heads that rest on `the` rest on a number in some articles.
+    """
+    view, rest = class_view(name, head), class_view(name, head, rest=True)
     enough = units(head) >= settings.min_articles and view[f"{CLASS}_units"] >= fewest_tested(settings)
     if not enough or not reads_article(head, settings):
         return "untested"
-    whole = _verdict(class_view(name, head, whole=True), CLASS, settings)
-    by_token = head["top_piece_share_q"] <= settings.false_discovery_rate
-    if not taken_out(view) or (whole in ("unclear", "absent") and not by_token):
+    whole = _verdict(view, CLASS, settings)
+    if not taken_out(view):
         return whole
-    found = _verdict(view, CLASS, settings) if view[f"{CLASS}_mass"] >= settings.article_mass else "untested"
-    return "token" if found != "holds" and whole == "holds" else found
+    without = rest[f"{CLASS}_mass"] >= settings.article_mass and _verdict(rest, CLASS, settings) == "holds"
+    if whole == "holds":
+        return "holds" if without else "token"
+    return "rest" if without else whole
 
 
 def taken_out(head: Row) -> list[str]:

@@ -56,21 +56,31 @@ def untestable(name: str, facts: Mapping[str, Any], articles: int, settings: Ana
 
 def describe_holder(name: str, settings: Analysis, written: Mapping[str, float | None], head: Row) -> str:
     """`written` has, for a kind of head that writes the summaries, the class's share of their words."""
-    view, whole = class_view(name, head), class_view(name, head, whole=True)
-    opening = left_out(view)
-    said = gives(f"“{name}”", view[CLASS], view[f"{CLASS}_of_all"], "other words" if opening else "words")
-    said = f"{opening}{said}, against {percent(view[f'{CLASS}_null'])} by chance: {excess(view, CLASS, units(head))}."
-    said += f" {'With no token left out, its' if opening else 'Its'} {_lift(whole)}."
+    view = class_view(name, head)
+    said = gives(f"“{name}”", view[CLASS], view[f"{CLASS}_of_all"], "words")
+    said += f", against {percent(view[f'{CLASS}_null'])} by chance: {excess(view, CLASS, units(head))}."
+    said += _lift_and_cause(view, settings)
+    if taken_out(view):
+        said += f" {_without_tokens(name, head)}."
     if (in_summaries := written.get(head["kind"])) is not None:
         said += f" The class is {percent(in_summaries)} of the summaries' words."
-    if cause := lift_cause(whole, settings, MOST):
-        said += f" {_cause_and_size(whole, cause)}"
-    if not opening and whole[CLASS] < settings.nep_ratio * (predicted := whole[f"{CLASS}_from_pos"]):
+    if view[CLASS] < settings.nep_ratio * (predicted := view[f"{CLASS}_from_pos"]):
         said += f" Its attention on parts of speech would alone give the class {percent(predicted)}."
     own_favourite = "piece" in families_of(head["role"]) and head["top_piece"] not in taken_out(view)
-    if own_favourite and head["top_piece_share"] >= MOST * whole[CLASS]:
+    if own_favourite and head["top_piece_share"] >= MOST * view[CLASS]:
         said += f" Its favourite token “{head['top_piece']}” counts for the class, so the role may rest on that alone."
     return said + most_attended(head)
+
+
+def _without_tokens(name: str, head: Row) -> str:
+    rest = class_view(name, head, rest=True)
+    opening = left_out(rest).replace("with", "With", 1)
+    return f"{opening}the class gets {percent(rest[CLASS])}, against {percent(rest[f'{CLASS}_null'])} by chance"
+
+
+def _lift_and_cause(view: Row, settings: Analysis) -> str:
+    cause = lift_cause(view, settings, MOST)
+    return f" Its {_lift(view)}." + (f" {_cause_and_size(view, cause)}" if cause else "")
 
 
 def lift_cause(view: Row, settings: Analysis, explained: float) -> str | None:
@@ -119,11 +129,20 @@ class ClassShortfalls(Shortfalls):
         """The head with the largest lift that the null explains."""
         if not self.explained:
             return []
-        head = max(self.explained, key=lambda head: self._whole(head)[f"{CLASS}_lift"])
-        view = self._whole(head)
+        head = max(self.explained, key=lambda head: self._view(head)[f"{CLASS}_lift"])
+        view = self._view(head)
         said = gives(f"“{self.name}”", view[CLASS], view[f"{CLASS}_of_all"], "words")
         cause = _cause_and_size(view, str(self._cause(head, ALL)))
         return [(head["name"], f"{said}, and its {_lift(view)}. {cause} So it has no role for the class.")]
+
+    def in_the_rest(self) -> list[tuple[str, str]]:
+        """Of the heads that pass only without their favoured tokens, the one that is then furthest above chance."""
+        if not (heads := self.heads["rest"]):
+            return []
+        head = max(heads, key=lambda head: class_view(self.name, head, rest=True)[f"{CLASS}_excess"])
+        share, null = (percent(self._view(head)[CLASS + end]) for end in ("", "_null"))
+        said = f"gives the class {share} of its attention on the article's words, against {null} by chance."
+        return [(head["name"], f"{said} {_without_tokens(self.name, head)}. That alone gives no role.")]
 
     def _holds(self, head: Row) -> bool:
         return False
@@ -134,16 +153,11 @@ class ClassShortfalls(Shortfalls):
     def _view(self, head: Row) -> Row:
         return class_view(self.name, head)
 
-    def _whole(self, head: Row) -> Row:
-        return class_view(self.name, head, whole=True)
-
     def _cause(self, head: Row, explained: float) -> str | None:
-        return lift_cause(self._whole(head), self.settings, explained)
+        return lift_cause(self._view(head), self.settings, explained)
 
     def _opening(self, head: Row) -> str:
-        return left_out(self._view(head))
+        return ""
 
     def _afterword(self, head: Row) -> str:
-        cause, view = self._cause(head, MOST), self._whole(head)
-        opening = "With no token left out, its" if self._opening(head) else "Its"
-        return f" {opening} {_lift(view)}." + (f" {_cause_and_size(view, cause)}" if cause else "")
+        return _lift_and_cause(self._view(head), self.settings)

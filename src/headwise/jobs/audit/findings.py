@@ -133,7 +133,7 @@ def _class_findings(audit: Audit, heads: Sequence[Row]) -> Iterator[Row]:
         claim = found["claim"] if holders else short.without_holders()
         yield found | {
             "claim": " ".join([claim, *short.sentences(bool(holders))]),
-            "details": [*(found["details"] or short.nearest()), *short.lifted()],
+            "details": [*(found["details"] or short.nearest()), *short.lifted(), *short.in_the_rest()],
         }
 
 

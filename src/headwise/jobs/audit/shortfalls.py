@@ -47,7 +47,7 @@ class Shortfalls:
         subject = self.subject
         if not self.tested:
             return f"No head could be tested for {subject}: none has enough attention on enough articles."
-        if any(self.heads[verdict] for verdict in ("holds", "small", "token", "nouns", "varies")):
+        if any(self.heads[verdict] for verdict in ("holds", "small", "token", "rest", "nouns", "varies")):
             return f"No head has a role for {subject}."
         return f"No head is significantly above chance for {subject}."
 
@@ -63,6 +63,7 @@ class Shortfalls:
         said: dict[Verdict, str] = {
             "small": f"{{heads}} {{are}} significantly above chance, but {size[self.family]}.",
             "token": "{heads} favour{s} single tokens, and {are} not shown to have the role without those.",
+            "rest": "{heads} would have the role only with {their} favoured tokens left out.",
             "nouns": "{heads} {are} above chance, but not clearly above what parts of speech predict.",
             "varies": "{heads} {are} above chance in POS-KL, but on no tag over the corpus.",
             "unclear": "For {heads}, these articles cannot tell: it would take about {needed:,}.",
@@ -71,10 +72,10 @@ class Shortfalls:
         found = []
         for verdict, sentence in said.items():
             if (count := len(self.heads[verdict])) and (self.tested or others):
-                are, s = ("is", "s") if count == 1 else ("are", "")
+                are, s, their = ("is", "s", "its") if count == 1 else ("are", "", "their")
                 heads = counted_heads(count, others)
                 needed = self._needed() if verdict == "unclear" else 0
-                found.append(sentence.format(heads=heads, are=are, s=s, needed=needed))
+                found.append(sentence.format(heads=heads, are=are, s=s, their=their, needed=needed))
         return found
 
     def nearest(self) -> list[tuple[str, str]]:

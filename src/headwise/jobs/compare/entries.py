@@ -190,7 +190,7 @@ def check_comparable(entries: Sequence[ComparedAudit]) -> list[str]:
         f"“{name}” in {entry.name}"
         for entry in entries
         for name in entry.audit.classes
-        if class_role(name) not in entry.tested_roles
+        if class_role(name) not in entry.tested_roles and entry.name not in small
     ]
     untagged = [entry.name for entry in entries if not entry.audit.run["taggers"]]
     old = [entry.name for entry in entries if "copy_score" not in entry.audit.heads]

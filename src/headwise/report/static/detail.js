@@ -40,7 +40,7 @@ function classesOf(head) {
     const figures = (key) => `${percent(head[key])}, null ${head[`${key}_null`] == null ? "–" : percent(head[`${key}_null`])}, excess ` +
       `${fixed(head[`${key}_excess`], 3)} (${fixed(head[`${key}_excess_low`], 3)} to ${fixed(head[`${key}_excess_high`], 3)}), q ${fixed(head[`${key}_q`], 3)}`;
     const rest = head[`rest_${column}`] == null ? "" :
-      ` Its role is judged without “${head[`${column}_taken_out`].split(" ").map(decodeURIComponent).join("” and “")}”: then ${figures(`rest_${column}`)}.`;
+      ` Without “${head[`${column}_taken_out`].split(" ").map(decodeURIComponent).join("” and “")}”: ${figures(`rest_${column}`)}.`;
     return element("p", { class: "class-figures" }, `“${name}”: ${figures(column)}. Lift over its share of words: ${fixed(head[`${column}_lift`], 1)}.${rest}`);
   });
 }
