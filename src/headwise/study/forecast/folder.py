@@ -10,7 +10,7 @@ from headwise.results.result_folder import ResultFolder, Row
 from headwise.results.run_facts import TableFacts
 from headwise.study.forecast.stages import CURRENT, DVC, MAY_RUN
 
-HEADINGS = ("stage", "state", "time", "CPU time", "memory", "disk")
+HEADINGS = ("stage", "time", "CPU time", "memory", "disk", "state")
 _COLUMNS = {
     "stages": Columns("stage command state bound note", "seconds cpu_seconds memory_bytes disk_bytes temporary_bytes"),
     "parts": Columns("stage part", "seconds cpu_seconds"),
@@ -63,9 +63,9 @@ class Forecast(ResultFolder):
 
     def lines(self) -> list[list[str]]:
         """The table as people read it, under `HEADINGS`."""
-        rows = [[row["stage"], row["state"], *_figures(row)] for row in self.table("stages")]
+        rows = [[row["stage"], *_figures(row), row["state"]] for row in self.table("stages")]
         times = [duration(self.stages[name].sum()) for name in ("seconds", "cpu_seconds")]
-        return [*rows, ["in all", "", *times, size(self.memory_bytes), size(self.disk_bytes)]]
+        return [*rows, ["in all", *times, size(self.memory_bytes), size(self.disk_bytes), ""]]
 
     def longest_parts(self, count: int = 8) -> dict[str, float]:
         """Their seconds, over all runs. Every stage's start-up counts as one part."""
@@ -83,6 +83,8 @@ class Forecast(ResultFolder):
         notes = [f"{_listed(stages)}: {note}" for note, stages in about.items()]
         if (self.stages["state"] == MAY_RUN).any():
             notes.append("A stage that may run is counted. It is skipped if the stages before it write what they did.")
+        if (temporary := self.stages["temporary_bytes"].max()) > self.disk_bytes / 20:
+            notes.append(f"The disk in all includes {size(temporary)} that a stage needs only while it runs.")
         return [*notes, *self.run["notes"]]
 
     @property
@@ -99,7 +101,7 @@ class Forecast(ResultFolder):
         if waiting.empty:
             return "This study is up to date, so `dvc repro` has no stage to repeat."
         bounds = set(stages["bound"].dropna()) | ({"at least"} if self.not_forecast else set())
-        how = bounds.pop() if len(bounds) == 1 else "roughly" if bounds else "about"
+        how = "at least" if bounds == {"at least"} else "up to about" if bounds == {"at most"} else "about"
         needs = f"{duration(self.seconds)}, {size(self.memory_bytes)} of memory and {size(self.disk_bytes)} of disk"
         whole = "The rest of this study" if (stages["state"] == CURRENT).any() else "This study"
         missing = f", without {_listed(self.not_forecast)}, for which there is no forecast" * bool(self.not_forecast)

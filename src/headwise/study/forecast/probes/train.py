@@ -64,7 +64,7 @@ def _time_course(
     rehearsal: Rehearsal, settings: TrainedModel, small: TrainedModel, train: Examples, validation: Examples
 ) -> Estimate:
     training, max_words = settings.training, rehearsal.study.params.corpus.max_words
-    articles, work = rehearsal.articles("train"), rehearsal.file("steps")
+    articles, work = rehearsal.articles("train"), rehearsal.file(f"steps-{rehearsal.run_name}")
     setup, setting_up = timed(set_up, small, train, validation, seed=0, data_seed=0, max_words=max_words)
     few = _first_rows(train, 300)
     reading = cost_of(take_census, few, max_words, training.max_summary_words, "training") / len(few)
@@ -90,9 +90,8 @@ def _time_course(
     estimate = Estimate(parts, max(each.memory for each in costs), stored * copies)
     estimate.temporary = 3 * stored * min(CHECKPOINTS, validations)
     if estimate.memory > rehearsal.memory:
-        estimate.notes.append("Lower batch_tokens and raise accumulate by the same factor, for the same steps in less.")
+        estimate.notes.append("Lower batch_tokens and raise accumulate by the same factor, to need less memory.")
     if training.compile:
-        estimate.bound = "at most"
         estimate.notes.append("Its steps were timed without `compile`, and the time to compile is not counted.")
     if _lacks_words(setup, settings) and articles > len(train):
         estimate.bound = "at least"
