@@ -84,7 +84,7 @@ def main(study: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         measured = with_total(measured_run(Path(scratch)))
     forecast = with_total(stages[stages["state"] != CURRENT])
-    columns = {}
+    columns: dict[tuple[str, str], pd.Series] = {}
     for name, (unit, size) in _UNITS.items():
         columns |= {(unit, "forecast"): forecast[name] / size, (unit, "measured"): measured[name] / size}
         columns[unit, "ratio"] = forecast[name] / measured[name]

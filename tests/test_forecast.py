@@ -176,6 +176,7 @@ def test_a_new_study_is_forecast_whole_and_left_as_it_was(request, tmp_path, mon
     training = {"steps": 100, "batch_tokens": 200, "validate_every": 50, "keep_every": 50}
     tuned = {"checkpoint": str(language_model), "lora": {}, "training": training, "decoding": {"max_length": 6}}
     edit(study, seeds=[1, 2, 3], models={"tuned": tuned}, publish="results.csv", interventions={"articles": 5})
+    edit(study, faithfulness={"articles": 9}, explain={"riskiest": 2})
     pipeline = YAML().load(study / "dvc.yaml")
     pipeline["stages"]["mine"] = {"cmd": "python mine.py"}
     YAML().dump(pipeline, study / "dvc.yaml")
@@ -188,8 +189,21 @@ def test_a_new_study_is_forecast_whole_and_left_as_it_was(request, tmp_path, mon
     assert set(table.index) - {"DVC itself"} == set(run(study, "dvc", "stage", "list", "--name-only").split())
     assert found.not_forecast == ["mine"], found.notes()
     assert found.sentence.startswith("This study will need at least") and "without mine" in found.sentence
-    parts = set(found.tables["parts"].set_index("stage")["part"]["intervene@tuned-3"])
-    assert {"ablating on 5 articles", "attacking", "steering", "importance"} <= parts
+    parts = found.tables["parts"].groupby("stage")["part"].agg(set)
+    assert {"ablating on 5 articles", "attacking", "steering", "importance"} <= parts["intervene@tuned-3"]
+    assert "loading 9 checkpoints of tuned" in parts["timeline"]
+    assert {"checking 9 summaries of copy", "explaining 2 summaries of tuned"} <= parts["check-summaries"]
+    # Rank 8 on seven matrices a layer, in 4 bytes, with the tokenizer: the best weights and three kept ones.
+    config = json.loads((language_model / "config.json").read_text())
+    width, inner, keys = (
+        config["hidden_size"],
+        config["intermediate_size"],
+        config["num_key_value_heads"] * config["head_dim"],
+    )
+    queries = config["num_attention_heads"] * config["head_dim"]
+    adapter = 4 * 8 * config["num_hidden_layers"] * (7 * width + 2 * queries + 2 * keys + 3 * inner)
+    stored = adapter + size_of(language_model / "tokenizer.json")
+    assert table["disk_bytes"]["train@tuned-2"] == pytest.approx(4 * stored, rel=0.25)
     assert json.loads((tmp_path / "forecast/run.json").read_text())["format"] == 1
 
     layers = {"encoder_layers": 12, "decoder_layers": 12, "width": 2048, "feed_forward": 8192}

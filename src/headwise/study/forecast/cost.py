@@ -4,7 +4,7 @@ import resource
 import sys
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -112,4 +112,4 @@ class Estimate:
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Estimate":
-        return cls(**values | {"parts": {name: Cost(**cost) for name, cost in values["parts"].items()}})
+        return replace(cls(**values), parts={name: Cost(**cost) for name, cost in values["parts"].items()})

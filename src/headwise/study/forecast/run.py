@@ -20,10 +20,10 @@ from headwise.study.runs import Study
 # The probe of each script in pipeline/. Probes run in this order.
 PROBES = {
     **{script: script for script in ("prepare", "train_taggers", "tag", "train")},
-    **dict.fromkeys(("audit", "intervene", "timeline"), "model"),
+    **dict.fromkeys(("audit", "intervene", "timeline", "check_summaries"), "model"),
     **dict.fromkeys(("compare", "report", "track"), "closing"),
 }
-_SHARED = ("train", "audit", "timeline")  # among `machines.processes`
+_SHARED = ("train", "audit", "timeline", "check_summaries")  # among `machines.processes`
 _SCRATCH = Path("out/.forecast.partial")
 
 
@@ -79,10 +79,10 @@ class _Rehearsals:
     def _groups(self, fingerprint: Estimate) -> dict[tuple[str, str], list[Stage]]:
         """The stages that one process stands for, by probe and by model or script. Others get their estimate here."""
         waiting = [stage for stage in self.stages if stage.state != CURRENT and stage.name not in self.estimates]
-        models = self.study.params.models if self.study.params.seeds else {}
-        keeping = [name for name, model in models.items() if model.training.keep_every]
-        idle = {"track": len(waiting) == 1 and Path("mlruns/mlflow.db").exists(), "timeline": not keeping}
+        served = _models_served(self.study)
         # An idle stage imports as little as the first, and leaves.
+        idle = {script: not models for script, models in served.items()}
+        idle["track"] = len(waiting) == 1 and Path("mlruns/mlflow.db").exists()
         groups: dict[tuple[str, str], list[Stage]] = {}
         for stage in sorted(waiting, key=lambda stage: [*PROBES, stage.script].index(stage.script)):
             if (probe := PROBES.get(stage.script)) is None:
@@ -90,7 +90,7 @@ class _Rehearsals:
             elif idle.get(stage.script):
                 self.estimates[stage.name] = Estimate({"start-up": fingerprint.parts["start-up"]}, fingerprint.memory)
             else:
-                for model in keeping if stage.script == "timeline" else [self.models.get(stage.run, stage.script)]:
+                for model in served.get(stage.script, [self.models.get(stage.run, stage.script)]):
                     groups.setdefault((probe, model), []).append(stage)
         return groups
 
@@ -131,7 +131,11 @@ class _Rehearsals:
     def _add_dvc(self, asking: Cost) -> None:
         """DVC hashes what a stage writes and copies it to its cache. MLflow keeps a third copy of the results."""
         sizes = {stage.name: self.estimates[stage.name].disk for stage in self.stages if stage.name in self.estimates}
-        logged = [stage for stage in self.stages if stage.script in ("audit", "intervene", "timeline", "compare")]
+        logged = [
+            stage
+            for stage in self.stages
+            if stage.script in ("audit", "intervene", "timeline", "check_summaries", "compare")
+        ]
         for stage in self.stages:
             if stage.script == "track" and self.estimates[stage.name].parts:
                 self.estimates[stage.name].disk += sum(sizes.get(each.name, 0) for each in logged)
@@ -143,6 +147,15 @@ class _Rehearsals:
         parts = {"start-up": asking * 2, "hashing and caching": per_byte * written}
         self.stages.append(Stage(DVC, "dvc repro", "", "", (), frozenset(), WILL_RUN))
         self.estimates[DVC] = Estimate(parts, memory=0, disk=written)
+
+
+def _models_served(study: Study) -> dict[str, list[str]]:
+    """By script, for the stages that work on several models in one process."""
+    params, models = study.params, list(dict.fromkeys(run.model for run in study.runs))
+    return {
+        "timeline": [name for name in models if name in params.models and params.models[name].training.keep_every],
+        "check_summaries": models if params.faithfulness.articles or params.explain.ids else [],
+    }
 
 
 def _link(place: Path, target: Path) -> None:

@@ -21,6 +21,7 @@ def probe(rehearsal: Rehearsal) -> Iterator[tuple[str, Estimate]]:
         return
 
     from headwise.study.forecast.probes.audit import audit_estimate, rehearse_audit
+    from headwise.study.forecast.probes.check_summaries import checks_estimate
     from headwise.study.forecast.probes.intervene import intervention_estimate
     from headwise.study.forecast.probes.loaded import load
     from headwise.study.forecast.probes.timeline import timeline_estimate
@@ -41,3 +42,5 @@ def probe(rehearsal: Rehearsal) -> Iterator[tuple[str, Estimate]]:
         yield "timeline", timeline_estimate(rehearsal, model, costs, imports)
     if "intervene" in waiting:
         yield "intervene", intervention_estimate(rehearsal, model, imports)
+    if "check_summaries" in waiting:
+        yield "check_summaries", checks_estimate(rehearsal, model, imports)
