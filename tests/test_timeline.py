@@ -11,6 +11,7 @@ import pytest
 import tiny
 import torch
 import transformers as hf
+from huggingface_hub.hf_api import GitRefInfo, GitRefs
 from scipy import stats
 from scipy.spatial.distance import jensenshannon
 from test_fine_tuning import PROMPT
@@ -19,6 +20,7 @@ from typer.testing import CliRunner
 
 import headwise
 from headwise.cli.app import app
+from headwise.config import Loading
 from headwise.errors import HeadwiseError
 from headwise.heads.edits import Uniform
 from headwise.jobs.audit.row_sample import sampled_words
@@ -27,6 +29,7 @@ from headwise.jobs.timeline.api import timeline
 from headwise.jobs.timeline.folder import Timeline
 from headwise.jobs.timeline.onsets import role_order, role_table
 from headwise.jobs.timeline.revisions import revisions_by_step
+from headwise.jobs.timeline.sources import open_series
 from headwise.statistics.order import concordance
 from headwise.tagging.taggers import Taggers
 
@@ -217,6 +220,15 @@ def test_a_revisions_step_is_read_or_asked_for(name, step):
             revisions_by_step("lab/model", [name])
     else:
         assert revisions_by_step("lab/model", [name]) == [(step, name)]
+
+
+def test_a_hub_models_revisions_are_listed_by_step_and_too_many_are_refused(monkeypatch):
+    refs = [GitRefInfo(name, name, "0") for name in ("main", *(f"step{10 * n}" for n in range(51)))]
+    monkeypatch.setattr(huggingface_hub, "list_repo_refs", lambda _: GitRefs(refs[:9], [], refs[9:]))
+    chosen = open_series("lab/model", Loading(), steps=[100, 0, 20]).checkpoints
+    assert list(map(str, chosen)) == ["lab/model@step0", "lab/model@step20", "lab/model@step100"]
+    with pytest.raises(HeadwiseError, match="has 51 revisions, from step 0 to 500"):
+        open_series("lab/model", Loading())
 
 
 def test_what_is_no_timeline_is_refused_with_its_cause(trained, checkpoints, rows, tmp_path):
