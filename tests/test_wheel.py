@@ -40,5 +40,7 @@ def test_the_wheel_runs_a_study_and_an_audit(tmp_path, checkpoints):
     run("dvc", "repro", cwd=study)
     assert "Table 1" in (study / "out/demo/report.html").read_text()
     options = ("--limit", "2", "--pos-tagger", "lexicon", "--ner-tagger", study / "out/demo/taggers/ner")
-    run("headwise", "audit", checkpoints["marian"], study / "data", "--out", "audit", *options)
+    examples = ("--classes", "negations", "--classes", "numbers")
+    run("headwise", "audit", checkpoints["marian"], study / "data", "--out", "audit", *options, *examples)
+    assert "class_negation,class_negation_null" in (tmp_path / "audit/heads.csv").read_text()
     assert "function unpack" in (tmp_path / "audit/report.html").read_text()
