@@ -120,6 +120,11 @@ def in_cell(cell, article=ARTICLE, **options):
     return marked({"a": {"column": "c"}}, [{"article": article, "c": cell}], **options)
 
 
+def test_a_stored_passage_with_penn_quotes_is_found():
+    passage = "said `` no '' ."
+    assert in_cell(json.dumps([passage]), f"Ann {passage} Bo left .") == (['said " no " .'], [])
+
+
 def test_a_list_of_single_words_is_no_sentence():
     assert in_cell(["pilots", "cost", "Ann", "see"])[0] == ["Ann see cost pilots"]
 

@@ -43,6 +43,8 @@ def kept_columns(row: Mapping[str, Any], names: Sequence[str], place: str, had_m
 def _listed(value: Any, name: str, place: str) -> str:
     """A text stays one, since it may spell a list."""
     value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, str) and value.startswith('["'):  # as an import stored it; undoing `` would break its quotes
+        return "".join(checked_parts(value, name, place))
     if not isinstance(value, list | tuple | Mapping):
         return _text(value, name, place) or "[]"
     try:
