@@ -176,9 +176,10 @@ class _Walk:
         self, name: str, checkpoint: Checkpoint, summarizer: Summarizer, start: SharedWork | None
     ) -> tuple[SharedWork, pd.DataFrame]:
         self.announce(f"{name}, step {checkpoint.step}")
-        inputs = [self.articles.digest, self.analysis.model_dump(), start and start.folder.name]
+        first = start.folder if start else None
+        inputs = [self.articles.digest, self.analysis.model_dump(), first and first.name]
         work = self.works.open(f"{name.replace('/', '-')}-{checkpoint.step}", summarizer, inputs)
-        return work, score_checkpoint(summarizer, self.articles, self.analysis, work, start and start.folder)
+        return work, score_checkpoint(summarizer, self.articles, self.analysis, work, first)
 
     def _reliance(self, summarizer: Summarizer, heads: Sequence[Head], work: SharedWork) -> pd.DataFrame:
         count = self.budget.exact_articles

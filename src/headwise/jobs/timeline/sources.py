@@ -123,7 +123,8 @@ def _with_tokenizer(checkpoint: Checkpoint, base: str | Path | None) -> Checkpoi
         return checkpoint
     from headwise.models.hub.checkpoints import tokenizer_source
 
-    source = tokenizer_source(checkpoint.name, checkpoint.loading.tokenizer, config["base"] or (base and str(base)))
+    tuned_from = config["base"] or (None if base is None else str(base))
+    source = tokenizer_source(checkpoint.name, checkpoint.loading.tokenizer, tuned_from)
     return replace(checkpoint, loading=checkpoint.loading.model_copy(update={"tokenizer": source}))
 
 
