@@ -17,8 +17,6 @@ from headwise.statistics.entropy import negative_entropy
 from headwise.text.words import Text, split_words
 
 PROBABILITY_FEATURES = ("log_surprisal", "probability", "log_gap_to_best", "next_token_entropy")
-_OF_ANY_HEAD = ("mass", "entropy", "peak")
-_OF_ARTICLE_HEADS = ("same_word", "same_word_after", "same_sentence", "peak_sentence")
 TINY = 1e-9
 
 
@@ -38,8 +36,8 @@ def source_of(feature: str) -> str:
 
 
 def _names(kind: Kind) -> tuple[str, ...]:
-    lookback = ("lookback",) if kind.decoder_only else ()
-    return (*_OF_ANY_HEAD, *(_OF_ARTICLE_HEADS if kind.keys == "article" else ()), *lookback)
+    """`lookback` is the weight on the article over that on the article and the summary (Chuang et al. 2024)."""
+    return ("mass", "entropy", "peak", *["same_word"] * (kind.keys == "article"), *["lookback"] * kind.decoder_only)
 
 
 def word_features(
@@ -63,40 +61,26 @@ class _Recorder:
         numbers: dict[str, int] = {}
         self._article = torch.tensor([numbers.setdefault(word, len(numbers)) for word in article.words[:read]])
         self._summary = torch.tensor([numbers.get(word, -1) for word in folded(summary)])
-        sizes = torch.tensor([last - first for first, last in article.sentences])
-        self._sentences = torch.arange(len(sizes)).repeat_interleave(sizes)[:read]
         self.summary, self._kinds, self._layers = summary, kinds, dict[tuple[str, int], Tensor]()
 
     def __call__(self, layer: LayerAttention) -> None:
         if layer.kind not in self._kinds:
             return
-        shape, on_article = (layer.kind.heads, len(self._summary)), layer.kind.keys == "article"
-        found = {name: torch.zeros(shape) for name in _names(layer.kind)}
-        by_sentence = torch.zeros(*shape, int(self._sentences[-1]) + 1 if on_article else 0)
-        for rows in layer.blocks():
-            words, shares = rows.row_words.cpu(), rows.weights / rows.mass.float().clamp_min(TINY)[..., None]
-            for name, values in self._of_rows(rows, shares, on_article).items():
-                if name in found:
-                    found[name][:, words] = values.float().cpu()
-            if on_article:
-                sums = shares.new_zeros(*shares.shape[:2], by_sentence.shape[-1])
-                by_sentence[:, words] = sums.index_add_(2, self._sentences.to(shares.device), shares).cpu()
-        if on_article:
+        if layer.kind.keys == "article":
             self.steps = layer.links.queries
-            # A step that is fed a word may look it up, which tells about that word and not about the next.
-            found["same_word_after"] = found["same_word_after"].roll(-1, 1)
-            before = torch.cat([by_sentence[:, :1], by_sentence[:, :-1]], 1)
-            found["same_sentence"] = torch.minimum(by_sentence, before).sum(-1)
-            found["peak_sentence"] = by_sentence.amax(-1)
-        self._layers[layer.kind.name, layer.number] = torch.stack(list(found.values()), -1).transpose(0, 1).flatten(1)
+        names = _names(layer.kind)
+        found = torch.zeros(len(self._summary), layer.kind.heads, len(names))  # 0 for a word that has no row
+        for rows in layer.blocks():
+            values = self._of_rows(rows, layer.kind.keys == "article")
+            found[rows.row_words.cpu()] = torch.stack([values[name].float().T for name in names], -1).cpu()
+        self._layers[layer.kind.name, layer.number] = found.flatten(1)
 
-    def _of_rows(self, rows: WordRows, shares: Float[Tensor, "head row word"], on_article: bool) -> dict[str, Tensor]:
+    def _of_rows(self, rows: WordRows, on_article: bool) -> dict[str, Float[Tensor, "head row"]]:
+        shares = rows.weights / rows.mass.float().clamp_min(TINY)[..., None]
         found = {"mass": rows.mass, "entropy": -negative_entropy(shares), "peak": shares.amax(-1)}
         if on_article:
-            article, summary = self._article.to(shares.device), self._summary.to(shares.device)
-            previous = torch.cat([summary.new_full((1,), -1), summary[:-1]])
-            for name, words in (("same_word", summary), ("same_word_after", previous)):
-                found[name] = (shares * (words[rows.row_words, None] == article)).sum(-1)
+            same = self._summary[rows.row_words.cpu(), None] == self._article
+            found["same_word"] = (shares * same.to(shares)).sum(-1)
             found["lookback"] = rows.mass / (1 - rows.special).clamp_min(TINY).maximum(rows.mass)
         return found
 
