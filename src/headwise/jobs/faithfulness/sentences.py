@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from headwise.jobs.faithfulness.folder import GAIN, MARKED, Faithfulness
-from headwise.jobs.faithfulness.measured import LABEL_FREE
+from headwise.jobs.faithfulness.measured import label_free_evaluations
 from headwise.report.formatting import percent, signed
 from headwise.results.result_folder import Row
 from headwise.statistics.auroc import FEWEST_GROUPS
@@ -39,7 +39,7 @@ def evidence(found: Faithfulness) -> list[tuple[str, list[Row]]]:
     if found.run["method"] == "probe":
         sets.append((f"on {probe['corpus']}, where the probe was fitted", probe["evaluation"]))
     if found.run["method"] == "label_free":
-        sets += [(f"on {name}, with t5-small", rows) for name, rows in LABEL_FREE.items()]
+        sets += [(f"on {name}, with t5-small", rows) for name, rows in label_free_evaluations().items()]
     return [(title, rows) for title, rows in sets if rows]
 
 
