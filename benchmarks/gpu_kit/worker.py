@@ -55,14 +55,15 @@ class Step:
         held_out = token_ids.encode(
             read_rows(self.kit, "validation")[: recipe.validation_articles], vocabulary, *limits
         )
-        corpora = [DeviceCorpus(token_ids.decode(each, *limits), device) for each in (parts, [held_out])]
+        corpus, validation = (DeviceCorpus(token_ids.decode(each, *limits), device) for each in (parts, [held_out]))
         torch.manual_seed(seed)
         summarizer = build_model(plan.architecture, vocabulary, max_words=plan.max_words)
         if plain := "training" in self.cautious:
             torch.backends.cuda.enable_cudnn_sdp(False)  # the newest of the attention kernels
         trained = train(
             summarizer.model.to(device),
-            *corpora,
+            corpus,
+            validation,
             recipe,
             seed=seed,
             seconds=self.train_seconds or (recipe.trial_seconds if trial else recipe.train_seconds),
