@@ -22,9 +22,10 @@ def marks_of(
     """By article. `lengths` counts each one's words, and `single` says that there is one, which is in no list."""
     sources, given = list[Any](), dict[str, Any]()
     for source in classes if isinstance(classes, list | tuple) else [] if classes is None else [classes]:
-        ready = {name: each for name, each in source.items() if _are_marks(each)} if isinstance(source, Mapping) else {}
-        given |= ready
-        if not ready or (source := {name: parts for name, parts in source.items() if name not in ready}):
+        if isinstance(source, Mapping):
+            given |= {name: each for name, each in source.items() if _are_marks(each)}
+            sources += [{name: each} for name, each in source.items() if not _are_marks(each)]
+        else:
             sources.append(source)
     found = {each.name: _matched(each, lengths, words) for each in load_classes(sources)}
     for name, values in given.items():

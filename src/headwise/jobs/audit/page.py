@@ -20,7 +20,7 @@ from headwise.metrics.families.offsets import NEIGHBOR, OFFSETS
 from headwise.metrics.families.tenths import TENTHS
 from headwise.metrics.head_table import HEAD_KEY
 from headwise.metrics.registry import described
-from headwise.metrics.roles import CLASS, REST, class_role, families_of
+from headwise.metrics.roles import REST, class_role
 from headwise.report.drawing import save_figures
 from headwise.report.pages import render
 from headwise.tagging.tagset import ENTITY_CLASSES, POS_TAGS
@@ -76,8 +76,8 @@ def write_audit_report(audit: Audit) -> None:
 
 def _class_maps(audit: Audit) -> dict[str, tuple[str, str, float]]:
     """By column: the label, the meaning, and the least value that is drawn in full colour, as a class may be rare."""
-    maps = {}
-    for name, facts in audit.classes.items():
+    maps: dict[str, tuple[str, str, float]] = {}
+    for name, facts in _held_first(audit):
         column, floor = class_column(name), min(0.2, 2 * facts["word_share"])
         maps |= (
             {
@@ -95,6 +95,12 @@ def _class_maps(audit: Audit) -> dict[str, tuple[str, str, float]]:
     return maps
 
 
+def _held_first(audit: Audit) -> list[tuple[str, dict[str, Any]]]:
+    """The page opens on the first class's map, and on its strongest head."""
+    held = set(" ".join(audit.heads["role"]).split())
+    return sorted(audit.classes.items(), key=lambda pair: class_role(pair[0]) not in held)
+
+
 def _is_measured(audit: Audit, column: str) -> bool:
     return column in audit.heads and (column == NEIGHBOR.name or audit.heads[column].notna().any())
 
@@ -104,8 +110,11 @@ def _opening_head(audit: Audit) -> str | None:
 
     def interest(head: dict[str, Any]) -> tuple[bool, ...]:
         writes = audit.writing_kind is not None and head["kind"] == audit.writing_kind.name
-        return CLASS in families_of(head["role"]), writes, ":" in head["role"], head["role"] not in ("", "sink")
+        return writes, ":" in head["role"], head["role"] not in ("", "sink")
 
+    for name, _ in _held_first(audit):
+        if holders := [head for head in head_rows(audit) if class_role(name) in head["role"].split()]:
+            return str(max(holders, key=lambda head: head[f"{class_column(name)}_excess"])["name"])
     return max(head_rows(audit), key=interest, default={"name": None})["name"]
 
 

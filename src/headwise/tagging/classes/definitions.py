@@ -50,7 +50,8 @@ def load_classes(sources: ClassSources) -> tuple[WordClass, ...]:
 
 
 def class_files(sources: ClassSources) -> list[Path]:
-    return [Path(source) for source in _each(sources) if isinstance(source, str | Path)]
+    """An example is none, so `--classes numbers --out numbers` is no clash."""
+    return [Path(source) for source in _each(sources) if isinstance(source, str | Path) and Path(source).is_file()]
 
 
 def class_columns(classes: Sequence[WordClass]) -> list[str]:
@@ -100,7 +101,8 @@ def _class(name: str, parts: Any, place: str, folder: Path) -> WordClass:
             f"{place} takes words, file, pattern or column, as in `{_EXAMPLE}`; found {parts!r:.80}. "
             "A pattern with a comma or a bracket needs single quotes."
         )
-    words, files = parts.get("words", ()), [parts["file"]] if "file" in parts else []
+    words: Any = parts.get("words", ())
+    files = [parts["file"]] if "file" in parts else []
     if isinstance(words, Mapping) and list(words) == ["file"]:
         words, files = (), [*files, words["file"]]
     if not isinstance(words, list | tuple | set | frozenset):
