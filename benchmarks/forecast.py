@@ -64,7 +64,7 @@ def measured_run(scratch: Path) -> pd.DataFrame:
     rows = [row for row in map(json.loads, log.read_text().splitlines()) if row["command"] in stages]
     table = pd.DataFrame(rows, [stages[row["command"]].addressing for row in rows])
     table["disk_bytes"] = [sum(size_of(Path(out.fs_path)) for out in stages[each].outs) for each in table["command"]]
-    table.loc[DVC, ["seconds", "cpu_seconds"]] = whole - table[["seconds", "cpu_seconds"]].sum()
+    table.loc[DVC, ["seconds", "cpu_seconds"]] = whole - table[["seconds", "cpu_seconds"]].sum().to_numpy()
     for name, folder in stores.items():
         table.loc[name, "disk_bytes"] = size_of(folder) - before[name]
     return table

@@ -9,7 +9,7 @@ from pathlib import Path
 from headwise.console import progress
 from headwise.errors import HeadwiseError
 from headwise.results.staging import claimed
-from headwise.study.forecast.cost import Cost, Estimate, cost_of, timed
+from headwise.study.forecast.cost import Cost, Estimate, cost_of, size_of, timed
 from headwise.study.forecast.folder import Forecast
 from headwise.study.forecast.page import write_forecast
 from headwise.study.forecast.process import FAILED, free_memory, run_probe
@@ -24,6 +24,7 @@ PROBES = {
     **dict.fromkeys(("compare", "report", "track"), "closing"),
 }
 _SHARED = ("train", "audit", "timeline", "check_summaries")  # among `machines.processes`
+_LOGGED = ("audit", "intervene", "timeline", "check_summaries", "compare")  # in MLflow
 _SCRATCH = Path("out/.forecast.partial")
 
 
@@ -130,18 +131,17 @@ class _Rehearsals:
 
     def _add_dvc(self, asking: Cost) -> None:
         """DVC hashes what a stage writes and copies it to its cache. MLflow keeps a third copy of the results."""
-        sizes = {stage.name: self.estimates[stage.name].disk for stage in self.stages if stage.name in self.estimates}
-        logged = [
-            stage
+        sizes = {stage: self.estimates[stage.name].disk for stage in self.stages if stage.state != CURRENT}
+        written = sum(size for stage, size in sizes.items() if stage.script != "track")
+        changing = {stage.run for stage in sizes if stage.run}  # such a run is logged anew, with all its results
+        logged = sum(
+            sizes.get(stage, sum(map(size_of, stage.outs)) if stage.run in changing else 0)
             for stage in self.stages
-            if stage.script in ("audit", "intervene", "timeline", "check_summaries", "compare")
-        ]
-        for stage in self.stages:
-            if stage.script == "track" and self.estimates[stage.name].parts:
-                self.estimates[stage.name].disk += sum(sizes.get(each.name, 0) for each in logged)
-        written = sum(sizes.values()) - sum(
-            sizes.get(stage.name, 0) for stage in self.stages if stage.script == "track"
+            if stage.script in _LOGGED
         )
+        for stage in sizes:
+            if stage.script == "track":
+                self.estimates[stage.name].disk += logged
         sample = os.urandom(1 << 24)
         per_byte = cost_of(lambda: (hashlib.md5(sample), (self.scratch / "copy").write_bytes(sample))) / len(sample)
         parts = {"start-up": asking * 2, "hashing and caching": per_byte * written}

@@ -14,5 +14,6 @@ def probe(rehearsal: Rehearsal) -> Iterator[tuple[str, Estimate]]:
     out.mkdir(parents=True, exist_ok=True)
     if (memo := Path("out/.code.json")).exists():
         shutil.copy(memo, out.parent)
-    parts = {"start-up": start_up, "reading the code": cost_of(write_fingerprints, rehearsal.study, Path("pipeline"))}
+    scripts = Path("pipeline").resolve()  # as the stage names it, or the memo would not fit
+    parts = {"start-up": start_up, "reading the code": cost_of(write_fingerprints, rehearsal.study, scripts)}
     yield "fingerprint", Estimate(parts, disk=size_of(out / "fingerprints"))
