@@ -6,7 +6,7 @@ import typer
 
 from headwise import __version__
 from headwise.allocator import keep_freed_memory
-from headwise.cli import audit, rouge, study, sweep
+from headwise.cli import audit, forecast, rouge, study, sweep
 from headwise.errors import exit_on_error
 
 # Each is a folder under jobs/, whose command.py has a function of that name.
@@ -16,7 +16,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for command in (
     audit.audit,
     *(getattr(import_module(f"headwise.jobs.{job}.command"), job) for job in JOBS),
-    *(rouge.rouge, study.init, study.use, sweep.sweep, study.demo, study.track, study.ui),
+    *(rouge.rouge, study.init, study.use, forecast.forecast, sweep.sweep, study.demo, study.track, study.ui),
 ):
     app.command()(command)
 app.command("import")(study.import_corpus)
