@@ -2,20 +2,21 @@
 
 import os
 from collections.abc import Iterator
+from importlib import import_module
 from itertools import combinations
 from pathlib import Path
 
-from headwise import stages
 from headwise.study.forecast.cost import Cost, Estimate, cost_of, size_of, total
 from headwise.study.forecast.rehearsal import Rehearsal, study_in
 from headwise.study.runs import Study
+from headwise.study.steps import HOMES
 
 SEEDS = 2
 
 
 def probe(rehearsal: Rehearsal) -> Iterator[tuple[str, Estimate]]:
     (script,), whole = rehearsal.scripts, rehearsal.study
-    step = getattr(stages, script)
+    step = getattr(import_module(HOMES[script]), script)
     params = whole.params.model_copy(update={"seeds": whole.params.seeds[:SEEDS]})
     study = study_in(Path(rehearsal.scratch), params)
     if script == "track":
