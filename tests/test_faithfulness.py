@@ -95,6 +95,12 @@ def test_overlap_by_hand():
     assert table["not_in_passage"].tolist() == table["is_number"].tolist() == [0, 0, 0, 1, 0, 0, 0, 0]
 
 
+def test_passages_are_sentences_also_in_scraped_and_unpunctuated_text():
+    index = ArticleIndex(split_words('It rained.The U.S.Army came in 2015."We left," he said.I read node.js daily.'))
+    assert [index.words[first] for first, _ in index.sentences] == ["it", "the", "we", "i"]
+    assert ArticleIndex(split_words("so " * 240)).sentences == [(0, 80), (80, 160), (160, 240)]
+
+
 def test_a_lower_cased_summary_gets_the_articles_capitals_and_no_other_does():
     article = split_words(ARTICLE)
     assert in_the_articles_case("snow hit oslo . anna met ola", article) == "Snow hit Oslo . Anna met ola"

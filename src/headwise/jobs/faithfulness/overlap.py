@@ -2,19 +2,24 @@
 
 import math
 import unicodedata
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
+import regex
 from jaxtyping import Float
 
 from headwise.text.sentences import sentence_ranges
-from headwise.text.words import Text
+from headwise.text.words import Span, Text
 
 LONGEST_PHRASE = 4
 STEM = 5  # letters
 PASSAGE_SENTENCES = 3
+LONGEST_SENTENCE = 100  # words
+_RUN_TOGETHER = regex.compile(r"""(?<=[\p{Ll}\d]{2}[)"”’]?[.!?]["”’]?)(?=“?\p{Lu}[\p{Ll} '’])""")
 OVERLAP_FEATURES = (
     *(f"new_{size}_gram" for size in range(1, LONGEST_PHRASE + 1)),
     *("new_stem", "not_in_best_sentence", "not_in_passage", "is_number", "is_punctuation", "place"),
@@ -33,11 +38,20 @@ def is_punctuation(word: str) -> bool:
     return not any(map(str.isalnum, word))
 
 
+def passage_sentences(article: Text) -> list[Span]:
+    """Its sentences, also where scraping left no space between them. An overlong one is divided evenly."""
+    starts, cuts = [start for start, _ in article.offsets], {last for _, last in sentence_ranges(article)}
+    cuts |= {bisect_left(starts, found.end()) for found in _RUN_TOGETHER.finditer(article.text)}
+    for first, last in pairwise(sorted({0, *cuts})):
+        cuts |= set(np.linspace(first, last, math.ceil((last - first) / LONGEST_SENTENCE) + 1, dtype=int).tolist())
+    return list(pairwise(sorted({0, *cuts})))
+
+
 class ArticleIndex:
     """An article's words, phrases and sentences."""
 
     def __init__(self, text: Text) -> None:
-        self.text, self.words, self.sentences = text, folded(text), sentence_ranges(text)
+        self.text, self.words, self.sentences = text, folded(text), passage_sentences(text)
         self._sentences_with: defaultdict[str, set[int]] = defaultdict(set)
         for number, (first, last) in enumerate(self.sentences):
             for word in self.words[first:last]:

@@ -15,7 +15,7 @@ from headwise.results.result_folder import Row
 from headwise.text.sentences import sentence_ranges
 from headwise.text.words import Span, Text, split_words
 
-SHOWN_SUMMARIES, SHOWN_HEADS, LONGEST_SENTENCE = 200, 20, 100
+SHOWN_SUMMARIES, SHOWN_HEADS = 200, 20
 SHADES = (MARKED, 0.7, 0.85)
 _NAMES = {
     "all": "The risk: heads, overlap and probability",
@@ -76,18 +76,15 @@ def _sentences(case: Case, table: pd.DataFrame, read: int) -> Iterator[dict[str,
 
 
 def _source(index: ArticleIndex, number: int, wanted: set[str], read: int) -> dict[str, Any]:
-    """Of a very long sentence, the stretch with most of the wanted words."""
+    """A short word such as `the` is marked as shared only beside another that is."""
     first, last = index.sentences[number]
-    shared = pd.Series([word in wanted for word in index.words[first:last]])
-    size = min(LONGEST_SENTENCE, len(shared))
-    start = int(shared.rolling(size).sum().idxmax()) + 1 - size
-    marks = [("shared" * bool(each), "") for each in shared[start : start + size]]
-    return {
-        "number": number + 1,
-        "words": _spaced(index.text, (first + start, first + start + size), marks),
-        "shortened": (start > 0, start + size < len(shared)),
-        "cut": last > read,
-    }
+    words = index.words[first:last]
+    has = [False, *(word in wanted for word in words), False]
+    marks = [
+        ("shared" * (own and (before or after or len(word) > 3 or not word.isalpha())), "")
+        for word, before, own, after in zip(words, has, has[1:], has[2:], strict=False)
+    ]
+    return {"number": number + 1, "words": _spaced(index.text, (first, last), marks), "cut": last > read}
 
 
 def _spaced(text: Text, words: Span, marks: Sequence[tuple[str, str]]) -> list[Word]:

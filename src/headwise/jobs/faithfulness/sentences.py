@@ -11,8 +11,8 @@ from headwise.statistics.auroc import FEWEST_GROUPS
 
 SHOWN_HEADS = 5
 _PAIRS = {
-    "words": "an unsupported word above a supported one",
-    "summaries": "an unfaithful summary above a faithful one",
+    "words": "unsupported words from supported ones",
+    "summaries": "unfaithful summaries from faithful ones",
 }
 
 
@@ -53,8 +53,8 @@ def marked_counts(found: Faithfulness) -> str:
     summaries, run = found.tables["summaries"], found.run
     marked, worst = summaries["marked_words"], summaries.iloc[0]
     return (
-        f"Summaries with a word of risk {MARKED} or more: {(marked > 0).sum():,} of {run['summaries']:,}. That is "
-        f"{percent(marked.sum() / run['words'])} of the words. "
+        f"{percent(marked.sum() / run['words']).capitalize()} of the words have a risk of {MARKED} or more, "
+        f"in {(marked > 0).sum():,} of {run['summaries']:,} summaries. "
         f"The riskiest summary is {worst['id']} ({worst['risk']:.2f})."
     )
 
@@ -75,13 +75,13 @@ def _measured(title: str, level: str, rows: Mapping[str, Row]) -> str:
     if not _has_interval(gain):
         verdict = f"With fewer than {FEWEST_GROUPS} articles of each kind, it cannot be told whether the heads help."
     elif gain["low"] > 0:
-        verdict = f"The heads improve on that by {with_ends(gain)}."
+        verdict = f"The heads help: {with_ends(gain)}."
     elif gain["high"] < 0:
-        verdict = f"The heads make it worse, by {with_ends(gain)}: sort by risk_without_heads."
+        verdict = f"The heads make it worse: {with_ends(gain)}. Sort the tables by risk_without_heads."
     else:
         verdict = f"The heads add nothing that these labels can show: {with_ends(gain)}."
     return (
-        f"{title[0].upper()}{title[1:]}, the risk puts {_PAIRS[level]} with an AUROC of {with_ends(rows['all'])}. "
+        f"{title[0].upper()}{title[1:]}, the risk tells {_PAIRS[level]} with an AUROC of {with_ends(rows['all'])}. "
         f"Word overlap alone reaches {plain[0]}, the model's probability {plain[1]}, and both {plain[2]}. {verdict}"
     )
 
