@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import shlex
 
 import numpy as np
 import pandas as pd
@@ -290,6 +291,10 @@ def test_the_page_marks_the_word_beside_its_passage_and_keeps_text_as_text(model
     assert first.locator(".sentence span:not(.risk-0)").all_inner_texts() == ["14"]
     assert first.locator(".passage").inner_text() == "Sentence 2: The mayor, Anna Berg, closed 12 schools."
     assert second.locator(".sentence span:not(.risk-0)").count() == 0
+    assert shlex.split(first.locator("code").text_content())[6:] == [
+        *(f"--id=={hostile}", "--word=7", f"--max-words={len(split_words(rows[1]['article']))}"),
+        f"--summary={rows[1]['summary']}",
+    ]
     page.click("#quality summary")
     assert "Word overlap alone" in page.inner_text("#quality")
     assert page.evaluate("document.documentElement.scrollWidth") == 390

@@ -135,6 +135,26 @@ def test_publishing_repeats_only_the_report_and_gives_away_no_text(study, tmp_pa
     assert "holds notes.txt" in run(copy, "python", "pipeline/report.py", fails=True)
 
 
+def test_checking_and_explaining_summaries_repeats_nothing_else_and_reaches_mlflow(study, tmp_path):
+    copy = shutil.copytree(study, tmp_path / "copy", symlinks=True)
+    edit(copy, lambda params: params.update(faithfulness={"articles": 3}, explain={"ids": ["test-5"], "riskiest": 1}))
+    assert repro(copy) == {"report"}
+    out = copy / "out/demo"
+    with (out / "faithfulness/copy-2/summaries.csv").open() as file:
+        checked = list(csv.DictReader(file))
+    audited = [json.loads(line) for line in (out / "audits/copy-2/articles.jsonl").open()][:3]
+    assert {row["id"]: row["summary"] for row in checked} == {row["id"]: row["summary"] for row in audited}
+    explained = [json.loads((out / f"explanations/copy-2/{number}/run.json").read_text())["id"] for number in (1, 2)]
+    assert explained == ["test-5", checked[0]["id"]]
+    page = (out / "report.html").read_text()
+    assert 'href="faithfulness/t5/report.html"' in page and 'href="explanations/t5/1/report.html"' in page
+    runs = store(copy)[1]
+    assert len(runs) == 3
+    assert runs[1].data.metrics["faithfulness/mean_risk"] == pytest.approx(
+        sum(float(row["risk"]) for row in checked) / 3
+    )
+
+
 def test_a_second_repro_does_nothing(study):
     assert repro(study) == set()
     assert "MLflow is up to date" in run(study, "python", "pipeline/track.py")

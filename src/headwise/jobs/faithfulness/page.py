@@ -1,5 +1,6 @@
 """The page: the riskiest summaries first, each sentence beside the nearest passage of its article."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,7 @@ import pandas as pd
 
 from headwise.jobs.faithfulness.cases import Case, Cases
 from headwise.jobs.faithfulness.folder import GAIN, MARKED, Faithfulness
+from headwise.jobs.faithfulness.letter_case import in_the_articles_case
 from headwise.jobs.faithfulness.overlap import ArticleIndex, folded, is_punctuation
 from headwise.jobs.faithfulness.sentences import caveats, evidence, findings, leading_heads, with_ends
 from headwise.report.pages import render
@@ -37,10 +39,11 @@ class Word:
 
 def write_report(found: Faithfulness, cases: Cases) -> None:
     by_id, words = {case.record.id: case for case in cases}, found.tables["words"].groupby("id")
-    listed = [
-        row | {"sentences": list(_sentences(by_id[row["id"]], words.get_group(row["id"]), row["read_words"]))}
-        for row in found.table("summaries")[:SHOWN_SUMMARIES]
-    ]
+    listed = found.table("summaries")[:SHOWN_SUMMARIES]
+    for row in listed:
+        case, own = by_id[row["id"]], words.get_group(row["id"])
+        row["sentences"] = list(_sentences(case, own, row["read_words"]))
+        row["explain"] = _explain_options(case, int(own["risk"].argmax()), row["read_words"])
     render(
         "jobs/faithfulness/templates/page.html",
         found.report,
@@ -54,6 +57,13 @@ def write_report(found: Faithfulness, cases: Cases) -> None:
         labels={name: case.labels for name, case in by_id.items() if case.labels.unfaithful is not None},
         shades=SHADES,
     )
+
+
+def _explain_options(case: Case, word: int, read: int) -> str:
+    """For the summary as the model read it."""
+    text = case.text.text if case.written else in_the_articles_case(case.text.text, split_words(case.record.article))
+    options = {"id": case.record.id, "word": word, "max-words": read, "summary": text}
+    return " ".join(f"--{name}={shlex.quote(str(value))}" for name, value in options.items())
 
 
 def _columns(found: Faithfulness) -> Iterator[Row]:
