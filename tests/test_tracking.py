@@ -155,6 +155,8 @@ def test_an_audits_heads_are_metrics_and_tables_and_given_summaries_are_not_the_
     assert run.data.metrics["encoder.0.1/nep_excess"] == heads["nep_excess"][1]
     assert {name for name in run.data.metrics if "rouge1" in name} == {"given_rouge1", "lead_rouge1"}
 
+    assert "positional_heads" in run.data.metrics and "entity_heads" not in run.data.metrics  # of 4 articles
+
     table = client.load_table(run.info.experiment_id, "heads.json").set_index("head")
     assert len(table) == len(heads) and table.loc["encoder.0.1", "nep"] == pytest.approx(heads["nep"][1], abs=1e-4)
     roles = client.load_table(run.info.experiment_id, "roles.json").set_index("role")["heads"]
@@ -163,6 +165,7 @@ def test_an_audits_heads_are_metrics_and_tables_and_given_summaries_are_not_the_
     assert (roles["sink"], roles["entity"]) == ("none", "not tested: too few articles")
 
 
+@pytest.mark.system
 def test_a_users_class_joins_the_headline_and_the_tables(checkpoints, demo, elsewhere):
     Path("classes.yaml").write_text('"50%": {words: [the, a]}')
     options = {"summaries": "references", "taggers": "none", "classes": "classes.yaml", "max_words": 30, "limit": 30}
@@ -262,6 +265,7 @@ def test_the_last_releases_runs_are_known_without_their_study(study):
     ]
 
 
+@pytest.mark.system
 def test_a_studys_further_folders_join_their_run_unless_they_are_of_another_model(small_study, plant, capsys):
     def current():
         mirror.track(Study())

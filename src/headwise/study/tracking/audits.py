@@ -1,7 +1,7 @@
 """An audit as MLflow gets it: its settings, its metrics, and its heads and roles as tables."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import pandas as pd
@@ -10,19 +10,21 @@ from headwise.jobs.audit.folder import Audit
 from headwise.jobs.audit.headline import headline_metrics, measured_roles, tested_classes
 from headwise.metrics.class_scores import class_column, class_metric
 from headwise.metrics.registry import HEAD_METRICS, WITH_NULL
-from headwise.metrics.roles import FAMILIES, class_role, families_of
+from headwise.metrics.roles import FAMILIES, class_role, families_of, fewest_tested
 from headwise.metrics.rouge import ROUGE
 from headwise.study.tracking.description import Description, measured
 from headwise.study.tracking.store import TABLES
 
 _HEAD = ["kind", "layer", "head"]
 _ENDS = ("", "_null", "_excess")
-_TESTED_OVER_ARTICLES = ("pos", "entity")
 _LOGGED = "mlflow.loggedArtifacts"  # the tag by which MLflow knows a run's tables
 
 
-def describe_audit(audit: Audit, trained: bool = True) -> Description:
-    """Unless it was `trained` for this run, a model's training is left out."""
+def describe_audit(audit: Audit, trained: bool = True, always: Collection[str] = ()) -> Description:
+    """Unless it was `trained` for this run, a model's training is left out.
+
+    A role with too few articles for its test gets no count, since 0 reads as a finding, unless it is in `always`.
+    """
     model = audit.run["model"]
     training = model.get("training", {}) if trained else {}
     timed = "started" in training or not training.get("resumed")  # up to 0.3.0, only the last sitting was
@@ -44,6 +46,7 @@ def describe_audit(audit: Audit, trained: bool = True) -> Description:
         "best_validation_loss": training.get("validation_loss"),
         "training_seconds": training.get("seconds") if timed else None,
     }
+    metrics |= {f"{role}_heads": None for role in _untested_roles(audit) if role not in always}
     tags = {"headwise.version": audit.run["versions"]["headwise"]}
     classes = [f"{class_metric(name)}_heads" for name in tested_classes(audit)]
     return Description(params, measured(metrics), training_key=training.get("key"), tags=tags, headline=classes)
@@ -54,6 +57,12 @@ def log_tables(client: Any, run_id: str, audit: Audit) -> None:
     client.set_tag(run_id, _LOGGED, json.dumps([{"path": name, "type": "table"} for name in TABLES]))
     for name, table in zip(TABLES, (_roles_table(audit), _heads_table(audit)), strict=True):
         client.log_text(run_id, table.to_json(orient="split", index=False, double_precision=4), name)
+
+
+def _untested_roles(audit: Audit) -> list[str]:
+    needed = dict.fromkeys(("pos", "entity"), audit.analysis.min_articles)
+    needed |= dict.fromkeys(("copying", "piece"), fewest_tested(audit.analysis))
+    return [role for role, fewest in needed.items() if audit.run.get("units", audit.run["articles"]) < fewest]
 
 
 def _logged_columns(audit: Audit) -> dict[str, str]:
@@ -85,11 +94,10 @@ def _heads_table(audit: Audit) -> pd.DataFrame:
 
 def _roles_table(audit: Audit) -> pd.DataFrame:
     """A head's number means nothing in a seed that was trained from scratch, so seeds are compared by role."""
-    heads, enough = audit.live_heads, audit.run.get("units", audit.run["articles"]) >= audit.analysis.min_articles
-    rows = []
+    heads, rows = audit.live_heads, []
     for role in measured_roles(audit):
         held = heads.loc[[role in families_of(roles) for roles in heads["role"]]]
-        rows.append(_role_row(role, held, FAMILIES[role].strength, enough or role not in _TESTED_OVER_ARTICLES))
+        rows.append(_role_row(role, held, FAMILIES[role].strength, role not in _untested_roles(audit)))
     for name in audit.classes:
         held = heads.loc[[class_role(name) in roles.split() for roles in heads["role"]]]
         rows.append(_role_row(class_role(name), held, f"{class_column(name)}_excess", name in tested_classes(audit)))

@@ -91,7 +91,7 @@ def describe(study: Study, result: Result) -> Description:
     if (run := result.run) is None:
         names = ", ".join(run.name for run in study.runs)
         return Description({"runs": names}, read_json(result.folder / "metrics.json"))
-    found = describe_audit(audit := Audit(result.folder), trained=run.seed is not None)
+    found = describe_audit(audit := Audit(result.folder), run.seed is not None, always=("pos", "entity"))  # as released
     params = {"model": run.model, "seed": run.seed, "checkpoint": run.checkpoint if run.seed is None else None}
     found = replace(found, params=params | found.params)
     if run.seed is None or not (training := audit.run["model"].get("training")):
