@@ -72,8 +72,8 @@ def study_results(study: Study) -> list[Result]:
 def run_result(study: Study, run: Run) -> Result:
     audit = study.audit_folder(run.name)
     key, parts = audit_key(run.name, audit), {part.place: part for part in parts_of(study, run)}
-    interventions = parts.pop(INTERVENTIONS, None)
-    return Result(run.name, key, audit, run, interventions and interventions.folder, tuple(parts.values()))
+    interventions = parts.pop(INTERVENTIONS).folder if INTERVENTIONS in parts else None
+    return Result(run.name, key, audit, run, interventions, tuple(parts.values()))
 
 
 def is_audited(study: Study, run: Run) -> bool:
