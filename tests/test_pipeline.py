@@ -97,7 +97,7 @@ def test_mlflow_mirrors_each_run(study):
     for curve, steps in (("train_loss", list(range(1, 9))), ("validation_loss", [4, 8])):
         assert [point.step for point in client.get_metric_history(second.info.run_id, curve)] == steps
     assert {item.path for item in client.list_artifacts(second.info.run_id)} == {
-        *("interventions", "heads.json", "roles.json"),
+        *("interventions", "timelines", "heads.json", "roles.json"),
         *(path.name for path in folder.glob("[!.]*")),
     }
     with (study / "out/demo/interventions/copy-2/ablation.csv").open() as file:
