@@ -22,8 +22,8 @@ from headwise.corpus.markup import offsets_as_given, plain_summary
 from headwise.corpus.selection import load_corpus
 from headwise.errors import HeadwiseError
 from headwise.jobs.faithfulness import regression, run
-from headwise.jobs.faithfulness.cases import Cases
-from headwise.jobs.faithfulness.fitting import folds_of
+from headwise.jobs.faithfulness.cases import Cases, Judged
+from headwise.jobs.faithfulness.fitting import fit_probe, folds_of
 from headwise.jobs.faithfulness.letter_case import in_the_articles_case
 from headwise.jobs.faithfulness.overlap import OVERLAP_FEATURES, ArticleIndex
 from headwise.jobs.faithfulness.regression import Layout
@@ -170,10 +170,12 @@ def test_a_fit_reports_the_auroc_of_its_own_table_and_finds_the_planted_word(fit
 
 def test_a_probe_applies_to_other_articles_and_counts_none_of_its_own(fitted, checkpoints, demo, tmp_path):
     corpus = tmp_path / "labelled.csv"
-    pd.DataFrame(planted(demo, 12, 5)).to_csv(corpus, index=False, sep=";", encoding="utf-8-sig")
+    rows = pd.DataFrame([*planted(demo, 12, 5), {"id": "new", "article": ARTICLE, "summary": "Rain fell."}])
+    rows.assign(article=rows["article"] + " Read more.").to_csv(corpus, index=False, sep=";", encoding="utf-8-sig")
     arguments = [str(checkpoints["t5"]), str(corpus), "--summaries", "references", "--out", str(tmp_path / "out")]
     said = CliRunner().invoke(app, ["faithfulness", *arguments, "--probe", str(fitted.folder / "probe.json")])
     assert "4 summaries are of articles that the probe was fitted on" in said.output, said
+    assert "1 summaries have no labels" in said.output
     evaluation = pd.read_csv(tmp_path / "out/evaluation.csv").set_index(["level", "score"])
     assert evaluation.loc[("summaries", "all"), ["auroc", "cases", "groups"]].tolist() == [1, 6, 3]
 
@@ -207,10 +209,21 @@ def test_a_probe_is_for_one_model_and_prompt(fitted, checkpoints, tmp_path):
 
 def test_flags_alone_fit_a_probe_that_marks_the_word(model, demo):
     rows = [row | {"faithful": "No" if row.pop("unsupported") else "TRUE"} for row in planted(demo, 0, 10)]
-    rows = [{key: value for key, value in row.items() if key != "unsupported"} for row in rows]
+    rows = [row | {"unsupported": {"0b": [[0, 3]], "1b": []}.get(row["id"])} for row in rows]
     found = headwise.faithfulness(model, rows, fit=True)
-    assert set(found.tables["evaluation"]["level"]) == {"summaries"} == {found.run["probe"]["labels"]}
+    assert found.run["probe"]["labels"] == "summaries" and "(20 summaries of 10 articles)" in findings(found)[1]
+    assert "19 summaries have a flag but no span" in caveats(found)[0]
     assert set(found.tables["summaries"]["riskiest_word"][:10]) == {"zebra"}
+
+
+def test_a_heads_own_auroc_does_not_depend_on_its_features_mean():
+    draw, layout, groups = np.random.default_rng(0), Layout([10] * 60), np.arange(60)
+    wrong = draw.random(600) < 0.3
+    mass = 0.97 - 0.003 * (wrong + draw.normal(size=600))
+    features = np.stack([draw.random(600), draw.random(600), mass, draw.random(600)], 1).astype(np.float32)
+    names = ["new_1_gram", "probability", "cross.0.0/mass", "cross.0.1/same_word"]
+    parts = fit_probe(features, names, layout, Judged(wrong | True, wrong, layout.summary), groups, True).head_parts
+    assert auroc(parts[:, 0], wrong) == pytest.approx(roc_auc_score(wrong, -mass), abs=0.02)
 
 
 def test_groups_and_copies_of_an_article_share_a_fold(demo):

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from headwise.corpus.markup import offsets_as_given, plain_summary
-from headwise.corpus.records import Record, article_digest
+from headwise.corpus.records import Record
 from headwise.errors import HeadwiseError
 from headwise.jobs.faithfulness.labels import Labels, groups_of, labels_of
 from headwise.jobs.faithfulness.regression import Layout
@@ -35,10 +35,6 @@ class Case:
         check_characters(text := split_words(plain_summary(summary)), "summary")
         offsets, own = offsets_as_given(text, summary), summary == record.as_given.get("summary", record.summary)
         return cls(record, summary, text, offsets, labels_of(record, summary, offsets) if own else Labels())
-
-    @property
-    def article_key(self) -> str:
-        return article_digest(self.record.article)[:12]
 
 
 @dataclass(frozen=True)

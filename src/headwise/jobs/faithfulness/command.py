@@ -40,7 +40,12 @@ def faithfulness(
     limit: Limit = None,
     split: Split = None,
     max_words: Annotated[
-        int | None, Option(min=1, max=10**12, help="Cut articles here. By default the model reads all that it can.")
+        int | None,
+        Option(
+            min=1,
+            max=10**12,
+            help="Cut articles here. By default a summary is checked against all that the model can read.",
+        ),
     ] = None,
     beams: Beams = None,
     min_length: MinLength = None,

@@ -96,8 +96,10 @@ def fit_probe(
     with progress("fitting", FOLDS + 1) as advance:
         for fold in range(FOLDS):
             probe, words, part = fit(labelled & (folds != fold)), (folds == fold)[layout.summary], folds == fold
-            held_out = features[words].astype(np.float32), Layout(layout.lengths[part])
-            logits[words], parts[words] = probe.logits(*held_out), heads.of(probe, *held_out)
+            held_out, own = features[words].astype(np.float32), Layout(layout.lengths[part])
+            logits[words] = probe.logits(held_out, own)
+            # Uncentred, a part would have another constant in each fold.
+            parts[words] = heads.of(probe, held_out - features.mean(0, dtype=np.float64).astype(np.float32), own)
             advance(1)
         probe = fit(labelled)
         advance(1)

@@ -35,7 +35,7 @@ def has_labels(record: Record) -> bool:
 def labels_of(record: Record, summary: str, words: Sequence[Span]) -> Labels:
     """A word is unsupported if a span covers any of it. Without `faithful`, that makes its summary unfaithful."""
     spans, faithful = _spans(record, summary), _flag(record)
-    if spans is None:
+    if spans is None or (not spans and faithful is False):  # then it is not known which words are wrong
         return Labels(None, None if faithful is None else not faithful)
     marked = np.array([any(start < last and first < end for first, last in spans) for start, end in words], bool)
     return Labels(marked, bool(marked.any()) if faithful is None else not faithful)
@@ -66,7 +66,10 @@ def _flag(record: Record) -> bool | None:
     if (value := _cell(record, "faithful")) is None:
         return None
     if (flag := _FLAGS.get(str(value).lower())) is None:
-        raise HeadwiseError(f"Row {record.id!r:.80}: `faithful` is true or false, or 1 or 0; found {value!r:.60}.")
+        raise HeadwiseError(
+            f"Row {record.id!r:.80}: `faithful` is true or false, or 1 or 0; found {value!r:.60}. "
+            "If the column holds something else, rename it."
+        )
     return flag
 
 

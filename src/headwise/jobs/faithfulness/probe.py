@@ -64,7 +64,7 @@ class Origin(BaseModel):
     corpus: str
     labels: Level
     evaluation: list[Measured]
-    articles: list[str]  # digests of those that it was fitted on
+    articles: list[str]  # a sketch of each that it was fitted on
 
 
 class _StoredRegression(BaseModel):

@@ -18,13 +18,14 @@ from headwise.jobs.faithfulness.fitting import check_fittable, check_size, fit_p
 from headwise.jobs.faithfulness.folder import Faithfulness
 from headwise.jobs.faithfulness.head_parts import HeadParts, moments
 from headwise.jobs.faithfulness.label_free import label_free_probe
-from headwise.jobs.faithfulness.labels import has_labels
 from headwise.jobs.faithfulness.letter_case import in_the_articles_case
+from headwise.jobs.faithfulness.notes import notes_on
 from headwise.jobs.faithfulness.overlap import ArticleIndex
 from headwise.jobs.faithfulness.page import write_report
 from headwise.jobs.faithfulness.probe import Measured, ModelIdentity, Origin, Probe
 from headwise.jobs.faithfulness.regression import Layout
 from headwise.jobs.faithfulness.signals import feature_names, word_features
+from headwise.jobs.faithfulness.sketches import among, sketch
 from headwise.jobs.faithfulness.tables import risk_tables
 from headwise.jobs.sharing import Arrays, ProcessGroup, SharedWork, chunked
 from headwise.jobs.summarize.run import search_all
@@ -80,7 +81,8 @@ class _Check:
         records = [case.record for case in given] if isinstance(given, Cases) else given
         self.read_words = {key: len(self._readable(record)) for key, record in {_key(r): r for r in records}.items()}
         decoding = None if isinstance(given, Cases) else summarizer.decoding_settings(settings.decoding)
-        self.stated = {"max_words": settings.max_words, "decoding": decoding}
+        written_from = None if isinstance(given, Cases) else settings.max_words or summarizer.max_words
+        self.stated = {"max_words": settings.max_words, "decoding": decoding, "written_from_words": written_from}
         if isinstance(given, Cases):
             self._plan(given)
         texts = [case.given for case in given] if isinstance(given, Cases) else settings.batch_size
@@ -132,8 +134,9 @@ class _Check:
 
     def write(self, found: Iterator[Arrays], corpus: Mapping[str, Any]) -> None:
         cases, layout, probe, done = self.cases, self.cases.layout, self.probe, list(found)
-        seen = set(probe.origin.articles if probe.origin else ())
-        held_out = ~np.isin(cases.groups, cases.groups[[case.article_key in seen for case in cases]])
+        seen = among((case.record.article for case in cases), probe.origin.articles if probe.origin else ())
+        held_out = ~np.isin(cases.groups, cases.groups[seen])
+        recased = sum(not case.written and self.forced[row] != case.text.text for row, case in enumerate(cases))
         if self.settings.fit:
             level = check_fittable(cases)
             judged, features = cases.judged[level], self._in_order(done, "features")
@@ -148,7 +151,7 @@ class _Check:
         evaluation = evaluate(logits, layout, cases.judged, cases.groups, held_out)
         if self.settings.fit:
             rows = evaluation.astype(object).where(evaluation.notna(), None).to_dict("records")
-            known = sorted({cases[number].article_key for number in set(judged.summary[judged.known])})
+            known = sorted({sketch(cases[number].record.article) for number in set(judged.summary[judged.known])})
             measured = list(map(Measured.model_validate, rows))
             origin = Origin(
                 model=self.model, corpus=corpus["source"], labels=level, evaluation=measured, articles=known
@@ -162,10 +165,10 @@ class _Check:
             "method": "fitted" if self.settings.fit else "probe" if probe.origin else "label_free",
             "probe": probe.origin and probe.origin.model_dump(exclude={"articles"}),
             "written_by_model": any(case.written for case in cases),
-            "articles": len({case.article_key for case in cases}),
+            "articles": len({case.record.article for case in cases}),
             **{name: len(tables[name]) for name in ("summaries", "words")},
             "settings": self.stated,
-            "notes": self._notes(int((~held_out).sum())),
+            "notes": notes_on(cases, recased, int((~held_out).sum())),
         }
         with Faithfulness.writing(self.out, run, tables, versions()) as folder:
             if self.settings.fit:
@@ -177,23 +180,6 @@ class _Check:
         order = np.concatenate(self.chunks)
         rows = np.repeat(order, self.cases.layout.lengths[order]).argsort(kind="stable")
         return np.concatenate([each[name] for each in done])[rows]
-
-    def _notes(self, seen: int) -> list[str]:
-        cases, notes = self.cases, []
-        if cases.empty:
-            notes.append(f"{len(cases.empty):,} summaries are empty and have no risk. The first is {cases.empty[0]!r}.")
-        if recased := sum(not case.written and self.forced[row] != case.text.text for row, case in enumerate(cases)):
-            notes.append(f"{recased:,} summaries are in lower case. The model read them with the article's capitals.")
-        if seen:
-            notes.append(
-                f"{seen:,} summaries are of articles that the probe was fitted on. Their risks are too good, and no "
-                "AUROC counts them."
-            )
-        if others := sum(
-            case.labels.unfaithful is None and not case.written and has_labels(case.record) for case in cases
-        ):
-            notes.append(f"{others:,} summaries differ from their row's own, so that row's labels are not used.")
-        return notes
 
 
 def _key(record: Record) -> str:

@@ -23,11 +23,13 @@ def findings(found: Faithfulness) -> list[str]:
 def caveats(found: Faithfulness) -> list[str]:
     summaries, notes = found.tables["summaries"], list(found.run["notes"])
     if cut := int((summaries["read_words"] < summaries["article_words"]).sum()):
-        cause = "--max-words or the model's limit" if found.run["settings"]["max_words"] else "the model's limit"
+        cause = ("at --max-words or " if found.run["settings"]["max_words"] else "") + "at the model's longest input"
         notes.append(
-            f"The articles of {cut:,} summaries were cut by {cause}. For {summaries['support_may_be_cut'].sum():,} of "
+            f"The articles of {cut:,} summaries were cut {cause}. For {summaries['support_may_be_cut'].sum():,} of "
             "them the support may lie in the part that was cut, so their risk may be too high."
         )
+    if (words := found.run["settings"]["written_from_words"]) and (summaries["read_words"] > words).any():
+        notes.append(f"The model wrote from each article's first {words:,} words (--max-words), and checked on more.")
     if found.run["corpus"].get("generated"):
         notes.append("The articles are generated.")
     return notes
@@ -45,7 +47,10 @@ def evidence(found: Faithfulness) -> list[tuple[str, list[Row]]]:
 
 def with_ends(row: Row) -> str:
     value, low, high = (math.nan if row[key] is None else row[key] for key in ("auroc", "low", "high"))
-    shown = [signed(round(each, 2), 2) if row["score"] == GAIN else f"{each:.2f}" for each in (value, low, high)]
+    digits = 3 if min(abs(low), abs(high)) < 0.005 else 2  # so that an end near 0 shows its side
+    shown = [
+        signed(round(each, digits), digits) if row["score"] == GAIN else f"{each:.2f}" for each in (value, low, high)
+    ]
     return shown[0] if math.isnan(low) else f"{shown[0]} ({shown[1]} to {shown[2]})"
 
 
@@ -63,13 +68,19 @@ def _quality(found: Faithfulness) -> list[str]:
     own = bool(len(found.tables["evaluation"]))
     said = [] if own else ["No labels of this corpus say how good the ranking is here."]
     for title, rows in evidence(found)[: 1 if own else None]:
-        level = rows[0]["level"]
-        held = ", held out by article" if found.run["method"] == "fitted" else ""
-        said.append(_measured(title + held, level, {row["score"]: row for row in rows if row["level"] == level}))
+        said.append(_measured(title + ", held out by article" * (found.run["method"] == "fitted"), _main_level(rows)))
     return said
 
 
-def _measured(title: str, level: str, rows: Mapping[str, Row]) -> str:
+def _main_level(rows: Sequence[Row]) -> dict[str, Row]:
+    """By score. Those of words, unless they have too few labels for an interval and summaries have enough."""
+    level = next((row for row in rows if row["score"] == GAIN and _has_interval(row)), rows[0])["level"]
+    return {row["score"]: row for row in rows if row["level"] == level}
+
+
+def _measured(title: str, rows: Mapping[str, Row]) -> str:
+    level = rows["all"]["level"]
+    size = f"{rows['all']['cases']:,} {level} of {rows['all']['groups']:,} articles"
     plain = [f"{rows[name]['auroc']:.2f}" for name in ("overlap", "probability", "without_heads")]
     gain = rows[GAIN]
     if not _has_interval(gain):
@@ -81,7 +92,8 @@ def _measured(title: str, level: str, rows: Mapping[str, Row]) -> str:
     else:
         verdict = f"The heads add nothing that these labels can show: {with_ends(gain)}."
     return (
-        f"{title[0].upper()}{title[1:]}, the risk tells {_PAIRS[level]} with an AUROC of {with_ends(rows['all'])}. "
+        f"{title[0].upper()}{title[1:]} ({size}), "
+        f"the risk tells {_PAIRS[level]} with an AUROC of {with_ends(rows['all'])}. "
         f"Word overlap alone reaches {plain[0]}, the model's probability {plain[1]}, and both {plain[2]}. {verdict}"
     )
 
@@ -95,7 +107,11 @@ def leading_heads(found: Faithfulness, count: int) -> list[Row]:
 
 
 def _heads(found: Faithfulness) -> Sequence[str]:
-    if not (leaders := leading_heads(found, SHOWN_HEADS)):
+    """Only where labels show that the heads help: any weights give some head the largest share."""
+    sets = evidence(found)[:1] if found.run["method"] != "label_free" else []
+    gains = [_main_level(rows)[GAIN] for _, rows in sets]
+    leaders = leading_heads(found, SHOWN_HEADS)
+    if not (leaders and any(_has_interval(gain) and gain["low"] > 0 for gain in gains)):
         return []
     named = ", ".join(f"{row['name']} ({percent(row['share'])})" for row in leaders)
     together = found.tables["heads"]["share"].sum()
