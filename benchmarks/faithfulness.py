@@ -9,8 +9,9 @@ entailment-SET.jsonl (entailment.py), those are measured too. The rows go to doc
 
 import zlib
 from argparse import ArgumentParser
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,7 +28,7 @@ from headwise.jobs.faithfulness.folder import Faithfulness
 from headwise.jobs.faithfulness.measured import MEASURED_FILE
 from headwise.jobs.faithfulness.overlap import ArticleIndex
 from headwise.jobs.faithfulness.signals import word_features
-from headwise.models.summarizer import Summarizer
+from headwise.models.summarizer import Forced, Summarizer
 from headwise.statistics.auroc import ResampledAuroc
 from headwise.tables import read_csv, write_csv
 from headwise.text.words import Text
@@ -39,7 +40,9 @@ UNSEEN = 0.35  # the share of each set's articles, first by hash, that took no p
 
 
 def keep_passes(folder: Path) -> None:
-    def kept(summarizer: Summarizer, article: ArticleIndex, read: Text, summaries: list[str]) -> Iterator[np.ndarray]:
+    def kept(
+        summarizer: Summarizer, article: ArticleIndex, read: Text, summaries: Sequence[Forced]
+    ) -> Iterator[np.ndarray]:
         if not (file := folder / f"{digest(summarizer.name, read.text, list(summaries))}.npy").exists():
             np.save(file, np.concatenate(list(word_features(summarizer, article, read, summaries))))
         yield np.load(file)
@@ -79,7 +82,7 @@ def measure(model: str, folder: Path, work: Path, sets: list[str], only: str | N
     own = work / Path(model).name
     keep_passes(own / "passes")
 
-    def check(name: str, corpus: Path, **options: object) -> Faithfulness:
+    def check(name: str, corpus: Path, **options: Any) -> Faithfulness:
         if (own / name / "run.json").exists():
             return Faithfulness(own / name)
         return headwise.faithfulness(model, corpus, own / name, summaries="references", **options)
@@ -94,9 +97,11 @@ def measure(model: str, folder: Path, work: Path, sets: list[str], only: str | N
                 probes["probe from planted errors"] = check(f"planted-{name}", planted, fit=True)
             found |= {method: check(f"{method}-{name}", corpus, probe=each.folder) for method, each in probes.items()}
         records = load_corpus(corpus)[0]
-        cases = Cases.of(records, summaries_as_given("references", records, False, AS_FOUND))
+        cases = Cases.of(records, summaries_as_given("references", records, False, AS_FOUND) or ())
         hashes = np.array([zlib.crc32(record.as_given["group"].encode()) for record in records])
-        parts = {"unseen": (hashes < np.unique(hashes)[int(UNSEEN * len(set(hashes)))], {})}
+        parts: dict[str, tuple[np.ndarray, dict[str, np.ndarray]]] = {
+            "unseen": (hashes < np.unique(hashes)[int(UNSEEN * len(set(hashes)))], {})
+        }
         if (file := work / f"entailment-{name}.jsonl").exists():
             risks = pd.read_json(file, lines=True, dtype={"id": str}).set_index("id")["risk"]
             risks = risks.reindex([record.id for record in records]).to_numpy()

@@ -42,14 +42,16 @@ def replaced(text: str, span: Span, new: str) -> tuple[str, Span]:
 
 
 def main(corpus: str, out: Path, limit: int | None) -> None:
-    records, draw, rows = load_corpus(corpus, limit=limit)[0], random.Random(0), []
+    records, draw, rows = load_corpus(corpus, limit=limit)[0], random.Random(0), list[dict[str, object]]()
     for record in records:
-        own = {"article": record.article, "group": record.id}
+        own: dict[str, object] = {"article": record.article, "group": record.id}
         rows.append(own | {"id": record.id, "summary": record.summary, "unsupported": []})
         for copy in (1, 2):
             other = draw.choice([each for each in records if each is not record])
-            texts = (split_words(str(text)) for text in (record.summary, record.article, other.summary))
-            summary, span = with_error(*texts, draw)
+            reference, article, donor = (
+                split_words(str(text)) for text in (record.summary, record.article, other.summary)
+            )
+            summary, span = with_error(reference, article, donor, draw)
             rows.append(own | {"id": f"{record.id}-{copy}", "summary": summary, "unsupported": [span]})
     write_json_lines(out, rows)
 

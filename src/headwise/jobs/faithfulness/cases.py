@@ -52,7 +52,7 @@ class Cases(list[Case]):
     empty: list[str]
 
     @classmethod
-    def of(cls, records: Sequence[Record], summaries: Sequence[str] | Sequence[Summary]) -> "Cases":
+    def of(cls, records: Sequence[Record], summaries: Sequence[str | Summary]) -> "Cases":
         every = [Case.of(record, summary) for record, summary in zip(records, summaries, strict=True)]
         if not (cases := cls(case for case in every if case.text)):
             raise HeadwiseError("Every summary is empty, so there is nothing to check.")

@@ -55,7 +55,7 @@ def groups_of(records: Sequence[Record]) -> Int[np.ndarray, " summary"]:
 
 def _cell(record: Record, name: str) -> Any:
     """None for an empty one."""
-    value = record.as_given.get(name)
+    value: Any = record.as_given.get(name)
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, str):
         return None if value.strip() in ("", *MISSING) else value.strip()
