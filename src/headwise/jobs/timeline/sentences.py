@@ -136,7 +136,7 @@ def _movement(found: Timeline) -> Iterator[str]:
     text += ", where 0 is unchanged and 0.83 has nothing in common."
     if len(found.runs) > 1 and len(means) > MOVED_HEADS:
         shared = set.intersection(*(set(distances[run].nlargest(MOVED_HEADS).index) for run in distances))
-        text += f" Of each seed's {MOVED_HEADS} furthest heads, {len(shared)} are the same in all."
+        text += f" Of each seed's {MOVED_HEADS} furthest heads, all seeds share {len(shared)}."
     yield text
 
 
