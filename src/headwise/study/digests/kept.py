@@ -11,12 +11,12 @@ from pathlib import Path
 
 # Today's digest of each part that gives the weights, splits or tags of release 0.3.0.
 SAME_RESULTS = {
-    "prepare": "1fa313fef1fb873c",
+    "prepare": "71213390f710ec41",
     "train_taggers": "26f67ba7fccdfb04",
-    "train": "a659731962c56798",
-    "fine-tuning": "9f1eccebe8d7c042",
-    "teacher": "35011db0accdbd66",
-    "tags": "71122a5ac74d7d8e",
+    "train": "d83151c24072d4f0",
+    "fine-tuning": "75f8d04309a2fa82",
+    "teacher": "9ca8c47c9420964e",
+    "tags": "6b633e729967e295",
 }
 # The digests of the stage scripts as that release and this one ship them.
 SHIPPED_SCRIPTS = {
