@@ -66,7 +66,7 @@ def on_part(found: Faithfulness, cases: Cases, chosen: np.ndarray, further: dict
                     ("without_heads", "risk_without_heads"),
                 )
             }
-            resampled = ResampledAuroc(positive, groups)
+            resampled = ResampledAuroc(positive, groups, found.run["method"] == "fitted")
             for name, values in (scores | {name: each[labels.summary] for name, each in further.items()}).items():
                 yield (
                     level,
@@ -95,7 +95,10 @@ def measure(model: str, folder: Path, work: Path, sets: list[str], only: str | N
             probes = {f"probe from {other}": fitted[other] for other in sets if other != name}
             if (planted := work / f"planted-{name}.jsonl").exists():
                 probes["probe from planted errors"] = check(f"planted-{name}", planted, fit=True)
-            found |= {method: check(f"{method}-{name}", corpus, probe=each.folder) for method, each in probes.items()}
+            found |= {
+                method: check(f"{method}-{name}".replace(" ", "-"), corpus, probe=each.folder)
+                for method, each in probes.items()
+            }
         records = load_corpus(corpus)[0]
         cases = Cases.of(records, summaries_as_given("references", records, False, AS_FOUND) or ())
         hashes = np.array([zlib.crc32(record.as_given["group"].encode()) for record in records])

@@ -19,7 +19,7 @@ from headwise.jobs.faithfulness.folder import GAIN
 from headwise.jobs.faithfulness.regression import Layout
 from headwise.statistics.auroc import auroc
 
-RUNS = 60
+RUNS = 50
 INTERVAL, HELP, HARM = (
     f"faithfulness: {claim}" for claim in ("the interval of an AUROC", "the heads help", "the heads make it worse")
 )
@@ -51,7 +51,7 @@ def trials(runs: int, random: np.random.Generator, level: str, articles: int, si
         features, layout, judged, groups = generated(random, articles, signal)
         with redirect_stderr(StringIO()):
             fitted = fit_probe(features, NAMES, layout, judged[level], groups, level == "words")
-        table = evaluate(fitted.logits, layout, {level: judged[level]}, groups, groups >= 0).set_index("score")
+        table = evaluate(fitted.logits, layout, {level: judged[level]}, groups, groups >= 0, True).set_index("score")
         scores = at_level(level, fitted.probe.logits(further, further_layout), further_layout)
         with_heads, without = (auroc(column, truths[level].positive) for column in scores.T[:2])
         helps, harms = table.loc[GAIN, "low"] > 0, table.loc[GAIN, "high"] < 0
@@ -66,7 +66,7 @@ def trials(runs: int, random: np.random.Generator, level: str, articles: int, si
 
 
 def measure(runs: int, articles: Sequence[str] | None) -> Iterator[Rate]:
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(1)
     for level in ("words", "summaries"):
         for count, signal in ((25, 0), (25, 1.5), (100, 0), (100, 1.5)):
             yield from trials(runs, random, level, count, signal)

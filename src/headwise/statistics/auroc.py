@@ -7,6 +7,8 @@ from scipy import special, stats
 from headwise.statistics.over_articles import ratio, resampled_counts
 
 FEWEST_GROUPS = 10  # with a positive case, and as many with a negative one, for an interval
+RESAMPLES = 1000
+_FITS_WEIGH = 25  # with so many groups, the fits add as much variance as the cases
 
 
 def auroc(scores: Float[np.ndarray, " case"], positive: Bool[np.ndarray, " case"]) -> float:
@@ -19,15 +21,21 @@ def groups_of_the_rarer(positive: Bool[np.ndarray, " case"], groups: Int[np.ndar
 
 
 class ResampledAuroc:
-    """Scores of the same cases. Every score meets the same resamples, so their differences are paired."""
+    """Scores of the same cases. Every score meets the same resamples, so their differences are paired.
+
+    Scores that were `cross_validated` on these cases also vary with the fits, which no resample repeats. Their
+    intervals are widened, most for few groups. benchmarks/claims/faithfulness.py measures whether that is enough.
+    """
 
     def __init__(
-        self, positive: Bool[np.ndarray, " case"], groups: Int[np.ndarray, " case"], resamples: int = 1000
+        self, positive: Bool[np.ndarray, " case"], groups: Int[np.ndarray, " case"], cross_validated: bool = False
     ) -> None:
         names, self._groups = np.unique(groups, return_inverse=True)
         self._positive, rarer = positive, groups_of_the_rarer(positive, groups)
-        self._counts = resampled_counts(len(names), resamples) if rarer >= FEWEST_GROUPS else np.zeros((0, len(names)))
-        self._quantile = stats.t.ppf(0.975, max(rarer - 1, 1))
+        self._counts = resampled_counts(len(names), RESAMPLES) if rarer >= FEWEST_GROUPS else np.zeros((0, len(names)))
+        self._quantile = stats.t.ppf(0.975, max(rarer - 1, 1)) * np.sqrt(
+            1 + cross_validated * _FITS_WEIGH / max(rarer, 1)
+        )
         self._found: dict[str, tuple[float, np.ndarray]] = {}
 
     def add(self, name: str, scores: Float[np.ndarray, " case"]) -> tuple[float, float, float]:

@@ -22,6 +22,7 @@ def evaluate(
     judged: dict[str, Judged],
     groups: Int[np.ndarray, " summary"],
     held_out: Bool[np.ndarray, " summary"],
+    cross_validated: bool,
 ) -> pd.DataFrame:
     """A row for each of SCORES and for GAIN, at each level that has labels of both kinds."""
     rows = []
@@ -30,7 +31,7 @@ def evaluate(
         positive, own = labels.positive[counted], groups[labels.summary][counted]
         if positive.all() or not positive.any():
             continue
-        resampled, scores = ResampledAuroc(positive, own), at_level(level, logits, layout)[counted]
+        resampled, scores = ResampledAuroc(positive, own, cross_validated), at_level(level, logits, layout)[counted]
         found = {name: resampled.add(name, column) for name, column in zip(SCORES, scores.T, strict=True)}
         found[GAIN] = resampled.gain("all", "without_heads")
         rows += [(level, name, *each, len(positive), positive.sum(), len(set(own))) for name, each in found.items()]

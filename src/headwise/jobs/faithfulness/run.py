@@ -148,7 +148,7 @@ class _Check:
         else:
             logits = self._in_order(done, "logits")
             heads = self.heads.table(np.sum([each["moments"] for each in done], 0), logits[:, 0])
-        evaluation = evaluate(logits, layout, cases.judged, cases.groups, held_out)
+        evaluation = evaluate(logits, layout, cases.judged, cases.groups, held_out, self.settings.fit)
         if self.settings.fit:
             rows = evaluation.astype(object).where(evaluation.notna(), None).to_dict("records")
             known = sorted({sketch(cases[number].record.article) for number in set(judged.summary[judged.known])})
