@@ -27,7 +27,7 @@ from headwise.jobs.audit.row_sample import sampled_words
 from headwise.jobs.timeline import run as walk
 from headwise.jobs.timeline.api import timeline
 from headwise.jobs.timeline.folder import Timeline
-from headwise.jobs.timeline.onsets import role_order, role_table
+from headwise.jobs.timeline.onsets import role_order, role_table, with_inherited
 from headwise.jobs.timeline.revisions import revisions_by_step
 from headwise.jobs.timeline.sources import open_series
 from headwise.statistics.order import concordance
@@ -266,6 +266,13 @@ def test_a_role_counts_from_the_stretch_that_lasts_and_seeds_are_counted_by_pair
     assert steps.loc["b", "entity"].tolist() == [0, 0, -1, -1]
     pairs, order = role_order(roles, ["a", "b"])
     assert pairs.to_numpy().tolist() == [["copying", "pos", 2, 1, 1, 0]] and order["smallest_p"] == 1
+
+
+def test_a_role_that_the_start_has_does_not_arise_after_a_gap():
+    roles = role_table(pd.DataFrame(history("a", 0, "sink", "", "sink copying")))
+    onsets = with_inherited(roles, {"a": 0}).set_index("family")[["from_step", "after_step"]].fillna(-1)
+    assert onsets.loc[["sink", "copying"]].to_numpy().tolist() == [[0, -1], [20, 10]]
+    assert with_inherited(roles.iloc[:0], {"a": 0}).empty
 
 
 def test_concordance_is_friedmans_statistic_and_its_p_is_that_of_counting():

@@ -1,6 +1,6 @@
 """The step at which each head takes up its role, and the order of the roles in each seed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -34,6 +34,16 @@ def role_table(timeline: pd.DataFrame) -> pd.DataFrame:
                 rows.append((*key, family, held[places[-1]][family], steps[places[0]], steps[places[-1]], *lasting))
     table = pd.DataFrame(rows, columns=["run", *HEAD_KEY, "family", "role", *_STEPS])
     return table.astype(dict.fromkeys(_STEPS, "Int64"))
+
+
+def with_inherited(roles: pd.DataFrame, starts: Mapping[str, int]) -> pd.DataFrame:
+    """A role that a run has at its first step does not arise later, though it may flicker or pass to another head."""
+    start = roles["run"].map(starts)
+    at_start = (roles["first_step"] == start).groupby([roles["run"], roles["family"]]).transform("any")
+    inherited = (at_start & roles["from_step"].notna()).astype(bool)
+    return roles.assign(
+        from_step=roles["from_step"].mask(inherited, start), after_step=roles["after_step"].mask(inherited)
+    )
 
 
 def role_order(roles: pd.DataFrame, seeds: Sequence[str]) -> tuple[pd.DataFrame, dict[str, Any] | None]:

@@ -6,6 +6,7 @@ import pandas as pd
 
 from headwise.jobs.audit.caveats import cut_notes
 from headwise.jobs.timeline.folder import Timeline
+from headwise.jobs.timeline.onsets import with_inherited
 from headwise.metrics.roles import FAMILIES
 from headwise.report.formatting import with_interval
 from headwise.results.result_folder import Row
@@ -25,9 +26,13 @@ def role_name(family: str) -> str:
     return _ROLE_NAMES.get(family, family)
 
 
+def _onsets(found: Timeline, roles: pd.DataFrame) -> pd.DataFrame:
+    return with_inherited(roles, {name: run["steps"][0] for name, run in found.run["runs"].items()})
+
+
 def first_holders(found: Timeline, run: str) -> dict[str, Row]:
     """By role, the head that took it up for good the earliest. Of several, the one that ends strongest."""
-    lasting, heads = found.of(run, "roles").dropna(subset="from_step"), found.of(run)
+    lasting, heads = _onsets(found, found.of(run, "roles")).dropna(subset="from_step"), found.of(run)
     last = heads[heads["step"] == heads["step"].max()].set_index("name")
     rows = [
         row | {"strength": last.at[row["name"], FAMILIES[row["family"]].strength]} for row in lasting.to_dict("records")
@@ -46,7 +51,7 @@ def when(holder: Row) -> str:
 
 def seen_roles(found: Timeline) -> list[str]:
     """Those that some head ever holds. Those that arise come first, in their order."""
-    roles = found.tables["roles"]
+    roles = _onsets(found, found.tables["roles"])
     onsets = roles.groupby(["family", "run"])["from_step"].min().groupby("family").mean()
     from_start = onsets == min(run["steps"][0] for run in found.run["runs"].values())
     return sorted(onsets.index, key=lambda family: (pd.isna(onsets[family]), from_start[family], onsets[family]))
@@ -78,10 +83,8 @@ def _story(holder: Row | None, counts: Sequence[int]) -> tuple[str, str]:
     if holder is None:
         return "does not last" if any(counts) else "never appears", ""
     if pd.isna(holder["after_step"]):
-        return f"is there from step {holder['from_step']:,.0f} on", ""
-    return f"finds a lasting head {when(holder)}" if counts[
-        0
-    ] else f"appears for good {when(holder)}", f" ({holder['name']})"
+        return f"is there at step {holder['from_step']:,.0f} and at the end", ""
+    return f"appears for good {when(holder)}", f" ({holder['name']})"
 
 
 def _order(found: Timeline) -> Iterator[str]:

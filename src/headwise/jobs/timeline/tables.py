@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from headwise.heads.head import Head
-from headwise.jobs.timeline.onsets import role_order, role_table
+from headwise.jobs.timeline.onsets import role_order, role_table, with_inherited
 from headwise.jobs.timeline.sources import Series
 from headwise.metrics.roles import FAMILIES, families_of
 
@@ -45,7 +45,10 @@ def timeline_tables(runs: Mapping[str, MeasuredRun], tagged: bool) -> tuple[dict
     names = list(runs)
     repeats = [name for n, name in enumerate(names) if any(_same(runs[name], runs[other]) for other in names[:n])]
     roles = role_table(timeline)
-    pairs, order = role_order(roles, [name for name in names if name not in repeats])
+    pairs, order = role_order(
+        with_inherited(roles, {name: min(run.heads) for name, run in runs.items()}),
+        [name for name in names if name not in repeats],
+    )
     tables = {"timeline": timeline.drop(columns="loss"), "steps": pd.DataFrame(steps), "curves": curves}
     notes = [f"These end exactly as an earlier run does, and do not count as further seeds: {', '.join(repeats)}."]
     facts = {"runs": {name: _facts(run) for name, run in runs.items()}, "order": order, "notes": notes * bool(repeats)}
