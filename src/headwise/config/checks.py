@@ -12,5 +12,5 @@ class FaithfulnessCheck(Settings):
 
 
 class Explanations(Settings):
-    ids: Annotated[list[str | int], Field(max_length=1000)] = []  # of test articles
+    ids: Annotated[list[str | Count], Field(max_length=1000)] = []  # of test articles
     riskiest: Annotated[int, Field(ge=0, le=1000)] = 0  # and so many of those that the faithfulness check puts first
