@@ -85,6 +85,8 @@ def audit(
     exact: int | None = None,
     minutes: float | None = None,
     classes: ClassSources = None,
+    modes: Sequence[str] | None = None,
+    show: str | int | Sequence[str | int] = (),
 ) -> Audit:
     """Audit a model's heads on a corpus, as `headwise audit` does.
 
@@ -96,22 +98,25 @@ def audit(
     reading: the command's reading options, such as {"article_column": "body"}.
     summaries_column, summaries_id_column: the columns of a file of summaries. An id column of "none" pairs by order.
     tokenizer, prompt, system, chat_template, device, dtype: as for `load`.
-    rank: also say which heads the model needs, in `ranking`. exact, minutes: as for `headwise.rank`.
+    rank: also say which heads the model needs, in `ranking`. exact, minutes, modes: as for `headwise.rank`.
     classes: your own classes of words: a YAML file, the example "negations" or "numbers", a mapping such as
         {"hedge": {"words": ["may", "might"]}}, or a list of those.
+    show: ids of articles for the report's viewer, beside those that it chooses.
     """
     from headwise.study.validation import check_scores
 
     search = validated(Decoding, {"beams": beams, **(decoding or {})}, "The audit")
-    weighting = {"norm_weighted": True} if norm_weighted else {}
-    thresholds = validated(Analysis, {"batch_size": batch_size, **weighting, **(analysis or {})}, "The audit")
+    ids = [show] if isinstance(show, str | int) else list(show)
+    asked = {key: value for key, value in {"norm_weighted": norm_weighted, "show": ids}.items() if value}
+    thresholds = validated(Analysis, {"batch_size": batch_size, **asked, **(analysis or {})}, "The audit")
     check_sizes(limit, max_words)
     if summaries is not None and search != Decoding():
         raise HeadwiseError(
             "Summaries are given, so nothing is decoded. Leave out the beams and other decoding settings."
         )
-    if not rank and (exact, minutes) != (None, None):
-        raise HeadwiseError("exact and minutes are the budget of the ranking. Add --rank, or leave them out.")
+    if not rank and (exact, minutes, modes) != (None, None, None):
+        raise HeadwiseError("exact, minutes and modes are the budget of the ranking. Add --rank, or leave them out.")
+    ablations = validated(Intervention, {"modes": list(MODES if modes is None else modes)}, "The audit").modes
     job, own = RankJob(exact, minutes) if rank else None, load_classes(classes)
     check_class_names(each.name for each in own)
     options = {"tokenizer": tokenizer, "prompt": prompt, "system": system, "chat_template": chat_template}
@@ -130,7 +135,15 @@ def audit(
             say("Warning: a tagger was trained on the demo's generated text, and tags real text badly.")
         summarizer = source.load()
         words = max_words or summarizer.max_words
-        settings = AuditSettings(max_words=words, decoding=search, analysis=thresholds, rank=job, classes=own)
+        settings = AuditSettings(
+            max_words=words,
+            decoding=search,
+            analysis=thresholds,
+            rank=job,
+            rank_modes=ablations,
+            classes=own,
+            show=thresholds.show,
+        )
         return run_audit(
             summarizer, records, pair, folder, settings, check=check_scores, corpus=origin, summaries=given
         )

@@ -22,7 +22,7 @@ from headwise.jobs.options import (
     loads_model,
     reads_corpus,
 )
-from headwise.jobs.rank.command import Exact, Minutes
+from headwise.jobs.rank.command import Exact, Minutes, Modes
 
 if TYPE_CHECKING:
     from headwise.config import Loading
@@ -61,7 +61,11 @@ def audit(
     rank: Annotated[bool, Option("--rank", help="Also say which heads the model needs, as `rank` does.")] = False,
     exact: Exact = None,
     minutes: Minutes = None,
+    modes: Modes = None,
     classes: Classes = None,
+    show: Annotated[
+        list[str] | None, Option(metavar="ID", help="An article for the report's viewer to hold. Repeatable.")
+    ] = None,
 ) -> None:
     """Audit a model's attention heads on a corpus."""
     from headwise import api
@@ -89,7 +93,9 @@ def audit(
         rank=rank,
         exact=exact,
         minutes=minutes,
+        modes=modes or None,
         classes=classes,
+        show=show or (),
         **(loading.model_dump() if loading else {}),
     )
     claims = [finding["claim"] for finding in findings(result)]

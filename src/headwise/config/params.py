@@ -66,6 +66,7 @@ class Analysis(Settings):
     class_ratio: Weight = 1.5
     norm_weighted: bool = False
     match_articles: Count = 32
+    show: Annotated[list[str | Count], Field(max_length=30)] = []  # ids of articles that the viewer holds too
 
 
 class Params(Settings):

@@ -146,7 +146,13 @@ def read_articles(
     source: str | Path, split: str | None = None, limit: int | None = None, reading: ReadingLog | None = None
 ) -> list[Record]:
     """What a command works on: a single file whole, or the test split of a corpus that has several."""
-    reading = reading or ReadingLog()
+    return read_split(source, split, limit, reading or ReadingLog())[0]
+
+
+def read_split(
+    source: str | Path, split: str | None, limit: int | None, reading: ReadingLog
+) -> tuple[list[Record], str | None]:
+    """Those articles, and their split if the corpus has splits."""
     splits = open_source(source, reading)
     chosen = SPLIT_NAMES.get(split, split) if split else next(iter(splits)) if len(splits) == 1 else "test"
     if chosen not in splits:
@@ -154,7 +160,8 @@ def read_articles(
         raise HeadwiseError(f"{source} has no {chosen} split: {has}.")
     if not split and chosen not in (UNSPLIT, "test"):
         reading.note(f"The corpus has no test split, so these are its {chosen} articles.")
-    return checked_articles(read_records(splits[chosen], chosen, reading.options, reading), source, reading, limit)
+    rows = read_records(splits[chosen], chosen, reading.options, reading)
+    return checked_articles(rows, source, reading, limit), None if chosen == UNSPLIT else chosen
 
 
 def checked_articles(

@@ -6,7 +6,7 @@ from typing import Any
 
 from headwise.console import say
 from headwise.corpus.options import ReadOptions
-from headwise.corpus.readers import UNSPLIT, checked_articles, read_articles, read_records
+from headwise.corpus.readers import UNSPLIT, checked_articles, read_records, read_split
 from headwise.corpus.reading import ReadingLog, printable
 from headwise.corpus.records import Record, article_digest
 from headwise.corpus.store import import_notes, is_untouched_demo
@@ -28,7 +28,7 @@ def load_corpus(
         path = Path(corpus)
         source = printable(path.resolve().name) if path.exists() else str(corpus)
         generated = path.exists() and is_untouched_demo(path if path.is_dir() else path.parent)
-        records, earlier = read_articles(corpus, split, limit, log), import_notes(path)
+        (records, split), earlier = read_split(corpus, split, limit, log), import_notes(path)
     else:
         records, source, generated, earlier = _python_records(corpus, split, limit, log), "Python", False, []
     for record in records:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from headwise.config import Analysis, Decoding, Intervention
+from headwise.config.interventions import Mode
 from headwise.console import say
 from headwise.corpus.records import Record
 from headwise.files import digest, write_json, write_json_lines
@@ -18,7 +19,7 @@ from headwise.jobs.audit.caveats import cut_notes
 from headwise.jobs.audit.folder import AUDIT_FORMAT, AUDITS, Audit
 from headwise.jobs.audit.page import write_audit_report
 from headwise.jobs.audit.recording import PLAIN, AuditedArticle, Recorded, record_repeats, record_rows, record_scores
-from headwise.jobs.audit.viewer import viewer_data
+from headwise.jobs.audit.viewer import asked_for, viewer_data
 from headwise.jobs.intervene.context import InterventionContext
 from headwise.jobs.intervene.job import JobOutput
 from headwise.jobs.rank.intervention import MODES, RankJob
@@ -53,6 +54,8 @@ class AuditSettings:
     analysis: Analysis = field(default_factory=Analysis)
     rank: RankJob | None = None
     classes: Sequence[WordClass] = ()
+    rank_modes: Sequence[Mode] = MODES
+    show: Sequence[str | int] = ()  # ids of articles that the viewer holds beside those that the roles call for
 
     def __post_init__(self) -> None:
         check_class_names(each.name for each in self.classes)
@@ -92,6 +95,7 @@ def _audit(
 ) -> Audit:
     analysis, team = settings.analysis, ProcessGroup(summarizer)
     decoding = summarizer.decoding_settings(settings.decoding) if summaries is None else None
+    asked = asked_for(settings.show, records)
     cut = [record.text(settings.max_words) for record in records]
     texts = [summarizer.readable(text) for text in cut]
     for given in summaries or ():
@@ -115,7 +119,7 @@ def _audit(
         for record, text, found in zip(records, texts, labels, strict=True)
     ]
     inputs += [digest(list(_places(marks).items())) for marks in marked.marks if marks]
-    ranking = settings.rank and [asdict(settings.rank), [record.summary for record in records]]
+    ranking = settings.rank and [asdict(settings.rank), settings.rank_modes, [record.summary for record in records]]
     work = SharedWork(out, team, summarizer, [stated, inputs, summaries and list(summaries), ranking])
     started, resumed = time.process_time(), any(work.folder.iterdir())
     if summaries is None:
@@ -134,7 +138,7 @@ def _audit(
     recorded = record_scores(summarizer, items, layouts, analysis, work, units)
     ranked = JobOutput()
     if settings.rank:
-        modes, own = Intervention(modes=list(MODES)), dict(enumerate(written))
+        modes, own = Intervention(modes=list(settings.rank_modes)), dict(enumerate(written))
         context = InterventionContext(summarizer, records, texts, settings.decoding, modes, {}, work, _summaries=own)
         ranked = settings.rank.run(context)
     if team.rank == 0:
@@ -160,7 +164,7 @@ def _audit(
             "versions": versions(),
         }
         with staged_folder(out, AUDITS) as folder:
-            _write(folder, summarizer, items, layouts, units, recorded, run, rouge, analysis, ranked)
+            _write(folder, summarizer, items, layouts, units, recorded, run, rouge, analysis, ranked, asked)
             write_json(folder / "speed.json", {"summaries_per_cpu_second": speed})
     work.finish()
     return Audit(out, recorded.scores[PLAIN])
@@ -215,6 +219,7 @@ def _write(
     rouge: Mapping[str, np.ndarray | None],
     analysis: Analysis,
     ranked: JobOutput,
+    asked: Sequence[str],
 ) -> None:
     """The norm-weighted view is a whole audit of its own, in a subfolder. It comes first: the other's page cites it."""
     rows, repeats = record_rows(summarizer, items, analysis, recorded.rows), record_repeats(summarizer)
@@ -235,7 +240,7 @@ def _write(
         for name, table in ranked.tables.items():
             write_csv(with_specialisation(table, heads) if name == "ranking" else table, folder / f"{name}.csv")
         write_json_lines(folder / "articles.jsonl", _article_rows(items, units, rouge))
-        write_json(folder / "viewer.json", viewer_data(summarizer, items, scores, heads, view))
+        write_json(folder / "viewer.json", viewer_data(summarizer, items, scores, heads, view, asked))
         scores.to_parquet(folder / "scores.parquet", index=False, row_group_size=20_000, write_page_checksum=True)
         write_csv(heads, folder / "heads.csv")
         write_csv(recorded.positions, folder / "positions.csv")

@@ -16,6 +16,9 @@ Exact = Annotated[
     Option(min=0, help="Ablate every head exactly on so many articles; with --minutes, on at most so many. 0: none."),
 ]
 Minutes = Annotated[float | None, Option(help="The time for ranking, after loading. Without --exact, by default 10.")]
+Modes = Annotated[
+    list[str] | None, Option("--mode", help="How to ablate: zero, uniform or mean. Repeatable. By default all three.")
+]
 
 
 @reads_corpus
@@ -27,9 +30,7 @@ def rank(
     limit: Limit = None,
     exact: Exact = None,
     minutes: Minutes = None,
-    modes: Annotated[
-        list[str] | None, Option("--mode", help="zero, uniform or mean. Repeatable. By default all three.")
-    ] = None,
+    modes: Modes = None,
     audit: AuditFolder = None,
     min_delta_nll: MinDeltaNll = 0.01,
     reference_format: ReferenceFormat = "model",

@@ -23,6 +23,7 @@ def audit(study: Study, name: str) -> None:
             decoding=run.decoding,
             analysis=params.analysis,
             classes=load_classes(params.classes),
+            show=params.analysis.show,
         ),
         check=check_scores,
         corpus=split_facts(study.splits, "test"),
