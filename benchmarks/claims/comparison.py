@@ -77,6 +77,7 @@ def planted_audit(
     }
     audit = SimpleNamespace(
         run=run,
+        classes={},
         heads=heads,
         live_heads=heads,
         reading_heads=heads,

@@ -133,6 +133,7 @@ MOVED = {
     "report.result_folder": "results.result_folder",
     "report.study_page": "study.page",
     "report.table": "jobs.audit.table",
+    "report.table:latex_table": "jobs.audit.latex:latex_table",
     "report.verdicts": "jobs.intervene.verdicts",
     "report.verdicts:reliance": "jobs.ablate.verdict:reliance",
     "report.verdicts:signed": "report.formatting:signed",

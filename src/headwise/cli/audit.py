@@ -21,6 +21,7 @@ from headwise.jobs.options import (
     Tagger,
     loads_model,
     reads_corpus,
+    tell,
 )
 from headwise.jobs.rank.command import Exact, Minutes, Modes
 
@@ -70,7 +71,7 @@ def audit(
     """Audit a model's attention heads on a corpus."""
     from headwise import api
     from headwise.jobs.audit.findings import caveats, findings
-    from headwise.jobs.rank.ranking import Ranking
+    from headwise.jobs.audit.overview import answer, ranking_of
 
     result = api.audit(
         model,
@@ -98,7 +99,7 @@ def audit(
         show=show or (),
         **(loading.model_dump() if loading else {}),
     )
-    claims = [finding["claim"] for finding in findings(result)]
-    if result.ranking is not None:
-        claims.append(Ranking(result.ranking, result.run["ranking"]).headline())
-    print(*claims, *caveats(result), f"Report: {result.report}", sep="\n")
+    claims = [finding["claim"] for finding in findings(result) if result.run["kinds"]]
+    if ranking := ranking_of(result):
+        claims.append(ranking.headline())
+    tell([*caveats(result), *claims], result.report, answer(result))

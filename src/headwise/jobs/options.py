@@ -1,10 +1,11 @@
 """The arguments and options that commands share. `--help` imports this and every command.py: keep them light."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from functools import wraps
+from collections.abc import Callable, Iterable, Mapping
+from copy import copy
+from functools import partial, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from typer import Argument, Option
 
@@ -18,14 +19,15 @@ Corpus = Annotated[str, Argument(help="A file or folder of articles, or hf:NAME[
 Out = Annotated[Path, Option(help="The folder for the tables and the report.")]
 Limit = Annotated[int | None, Option(min=1, help="Take only the first articles.")]
 Split = Annotated[str | None, Option(help="The split of a corpus that has splits. By default test.")]
-Beams = Annotated[int | None, Option(min=1, help="The beam size. By default the checkpoint's own.")]
-BatchSize = Annotated[int, Option(min=1, help="Articles decoded together.")]
+_decoding = partial(Option, rich_help_panel="Decoding")
+Beams = Annotated[int | None, _decoding(min=1, help="The beam size. By default the checkpoint's own.")]
+BatchSize = Annotated[int, _decoding(min=1, help="Articles decoded together.")]
 MaxWords = Annotated[
     int | None, Option(min=1, max=10**12, help="Cut articles here. By default 400, or as a copy model was trained.")
 ]
-MinLength = Annotated[int | None, Option(min=0, help="The shortest summary. By default the checkpoint's own.")]
+MinLength = Annotated[int | None, _decoding(min=0, help="The shortest summary. By default the checkpoint's own.")]
 MaxLength = Annotated[
-    int | None, Option(min=1, help="The longest summary, in tokens. By default the checkpoint's own.")
+    int | None, _decoding(min=1, help="The longest summary, in tokens. By default the checkpoint's own.")
 ]
 TaggerPair = Annotated[Literal["auto", "flair", "light"], Option(help="auto: flair if it loads, else light.")]
 Tagger = Annotated[
@@ -63,7 +65,13 @@ _LOADING = {
     "dtype": Annotated[Literal["float32", "bfloat16", "float16"] | None, Option(help="By default float32.")],
     "tokenizer": Annotated[str | None, Option(help="A hub name or a folder, for a checkpoint that has no tokenizer.")],
 }
+_PANELS = {"loading": "Prompt, device and tokenizer", "reading": "Reading the corpus (only if it is misread)"}
 Command = Callable[..., None]
+
+
+def tell(details: Iterable[str], report: Path, answer: Iterable[str]) -> None:
+    """The answer comes last, where the eye falls once the command has ended."""
+    print(*filter(None, details), f"Report: {report}", "", *answer, sep="\n")
 
 
 def reads_corpus(command: Command) -> Command:
@@ -82,13 +90,24 @@ def loads_model(command: Command) -> Command:
     return _with_options(command, "loading", _LOADING, gather, None)
 
 
+def _in_panel(kind: Any, panel: str) -> Any:
+    type_, option = get_args(kind)
+    (option := copy(option)).rich_help_panel = panel
+    return Annotated[type_, option]
+
+
 def _with_options(
     command: Command, group: str, kinds: Mapping[str, Any], gather: Callable[..., Any], defaults: object
 ) -> Command:
     signature = inspect.signature(command)
     own = [parameter for name, parameter in signature.parameters.items() if name != group]
     added = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=getattr(defaults, name, None), annotation=kind)
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=getattr(defaults, name, None),
+            annotation=_in_panel(kind, _PANELS[group]),
+        )
         for name, kind in kinds.items()
         if name not in signature.parameters
     ]

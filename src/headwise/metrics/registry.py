@@ -30,6 +30,9 @@ def described() -> dict[str, tuple[str, str]]:
     found = {}
     for column in SHOWN:
         if column.has_null:
-            found[f"{column.name}_excess"] = f"{column.label} above chance", f"{column.label} less its null."
+            found[f"{column.name}_excess"] = (
+                f"{column.label} above chance",
+                f"{column.meaning} Shown less its value by chance.",
+            )
         found[column.name] = column.label, column.meaning
     return found

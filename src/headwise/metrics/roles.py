@@ -33,20 +33,70 @@ Verdict = Literal[
 class Family(NamedTuple):
     strength: str  # the column of heads.csv that ranks its heads
     shown_by: str  # the score that says how well an article shows it
+    label: str
+    meaning: str  # for the glossary
+    written: str = ""  # a pattern for how sentences write it, if not as its label
 
 
 # A role is its family's name, alone or before a colon. Those that are found on random tokens have no score for an
 # article, and take the nearest: on real text, an induction head copies.
 FAMILIES = {
-    "positional": Family(NEIGHBOR.name, NEIGHBOR.name),
-    "pos": Family("pos_kl_excess", "pos_kl"),
-    "entity": Family("nep_excess", "nep"),
-    "piece": Family("top_piece_share", "top_piece_share"),
-    "copying": Family("copy_score", "copy_score"),
-    "previous": Family("previous_score", "summary_mass"),
-    "duplicate": Family("duplicate_score", NEIGHBOR.name),
-    "induction": Family("induction_score", "copy_score"),
-    "sink": Family("special_mass", "special_mass"),
+    "positional": Family(
+        NEIGHBOR.name,
+        NEIGHBOR.name,
+        "positional",
+        "A head that mostly looks at a neighbouring word. From the summary, it looks at the article's copy of the word "
+        "that is being written, or of one beside it.",
+    ),
+    "pos": Family(
+        "pos_kl_excess",
+        "pos_kl",
+        "part of speech",
+        "A head that favours a kind of word, such as nouns, beyond chance and not only through one token.",
+        "parts? of speech|part-of-speech",
+    ),
+    "entity": Family(
+        "nep_excess",
+        "nep",
+        "named entity",
+        "A head that favours names, such as those of people or places, beyond chance and beyond its liking for nouns.",
+        "named[- ]entit(?:y|ies)",
+    ),
+    "piece": Family(
+        "top_piece_share",
+        "top_piece_share",
+        "favourite token",
+        "A head that gives much of its attention to one token, such as “the” or the full stop, wherever it stands.",
+        "favourite[- ]tokens?|one token",
+    ),
+    "copying": Family(
+        "copy_score",
+        "copy_score",
+        "copying",
+        "A head that looks, in the article, at the very token that the model is writing.",
+    ),
+    "previous": Family(
+        "previous_score", "summary_mass", "previous-token", "A head that looks at the token just before its own."
+    ),
+    "duplicate": Family(
+        "duplicate_score",
+        NEIGHBOR.name,
+        "duplicate-token",
+        "A head that looks at an earlier occurrence of its own token.",
+    ),
+    "induction": Family(
+        "induction_score",
+        "copy_score",
+        "induction",
+        "A head that looks at what followed its token the last time, and so can continue a phrase that it has seen.",
+    ),
+    "sink": Family(
+        "special_mass",
+        "special_mass",
+        "sink",
+        "A head that rests nearly all its attention on special tokens or the prompt, and so on no word of the texts.",
+        "sinks?",
+    ),
 }
 ON_REPEATS = ("previous", "duplicate", "induction")
 

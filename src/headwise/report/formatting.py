@@ -1,6 +1,7 @@
 """Numbers and changed texts, as sentences and pages show them."""
 
 import math
+from collections.abc import Iterable
 from difflib import SequenceMatcher
 
 import regex
@@ -9,7 +10,29 @@ from headwise.results.result_folder import Row
 
 
 def signed(value: float, digits: int) -> str:
-    return "–" if math.isnan(value) else f"{value + 0.0:+.{digits}f}".replace("-", "−")
+    """What rounds to 0 has no sign."""
+    if math.isnan(value):
+        return "–"
+    return f"{value:+.{digits}f}".replace("-", "−") if round(value, digits) else f"{0:.{digits}f}"
+
+
+def for_script(value: float) -> float:
+    """Few digits, which a page's script still rounds to three or fewer as it would round the value itself."""
+    if (short := round(value, 4)) == value:
+        return short
+    return round(short + math.copysign(1e-5, value - short), 5)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def listed(names: Iterable[str], most: int | None = None) -> str:
+    """As a sentence lists them. Those past `most` are counted."""
+    names = list(names)
+    if most is not None and len(names) > most + 1:
+        names = [*names[:most], f"{len(names) - most:,} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def percent(share: float) -> str:

@@ -25,7 +25,8 @@ Point = tuple[str, float, int]  # of a curve: its name, a value and the value's 
 
 def notebook_frame(report: Path) -> str:
     page = html.escape(report.read_text(encoding="utf-8"))
-    return f'<iframe sandbox="allow-scripts allow-downloads" width="100%" height="800" srcdoc="{page}"></iframe>'
+    frame = 'name="notebook" sandbox="allow-scripts allow-downloads" width="100%" height="800"'
+    return f'<iframe {frame} srcdoc="{page}"></iframe>'
 
 
 def names_to_replace(out: Path) -> set[str]:

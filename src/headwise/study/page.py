@@ -8,15 +8,17 @@ from typing import Any
 import pandas as pd
 
 from headwise.jobs.audit.folder import Audit
-from headwise.jobs.audit.headline import ROLES, headline_metrics
+from headwise.jobs.audit.headline import ROLES, headline_metrics, tested_metrics
+from headwise.jobs.audit.overview import model_map
 from headwise.jobs.audit.view import view_of
 from headwise.jobs.compare.page import Comparison, comparison_view
 from headwise.jobs.intervene.folder import InterventionResults
-from headwise.jobs.intervene.page import reliance_view
+from headwise.jobs.intervene.page import needs, reliance_view
 from headwise.jobs.timeline.folder import Timeline
 from headwise.jobs.timeline.sentences import findings
 from headwise.report.pages import render
 from headwise.results.stored import read_curves
+from headwise.study.answer import answer
 from headwise.tables import write_csv
 
 __all__ = ["ROLES", "headline_metrics", "write_plot_tables", "write_study_report"]
@@ -34,8 +36,11 @@ def write_study_report(
     def link(report: Path) -> dict[str, str]:
         return {"link": Path(os.path.relpath(report, out.parent)).as_posix()}
 
+    needed = {name: needs(found) for name, found in (interventions or {}).items()}
     runs = {
-        name: view_of(audit) | link(audit.report) | {"metrics": headline_metrics(audit)}
+        name: view_of(audit)
+        | link(audit.report)
+        | {"metrics": tested_metrics(audit), "map": model_map(audit, needed.get(name, {}))}
         for name, audit in audits.items()
     }
     relied = {name: reliance_view(found) | link(found.report) for name, found in (interventions or {}).items()}
@@ -43,7 +48,14 @@ def write_study_report(
     arisen = {model: {"findings": findings(found)} | link(found.report) for model, found in (timelines or {}).items()}
     checks = {name: [{**each, **link(each["report"])} for each in found] for name, found in (checked or {}).items()}
     parts = {"checked": checks, "runs": runs, "reliance": relied, "comparison": seeds, "timelines": arisen}
-    render("study/templates/page.html", out, profile=profile, ROLES=ROLES, **parts)
+    render(
+        "study/templates/page.html",
+        out,
+        profile=profile,
+        ROLES=ROLES,
+        answer=answer(audits, needed, comparison),
+        **parts,
+    )
 
 
 def write_plot_tables(audits: Mapping[str, Audit], curves: Mapping[str, Path], folder: Path) -> None:

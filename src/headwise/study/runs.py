@@ -39,6 +39,14 @@ class Study:
     def intervention_folder(self, run: str) -> Path:
         return self.out / "interventions" / run
 
+    def timeline_folder(self, model: str) -> Path:
+        return self.out / "timelines" / model
+
+    @property
+    def timelined(self) -> list[str]:
+        """The models that keep checkpoints for a timeline."""
+        return [name for name, model in self.params.models.items() if model.training.keep_every and self.params.seeds]
+
     @property
     def runs(self) -> list[Run]:
         """From the settings, never from the disk, where a removed seed's outputs stay."""

@@ -37,6 +37,8 @@ class AblateJob(InterventionJob):
     check_tables = staticmethod(tables.check_tables)
     metrics = staticmethod(tables.table_metrics)
     headline = staticmethod(sentences.headline)
+    answer = staticmethod(sentences.answer)
+    needs = staticmethod(sentences.needs)
     verdicts = staticmethod(sentences.verdicts)
     evidence = staticmethod(sentences.evidence)
     rounded_up = staticmethod(sentences.rounded_up)  # for its template

@@ -7,7 +7,7 @@ from headwise.jobs.ablate.tables import modes_of
 from headwise.jobs.ablate.verdict import reliance
 from headwise.jobs.intervene.folder import InterventionResults
 from headwise.jobs.intervene.standing import MIN_ARTICLES, NO, UNDECIDED, YES, standing
-from headwise.report.formatting import signed, with_interval
+from headwise.report.formatting import listed, signed, with_interval
 from headwise.results.result_folder import Row
 from headwise.statistics.effects import ALPHA, ENOUGH_FOR_RARE
 
@@ -28,13 +28,15 @@ _MATTERS = {
 _WHEN = {"uniform": "when it is uniform", "mean": "when it gives its mean output"}
 MOST_ARTICLES = 10_000
 WITHOUT_AUDIT = 5  # heads that are described when none is chosen or known to be specialised
+NAMED = 3
 
 
 def verdicts(found: InterventionResults) -> list[Row]:
-    """Of the roles and sets that were named, and then of the specialised and the chosen heads, most relied on first."""
+    """Of the named roles and sets, and then of the specialised, chosen and needed heads, most needed first."""
     heads = sorted(found.table("verdicts"), key=reliance, reverse=True)
     chosen = {*found.run.get("chosen", ()), *(example["head"] for example in found.examples.get("ablation", ()))}
-    judged = [row for row in heads if row["role"] or row["name"] in chosen] or heads[:WITHOUT_AUDIT]
+    named = [row for row in heads if row["role"] or row["name"] in chosen] or heads[:WITHOUT_AUDIT]
+    judged = [row for row in heads if row["relies"] == YES or any(row is each for each in named)]
     roles = [_role(found, row) for row in found.table("ablation_roles") if found.run.get("named_roles")]
     return [*roles, *map(_set, found.table("ablation_sets"))] + [
         {**{key: row[key] for key in ("name", "role", "relies")}, "claim": _claim(row), "evidence": [_loss(found, row)]}
@@ -86,6 +88,14 @@ def headline(found: InterventionResults) -> str:
     return " ".join([*_counts(found), *loss_notes(found.run)])
 
 
+def answer(found: InterventionResults) -> list[str]:
+    return list(_counts(found))
+
+
+def needs(found: InterventionResults) -> list[Row]:
+    return [row | {"reliance": reliance(row)} for row in found.table("verdicts")]
+
+
 def loss_notes(facts: Row) -> Iterator[str]:
     """What the loss is of, where that is not simply the references."""
     if facts["loss_of"] != "references":
@@ -104,7 +114,7 @@ def _reformatting(facts: Row) -> str:
 
 def _counts(found: InterventionResults) -> Iterator[str]:
     """First of all the heads, so that no head's verdict below seems to gainsay the count of those with a role."""
-    if not (heads := found.table("verdicts")):
+    if not (heads := needs(found)):
         return
     if found.units < MIN_ARTICLES:
         articles = f"{found.units} {'different ' * (found.units < found.run['articles'])}article"
@@ -122,15 +132,25 @@ def _counts(found: InterventionResults) -> Iterator[str]:
 
 
 def tallies(heads: Sequence[Row], among: str) -> Iterator[str]:
-    """The verdicts on these heads, and then on those of them that have a role."""
+    """The verdicts on these heads, on those of them that have a role, and which ones the model needs."""
 
     def tally(some: Sequence[Row]) -> str:
         yes, no, unknown = ([row["relies"] for row in some].count(answer) for answer in (YES, NO, UNDECIDED))
-        return f"relies on {yes}, does not on {no}, and {unknown} cannot be told"
+        return (
+            f"relies on {yes}"
+            + f" and does not rely on {no}" * bool(no)
+            + f"; for {unknown} it cannot be told" * bool(unknown)
+        )
 
     yield f"Of {among}, the model {tally(heads)}."
     if specialised := [row for row in heads if row["role"]]:
         yield f"Of the {len(specialised)} with a role, it {tally(specialised)}."
+    needed = sorted((row for row in heads if row["relies"] == YES), key=lambda row: -row["reliance"])
+    if needed:
+        rises = listed(f"{row['name']} ({signed(row['reliance'], 2)})" for row in needed[:NAMED])
+        yield f"Of those it relies on, the loss per token rises most on ablating {rises}."
+    if specialised and (plain := [row["name"] for row in needed if not row["role"]]):
+        yield f"It needs {listed(plain, NAMED)}, though {'that head has' if len(plain) == 1 else 'they have'} no role."
 
 
 def _when(found: InterventionResults, row: Row, mode: str) -> str:

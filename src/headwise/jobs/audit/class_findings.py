@@ -8,6 +8,7 @@ from typing import Any
 from headwise.config import Analysis
 from headwise.jobs.audit.head_sentences import excess, gives, left_out, most_attended
 from headwise.jobs.audit.shortfalls import Shortfalls, counted_heads
+from headwise.metrics.role_names import token_name
 from headwise.metrics.roles import (
     CLASS,
     Row,
@@ -68,7 +69,7 @@ def describe_holder(name: str, settings: Analysis, written: Mapping[str, float |
         said += f" Its attention on parts of speech would alone give the class {percent(predicted)}."
     own_favourite = "piece" in families_of(head["role"]) and head["top_piece"] not in taken_out(view)
     if own_favourite and head["top_piece_share"] >= MOST * view[CLASS]:
-        said += f" Its favourite token “{head['top_piece']}” counts for the class, so the role may rest on that alone."
+        said += f" Its favourite token, {token_name(head['top_piece'])}, is in the class, and may give the role alone."
     return said + most_attended(head)
 
 

@@ -21,8 +21,9 @@ from headwise.report.drawing import COLOURS
 FIGURES = {
     "figure3-positions": "Figure 3. The share of words whose most attended word is a neighbour, for each head.",
     "figure4-tags": "Figure 4. Where the three heads with the highest POS-KL (left) and NEP (right) attend, of those "
-    "through which the summary reads the article. A dash marks each head's null; grey is the share of words in the "
-    "articles and in the summaries. A star marks a head whose favoured tokens are left out.",
+    "through which the summary reads the article. A dash marks each head's share by chance; grey is the "
+    "share of words in the articles and in the summaries. "
+    "A star marks a head whose favoured tokens are left out.",
     "tenths": "Where in the article the model attends while it writes, less the single tokens that heads favour: "
     "all heads together with 95% intervals (left), "
     "and layer by layer (right). A head counts by how much attention it gives the article.",

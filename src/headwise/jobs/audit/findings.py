@@ -1,7 +1,7 @@
 """An audit in plain sentences, made from its tables."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,13 +13,16 @@ from headwise.jobs.audit.coverage import coverage_claim, model_tenths
 from headwise.jobs.audit.folder import Audit
 from headwise.jobs.audit.headline import measured_roles
 from headwise.jobs.audit.shortfalls import Shortfalls
+from headwise.metrics.role_names import role_name, role_names, token_name
 from headwise.metrics.roles import (
     CLASS,
     FAMILIES,
     ON_REPEATS,
+    class_named,
     class_role,
     class_view,
     families_of,
+    family_of,
     fewest_tested,
     reads_article,
     tag_view,
@@ -62,31 +65,60 @@ def findings(audit: Audit) -> list[dict[str, Any]]:
     return found
 
 
-def _role_findings(audit: Audit, heads: Sequence[Row]) -> Iterator[Row]:
-    run, settings, measured = audit.run, audit.analysis, measured_roles(audit)
-    held = {family for head in heads for family in families_of(head["role"])}
+def strength(role: str, head: Row) -> float:
+    """What ranks the heads that have a role."""
+    if (name := class_named(role)) is not None:
+        return float(class_view(name, head)[f"{CLASS}_excess"])
+    if (family := family_of(role)) not in FAMILIES:
+        return 0
+    return float((tag_view(head) if family in ("pos", "entity") else head).get(FAMILIES[family].strength, 0))
+
+
+def describers(audit: Audit) -> dict[str, Callable[[Row], str]]:
+    """What is said of a head that has a role: by its family, or for a user's class by the role."""
+    run = audit.run
     joins = {
         kind["name"]: "self" if kind["queries"] == kind["keys"] else "cross" if kind["queries"] == "summary" else "co"
         for kind in run["kinds"]
     }
-    finding = partial(_holders, run["kinds"], heads)
+
+    def with_tags(sentence: Callable[..., str]) -> Callable[[Row], str]:
+        return lambda head: sentence(head, run["summary_shares"] if joins[head["kind"]] == "cross" else {})
+
+    def of_class(name: str, facts: Row) -> Callable[[Row], str]:
+        written = {kind["name"]: facts.get("summary_share") for kind in run["kinds"] if kind["queries"] == "summary"}
+        return partial(describe_holder, name, audit.analysis, written)
+
+    return {
+        "positional": lambda head: describe.position(head, joins[head["kind"]]),
+        "copying": describe.copying,
+        **{role: partial(describe.on_repeats, role) for role in ON_REPEATS},
+        "piece": describe.piece,
+        "pos": with_tags(describe.part_of_speech),
+        "entity": with_tags(describe.entities),
+        "sink": describe.sink,
+        **{class_role(name): of_class(name, facts) for name, facts in audit.classes.items()},
+    }
+
+
+def _role_findings(audit: Audit, heads: Sequence[Row]) -> Iterator[Row]:
+    run, settings, measured = audit.run, audit.analysis, measured_roles(audit)
+    held = {family for head in heads for family in families_of(head["role"])}
+    finding = partial(_holders, run["kinds"], heads, describers(audit))
     articles = run.get("units", run["articles"])
     on = f"{articles}{' different' * (articles < run['articles'])} article{'s' * (articles != 1)}"
 
-    def tested(family: str, sentence: Callable[[Row], str]) -> Row:
+    def tested(family: str) -> Row:
         defined = {kind["name"] for kind in run["kinds"] if _can_hold(kind, family)}
         short = Shortfalls(family, [head for head in heads if head["kind"] in defined], settings)
-        found = finding(family, sentence)
+        found = finding(family)
         claim = found["claim"] if family in held else short.without_holders()
         return found | {
             "claim": " ".join([claim, *short.sentences(family in held)]),
             "details": found["details"] or short.nearest(),
         }
 
-    def with_tags(sentence: Callable[..., str]) -> Callable[[Row], str]:
-        return lambda head: sentence(head, run["summary_shares"] if joins[head["kind"]] == "cross" else {})
-
-    found = finding("positional", lambda head: describe.position(head, joins[head["kind"]]))
+    found = finding("positional")
     if "positional" not in held and (readers := sum(reads_article(head, settings) for head in heads)) < len(heads):
         words = "the article's words" if all(kind["keys"] == "article" for kind in run["kinds"]) else "words"
         found["claim"] = f"Of the {readers} heads that attend to {words} enough, none is positional there."
@@ -94,10 +126,10 @@ def _role_findings(audit: Audit, heads: Sequence[Row]) -> Iterator[Row]:
     if "copying" in measured and articles < fewest_tested(settings):
         yield _plain(f"Copying and favourite tokens could not be tested on {on}: that takes {fewest_tested(settings)}.")
     elif "copying" in measured:
-        yield tested("copying", describe.copying)
-    yield from (finding(role, partial(describe.on_repeats, role)) for role in ON_REPEATS if role in measured)
+        yield tested("copying")
+    yield from (finding(role) for role in ON_REPEATS if role in measured)
     if "piece" in held and "piece" in measured:
-        found = finding("piece", describe.piece)
+        found = finding("piece")
         yield found | {"claim": f"{found['claim'].removesuffix('.')}: {_tokens(heads)}."}
     if run["taggers"] and articles < settings.min_articles:
         yield _plain(
@@ -105,15 +137,15 @@ def _role_findings(audit: Audit, heads: Sequence[Row]) -> Iterator[Row]:
             f"fewer than {settings.min_articles}, they could not be tested."
         )
     elif run["taggers"]:
-        yield tested("pos", with_tags(describe.part_of_speech))
+        yield tested("pos")
         named = run["articles"] - run["counts"].get("articles_without_entities", 0)
         if named < fewest_tested(settings) and "entity" not in held:
             where = f"in only {named} of the articles" if named else "in no article"
             yield _plain(f"No head could be tested for named entities: the tagger found one {where}.")
         else:
-            yield tested("entity", with_tags(describe.entities))
+            yield tested("entity")
     if "sink" in held:
-        yield finding("sink", describe.sink)
+        yield finding("sink")
 
 
 def _class_findings(audit: Audit, heads: Sequence[Row]) -> Iterator[Row]:
@@ -125,10 +157,9 @@ def _class_findings(audit: Audit, heads: Sequence[Row]) -> Iterator[Row]:
         if not holders and (why := untestable(name, facts, run["units"], settings)):
             yield _plain(why)
             continue
-        holders.sort(key=lambda head: (head["pruned"], -class_view(name, head)[f"{CLASS}_excess"]))
+        holders.sort(key=lambda head: (head["pruned"], -strength(class_role(name), head)))
         claims = f"favours the class “{name}” beyond chance", f"favour the class “{name}” beyond chance"
-        written = {kind["name"]: facts.get("summary_share") for kind in run["kinds"] if kind["queries"] == "summary"}
-        found = _finding(run["kinds"], holders, claims, partial(describe_holder, name, settings, written))
+        found = _finding(run["kinds"], holders, claims, describers(audit)[class_role(name)])
         short = ClassShortfalls(name, [head for head in heads if head["kind"] in reading], settings, len(classes))
         claim = found["claim"] if holders else short.without_holders()
         yield found | {
@@ -146,13 +177,10 @@ def _can_hold(kind: Row, family: str) -> bool:
     return bool(kind["keys"] == "article" and (family != "copying" or kind["queries"] == "summary"))
 
 
-def _holders(kinds: Sequence[Row], heads: Sequence[Row], family: str, sentence: Callable[[Row], str]) -> Row:
-    def rank(head: Row) -> tuple[bool, float]:
-        figures = tag_view(head) if family in ("pos", "entity") else head
-        return head["pruned"], -figures[FAMILIES[family].strength]
-
-    holders = sorted((head for head in heads if family in families_of(head["role"])), key=rank)
-    return _finding(kinds, holders, _CLAIMS[family], sentence)
+def _holders(kinds: Sequence[Row], heads: Sequence[Row], said: Mapping[str, Callable[[Row], str]], family: str) -> Row:
+    holders = [head for head in heads if family in families_of(head["role"])]
+    holders.sort(key=lambda head: (head["pruned"], -strength(family, head)))
+    return _finding(kinds, holders, _CLAIMS[family], said[family])
 
 
 def _finding(
@@ -174,7 +202,9 @@ def _finding(
 
 def _tokens(heads: Sequence[Row]) -> str:
     counts = Counter(head["top_piece"] for head in heads if "piece" in families_of(head["role"]))
-    named = [f"“{token}”" + f" ({count})" * (counts.total() > 1) for token, count in counts.most_common(TOKENS_NAMED)]
+    named = [
+        token_name(token) + f" ({count})" * (counts.total() > 1) for token, count in counts.most_common(TOKENS_NAMED)
+    ]
     return ", ".join(named) + f" and {len(counts) - TOKENS_NAMED} more" * (len(counts) > TOKENS_NAMED)
 
 
@@ -182,14 +212,15 @@ def _survivors(heads: list[Row]) -> dict[str, Any]:
     """A closed head still attends, but adds nothing. A role survives if an open head holds it."""
     kept = [head for head in heads if not head["pruned"]]
     held, surviving = (Counter(role for head in some for role in head["role"].split()) for some in (heads, kept))
-    counts = ", ".join(f"{role} ({count} of {held[role]})" for role, count in surviving.most_common())
-    lost = ", ".join(sorted(held.keys() - surviving.keys()))
+    counts = ", ".join(f"{role_name(role)} ({count} of {held[role]})" for role, count in surviving.most_common())
+    lost = ", ".join(map(role_name, sorted(held.keys() - surviving.keys())))
     claim = f"Pruning closed {len(heads) - len(kept)} of {len(heads)} heads. Roles that survive: {counts or 'none'}."
     holders = [head for head in kept if head["role"]]
     return {
         "claim": claim + f" Held by pruned heads only: {lost}." * bool(lost),
         "details": [
-            (head["name"], f"{describe.marks(head)}survives as {head['role']}.") for head in holders[:DESCRIBED]
+            (head["name"], f"{describe.marks(head)}survives as {role_names(head['role'])}.")
+            for head in holders[:DESCRIBED]
         ],
         "others": [head["name"] for head in holders[DESCRIBED:]],
     }

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from math import isnan, nan
 
 from headwise.metrics.families.offsets import NEIGHBOR, OFFSETS
+from headwise.metrics.role_names import TAG_NAMES, token_name
 from headwise.metrics.roles import ANY, CLASS, Row, family_of, tag_view, taken_out, units
-from headwise.report.formatting import percent
+from headwise.report.formatting import listed, percent
 from headwise.tagging.tagset import POS_TAGS
 
 WORDS_NAMED = 3
@@ -54,7 +55,7 @@ def position(head: Row, join: str) -> str:
 
 
 def piece(head: Row) -> str:
-    said = gives(f"“{head['top_piece']}”", head["top_piece_share"], head["top_piece_share_of_all"], "words")
+    said = gives(token_name(head["top_piece"]), head["top_piece_share"], head["top_piece_share_of_all"], "words")
     first = head.get("top_piece_first_share", nan)
     rests = f" Of its attention on that token, {percent(first)} rests on the first occurrence." if first >= 0.25 else ""
     in_text = percent(head["top_piece_text_share"])
@@ -65,14 +66,16 @@ def part_of_speech(head: Row, written: Written) -> str:
     view, opening, words = _quoted(head)
     if (tag := _class_of(head, "pos")) in POS_TAGS:
         of_all = view["standout_pos_of_all"] if view["standout_pos"] == tag else nan
-        said = gives(tag, view[f"pos_{tag}"], of_all, words) + _against(view, f"pos_{tag}", {} if opening else written)
+        said = gives(TAG_NAMES[tag], view[f"pos_{tag}"], of_all, words)
+        said += _against(view, f"pos_{tag}", {} if opening else written)
     else:
         first, second = sorted(POS_TAGS, key=lambda tag: view[f"pos_{tag}_null"] - view[f"pos_{tag}"])[:2]
         shares = (
-            f"{tag} {percent(view[f'pos_{tag}'])} against {percent(view[f'pos_{tag}_null'])}" for tag in (first, second)
+            f"{TAG_NAMES[tag]} at {percent(view[f'pos_{tag}'])} against {percent(view[f'pos_{tag}_null'])}"
+            for tag in (first, second)
         )
         said = (
-            f"has no one tag that is shown to stand out. Of its attention on the article's {words}, "
+            f"has no one part of speech that is shown to stand out. Of its attention on the article's {words}, "
             f"furthest above chance are {' and '.join(shares)}"
         )
     kl = f"Its POS-KL is {view['pos_kl']:.2f} against {view['pos_kl_null']:.2f}: {excess(view, 'pos_kl', units(head))}."
@@ -82,7 +85,7 @@ def part_of_speech(head: Row, written: Written) -> str:
 def entities(head: Row, written: Written) -> str:
     (view, opening, words), name = _quoted(head), _class_of(head, "entity")
     said = gives("entities", view["nep"], view["nep_of_all"], words) + _against(view, "nep", {} if opening else written)
-    which = "no one class shown to stand out" if name == ANY else f"{name} furthest above"
+    which = "no one kind of name shown to stand out" if name == ANY else f"{TAG_NAMES.get(name, name)} furthest above"
     return f"{opening}{said}, with {which}: {excess(view, 'nep', units(head))}.{most_attended(head)}"
 
 
@@ -128,9 +131,7 @@ def _class_of(head: Row, family: str) -> str:
 
 def left_out(head: Row) -> str:
     """How a sentence on tags opens."""
-    if not (tokens := [f"“{token}”" for token in taken_out(head)]):
-        return ""
-    return f"with {', '.join(tokens[:-1])}{' and ' * (len(tokens) > 1)}{tokens[-1]} left out, "
+    return f"with {listed(map(token_name, tokens))} left out, " if (tokens := taken_out(head)) else ""
 
 
 def _quoted(head: Row) -> tuple[Row, str, str]:

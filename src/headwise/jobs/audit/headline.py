@@ -19,6 +19,18 @@ def measured_roles(audit: Audit) -> list[str]:
     return [*usual, *(role for role, family in FAMILIES.items() if role not in ROLES and strengths[family.strength])]
 
 
+def untested_roles(audit: Audit) -> list[str]:
+    """Those with too few articles for their test. A count of 0 would read as a finding."""
+    needed = dict.fromkeys(("pos", "entity"), audit.analysis.min_articles)
+    needed |= dict.fromkeys(("copying", "piece"), fewest_tested(audit.analysis))
+    return [role for role, fewest in needed.items() if audit.run.get("units", audit.run["articles"]) < fewest]
+
+
+def tested_metrics(audit: Audit) -> dict[str, float]:
+    untested = {f"{role}_heads" for role in untested_roles(audit)}
+    return {name: value for name, value in headline_metrics(audit).items() if name not in untested}
+
+
 def tested_classes(audit: Audit) -> list[str]:
     """The user's classes that occur in enough articles for a role."""
     enough = audit.run.get("units", 0) >= audit.analysis.min_articles
@@ -40,7 +52,7 @@ def headline_metrics(audit: Audit) -> dict[str, float]:
 
 def result_row(model: str, seed: int | None, audit: Audit) -> dict[str, Any]:
     """A run's row of results.csv. It holds no text of any article."""
-    metrics, heads = headline_metrics(audit), audit.live_heads
+    metrics, heads = tested_metrics(audit), audit.live_heads
     training = audit.run["model"].get("training", {}) if seed is not None else {}
     return {
         "model": model,

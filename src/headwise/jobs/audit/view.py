@@ -6,13 +6,15 @@ from headwise.jobs.audit.caveats import caveats
 from headwise.jobs.audit.figures import captions
 from headwise.jobs.audit.findings import findings, head_rows
 from headwise.jobs.audit.folder import Audit
-from headwise.jobs.audit.table import table_columns, table_rows
+from headwise.jobs.audit.table import table_caption, table_columns, table_rows
 
 
 def view_of(audit: Audit) -> dict[str, Any]:
     return {
         "run": audit.run,
         "findings": findings(audit),
+        "roles": dict(zip((head["name"] for head in head_rows(audit)), audit.heads["role"], strict=True)),
+        "table_caption": table_caption(audit),
         "caveats": caveats(audit),
         "columns": {kind: table_columns(audit, kind) for kind in tagged_kinds(audit)},
         "tables": {kind: table_rows(audit, kind) for kind in tagged_kinds(audit)},

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from headwise.jobs.options import Out
+from headwise.jobs.options import Out, tell
 
 
 def compare(
@@ -19,15 +19,17 @@ def compare(
     ] = None,
 ) -> None:
     """Match heads across seeds, and see which roles recur."""
+    from headwise.jobs.compare.answer import answer
     from headwise.jobs.compare.entries import by_configuration, entries_of
     from headwise.jobs.compare.run import run_comparison
     from headwise.jobs.compare.sentences import between_findings, comparison_findings
 
     entries = entries_of(audits, configuration or ())
     found = run_comparison(entries, out)
-    for name, sentences in comparison_findings(found).items():
-        print(f"{name} ({', '.join(entry.name for entry in by_configuration(entries)[name])}):")
-        print(*(f"  {sentence}" for sentence in sentences), sep="\n")
-    for name, sentences in between_findings(found).items():
-        print(f"{name}:", *(f"  {sentence}" for sentence in sentences), sep="\n")
-    print(*found.run["notes"], f"Report: {found.report}", sep="\n")
+    runs = {name: ", ".join(entry.name for entry in own) for name, own in by_configuration(entries).items()}
+    within = {
+        name if runs[name] == name else f"{name} ({runs[name]})": said
+        for name, said in comparison_findings(found).items()
+    }
+    details = ["\n  ".join([f"{name}:", *said]) for name, said in (within | between_findings(found)).items()]
+    tell([*details, *found.run["notes"]], found.report, answer(found))

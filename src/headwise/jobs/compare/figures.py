@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from headwise.jobs.compare.classes import class_of
+from headwise.metrics.role_names import role_name
 from headwise.report.drawing import COLOURS, CaptionedFigure
 from headwise.results.result_folder import ResultFolder
 
@@ -48,12 +49,12 @@ def _roles(roles: pd.DataFrame, runs: dict[str, str]) -> Figure:
     for row in roles.itertuples():
         seeds = [run for run, configuration in runs.items() if configuration == row.configuration]
         grid.loc[seeds, row.role] = list(map(int, row.heads_per_seed.split()))
-    figure = Figure((10, 1 + 0.24 * len(grid)), layout="constrained")
+    figure = Figure((10, 1.4 + 0.24 * len(grid)), layout="constrained")
     axes, most = figure.subplots(), grid.to_numpy().max()
     axes.imshow(grid**0.5, cmap="Blues", vmin=0, aspect="auto")
     axes.set_xticks(
         range(grid.shape[1]),
-        grid.columns,
+        [textwrap.fill(role_name(role), 24 if grid.shape[1] > 10 else 14) for role in grid.columns],
         rotation=30 * (grid.shape[1] > 10),
         ha="right" if grid.shape[1] > 10 else "center",
     )

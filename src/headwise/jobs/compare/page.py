@@ -1,10 +1,13 @@
 """A comparison's report.html, and its figures for MLflow."""
 
 import math
+from collections.abc import Mapping
 from itertools import groupby
 from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
+from headwise.jobs.compare.answer import answer
 from headwise.jobs.compare.figures import comparison_figures, metric_label
 from headwise.jobs.compare.folder import Comparison as Comparison
 from headwise.jobs.compare.folder import metric_name
@@ -14,7 +17,7 @@ from headwise.report.drawing import save_figures
 from headwise.report.pages import render
 from headwise.results.result_folder import Row
 
-MOVED_HEADS = 10
+MOVED_HEADS, MATCHED_CONFIGURATIONS = 10, 4
 _PAIR = itemgetter("first", "second")
 
 
@@ -22,7 +25,18 @@ def comparison_view(found: Comparison) -> dict[str, Any]:
     """What the study's page shows too."""
     view = {"found": found, "findings": comparison_findings(found), "between": between_findings(found)}
     tables = {"correlations": _strongest_correlations(found), "changes": _largest_changes(found)}
+    view |= {"answer": answer(found), "matches": _matches(found)}
     return view | tables | {"names": {row["metric"]: metric_label(row["metric"]) for row in found.table("differences")}}
+
+
+def _matches(found: Comparison) -> dict[str, Any]:
+    """All of them, unless so many configurations meet that their pairs would swamp the page. Seeds' are plotted."""
+    runs, rows = found.run["runs"], found.table("matches")
+    of_seeds = [row for row in rows if runs[row["first"]] == runs[row["second"]]]
+    shown = of_seeds if of_seeds and len(set(runs.values())) > MATCHED_CONFIGURATIONS else rows
+    for place, row in enumerate(shown):
+        row |= {"place": place, "match": "{kind}.{matched_layer}.{matched_head}".format_map(row)}
+    return {"listed": shown, "plotted": of_seeds or rows, "left_out": len(rows) - len(shown)}
 
 
 def _strongest_correlations(found: Comparison) -> list[Row]:
@@ -43,9 +57,11 @@ def _largest_changes(found: Comparison) -> list[Row]:
     return shown
 
 
-def write_comparison_report(found: Comparison) -> None:
+def write_comparison_report(found: Comparison, audits: Mapping[str, Path] | None = None) -> None:
+    """`audits` has each run's report."""
     save_figures(comparison_figures(found), found.folder / "figures")
-    render("jobs/compare/templates/page.html", found.report, comparison=comparison_view(found))
+    related = {f"Audit of {name}": report for name, report in audits.items()} | {"Comparison": None} if audits else {}
+    render("jobs/compare/templates/page.html", found.report, related=related, comparison=comparison_view(found))
 
 
 def comparison_metrics(found: Comparison) -> dict[str, float]:

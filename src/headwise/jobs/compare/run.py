@@ -41,5 +41,5 @@ def _compare(entries: Sequence[ComparedAudit], out: Path) -> Comparison:
     }
     with Comparison.writing(out, run, tables, {"headwise": __version__}) as folder:
         write_json(folder / "metrics.json", comparison_metrics(Comparison(folder)))
-        write_comparison_report(Comparison(folder))
+        write_comparison_report(Comparison(folder), {entry.name: entry.audit.report for entry in entries})
     return Comparison(out)

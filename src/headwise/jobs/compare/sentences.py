@@ -10,7 +10,8 @@ from headwise.jobs.compare.entries import ENOUGH_SEEDS
 from headwise.jobs.compare.figures import metric_label
 from headwise.jobs.compare.folder import Comparison
 from headwise.jobs.compare.matching import MIN_HEADS
-from headwise.report.formatting import signed
+from headwise.metrics.role_names import role_name
+from headwise.report.formatting import counted, listed, signed
 from headwise.results.result_folder import Row
 from headwise.statistics.across_seeds import ALPHA, MOST_SEEDS
 
@@ -48,19 +49,38 @@ def between_findings(found: Comparison) -> dict[str, list[str]]:
 
 def _roles(found: Comparison, name: str) -> Iterator[str]:
     rows = [row for row in roles_of_any_kind(found) if row["configuration"] == name]
-    for row in rows:
-        heads = " and ".join(", ".join(row["heads_per_seed"].split()).rsplit(", ", 1))
-        if row["seeds"] == 1:
-            yield f"{row['role']} in the one run (heads: {heads})."
-        else:
-            yield f"{row['role']} in {row['seeds_with_role']} of {row['seeds']} seeds (heads: {heads})."
     if not rows:
         yield "No head was given a role. Each audit's report says what it could test."
-    elif 1 < rows[0]["seeds"] < (fewest := math.ceil(math.log(_level(rows), 0.5))):
+    elif rows[0]["seeds"] == 1:
+        rows.sort(key=lambda row: -int(row["heads_per_seed"]))
+        counts = (f"{role_name(row['role'])}, {counted(int(row['heads_per_seed']), 'head')}" for row in rows)
+        yield f"Its roles: {'; '.join(counts)}."
+    else:
+        runs = [
+            run for run, own in found.run["runs"].items() if own == name and run not in found.run.get("repeats", ())
+        ]
+        yield from (_in_seeds(row, runs) for row in rows)
+        yield from about_most_seeds(found, rows)
+
+
+def _in_seeds(row: Row, runs: Sequence[str]) -> str:
+    held = [(int(count), run) for count, run in zip(row["heads_per_seed"].split(), runs, strict=True) if int(count)]
+    where = ", ".join(
+        f"{count if place else counted(count, 'head')} in {run}" for place, (count, run) in enumerate(held)
+    )
+    name = role_name(row["role"])
+    return f"{name[0].upper()}{name[1:]}, in {row['seeds_with_role']} of {row['seeds']} seeds: {where}."
+
+
+def about_most_seeds(found: Comparison, rows: Sequence[Row]) -> Iterator[str]:
+    """`rows` are one configuration's roles."""
+    if not rows:
+        return
+    if 1 < rows[0]["seeds"] < (fewest := math.ceil(math.log(_level(rows), 0.5))):
         yield f"Cannot tell whether most seeds would have any of these roles: that takes {fewest} or more."
     elif rows[0]["seeds"] > 1 and found.calibrated:
-        most = in_most_seeds(rows)
-        yield f"Most seeds would have {', '.join(most)}." if most else "No role is shown to arise in most seeds."
+        most = listed(map(role_name, in_most_seeds(rows)))
+        yield f"Most seeds would have these roles: {most}." if most else "No role is shown to arise in most seeds."
 
 
 def in_most_seeds(roles: Sequence[Row]) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from headwise.jobs.audit.headline import LARGEST, ROLES, headline_metrics
+from headwise.jobs.audit.headline import LARGEST, ROLES, tested_metrics
 from headwise.jobs.compare.claims import entity_shares, run_measures
 from headwise.jobs.compare.classes import best_metric
 from headwise.jobs.compare.entries import ComparedAudit, by_configuration, distinct_seeds, partly_tested, shared_ids
@@ -32,7 +32,7 @@ def run_table(entries: Sequence[ComparedAudit], resamples: int = 1000) -> pd.Dat
             "configuration": entry.configuration,
             "seed": entry.seed,
         }
-        | headline_metrics(entry.audit)
+        | tested_metrics(entry.audit)
         | run_measures(entry, seeds[entry.configuration], resamples)
         for entry in entries
     )

@@ -17,6 +17,7 @@ from headwise.jobs.options import (
     Split,
     loads_model,
     reads_corpus,
+    tell,
 )
 
 if TYPE_CHECKING:
@@ -80,4 +81,4 @@ def explain(
         summaries_id_column=summaries_id_column,
         **(loading.model_dump() if loading else {}),
     )
-    print(*answer(found), f"Report: {found.report}", sep="\n")
+    tell([], found.report, answer(found))

@@ -18,6 +18,7 @@ from headwise.jobs.options import (
     Split,
     loads_model,
     reads_corpus,
+    tell,
 )
 
 if TYPE_CHECKING:
@@ -79,4 +80,5 @@ def faithfulness(
         summaries_id_column=summaries_id_column,
         **(loading.model_dump() if loading else {}),
     )
-    print(*caveats(found), *findings(found), f"Report: {found.report}", sep="\n")
+    marked, *quality = findings(found)
+    tell([*caveats(found), *quality * (not fit)], found.report, [marked, *quality * fit])

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from headwise.jobs.options import tell
+
 if TYPE_CHECKING:
     from headwise.heads.head import Head
     from headwise.jobs.intervene.inputs import InterventionInputs
@@ -63,8 +65,9 @@ def opened(options: dict[str, Any]) -> Iterator[tuple["InterventionInputs", list
 
 def run_and_tell(inputs: "InterventionInputs", job: "InterventionJob") -> None:
     from headwise.jobs.intervene.run import InterventionPlan
-    from headwise.jobs.intervene.verdicts import headline, verdicts
+    from headwise.jobs.intervene.verdicts import answer, notes, verdicts
 
     found = inputs.run(InterventionPlan([job]))
     heads = [f"{head['name']}: {head['claim'] or ' '.join(head['evidence'])}" for head in verdicts(found)]
-    print(*filter(None, [headline(found), *heads]), f"Report: {found.report}", sep="\n")
+    said = answer(found)
+    tell([notes(found), *(head for head in heads if head not in said)], found.report, said)

@@ -74,6 +74,16 @@ class InterventionJob(ABC):
         return ""
 
     @staticmethod
+    def answer(found: InterventionResults) -> list[str]:
+        """The sentences of the headline that a reader should see first."""
+        return []
+
+    @staticmethod
+    def needs(found: InterventionResults) -> list[Row]:
+        """For the model's map, per head that it ablated: `name`, `role`, `reliance` and `relies`."""
+        return []
+
+    @staticmethod
     def verdicts(found: InterventionResults) -> list[Row]:
         """Per head that it judges: `name`, `role`, `relies`, `claim`, and a list of sentences as `evidence`."""
         return []

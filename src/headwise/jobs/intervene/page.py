@@ -4,17 +4,29 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from headwise.jobs.audit.findings import head_rows
+from headwise.jobs.audit.folder import Audit
 from headwise.jobs.intervene.folder import InterventionResults
-from headwise.jobs.intervene.verdicts import headline, verdicts
+from headwise.jobs.intervene.verdicts import answer, headline, notes, verdicts
 from headwise.report.drawing import CaptionedFigure, save_figures
+from headwise.report.model_map import ModelMap
 from headwise.report.pages import render
 
 
-def write_intervention_report(found: InterventionResults) -> None:
+def write_intervention_report(found: InterventionResults, audit: Audit | None = None) -> None:
+    """`audit` gave the heads their roles."""
     captions = save_figures(intervention_figures(found), found.folder / "figures")
     values = {"found": found, "run": found.run, "captions": captions, "view": reliance_view(found)}
     copies = copies_note(found.run["articles"], found.units) if found.units < found.run["articles"] else ""
-    render("jobs/intervene/templates/page.html", found.report, copies=copies, **values)
+    related = {"Audit": audit.report, "Ranking" if "ranking" in found.run else "Interventions": None} if audit else {}
+    roles = {head["name"]: head["role"] for head in head_rows(audit) if not head["pruned"]} if audit else {}
+    whole = ModelMap(found.run.get("kinds", ()), roles, needs(found))
+    render("jobs/intervene/templates/page.html", found.report, related=related, copies=copies, map=whole, **values)
+
+
+def needs(found: InterventionResults) -> dict[str, Any]:
+    """By the name of each head that was ablated."""
+    return {head["name"]: head for job in found.jobs for head in job.needs(found)}
 
 
 def copies_note(articles: int, units: int) -> str:
@@ -33,6 +45,8 @@ def reliance_view(found: InterventionResults) -> dict[str, Any]:
     """What the study's page shows too."""
     return {
         "headline": headline(found),
+        "answer": answer(found),
+        "notes": notes(found),
         "verdicts": verdicts(found),
         "figures": found.folder / "figures",
         "overview": {

@@ -124,7 +124,7 @@ def _intervene(
         **{key: fact for output in outputs.values() for key, fact in output.facts.items()},
     }
     if team.rank == 0:
-        _write(out, run, outputs)
+        _write(out, run, outputs, audit)
     work.finish()
     return InterventionResults(out)
 
@@ -134,7 +134,7 @@ def write_nothing(out: Path, model: str) -> None:
     _write(out, {"model": {"name": model}, "articles": 0}, {})
 
 
-def _write(out: Path, run: Mapping[str, Any], outputs: Mapping[str, JobOutput]) -> None:
+def _write(out: Path, run: Mapping[str, Any], outputs: Mapping[str, JobOutput], audit: Audit | None = None) -> None:
     tables = {name: table for output in outputs.values() for name, table in output.tables.items()}
     examples = {key: shown for output in outputs.values() for key, shown in output.examples.items()}
     with InterventionResults.writing(out, run, tables, versions()) as folder:
@@ -145,4 +145,4 @@ def _write(out: Path, run: Mapping[str, Any], outputs: Mapping[str, JobOutput]) 
             if output.write:
                 output.write(folder)
         write_json(folder / "metrics.json", intervention_metrics(InterventionResults(folder)))
-        write_intervention_report(InterventionResults(folder))
+        write_intervention_report(InterventionResults(folder), audit)

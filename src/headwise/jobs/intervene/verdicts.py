@@ -4,6 +4,8 @@ from typing import Any
 
 from headwise.jobs.intervene.folder import InterventionResults
 
+TOLD = 3
+
 
 def verdicts(found: InterventionResults) -> list[dict[str, Any]]:
     """Per head: `name`, `role`, `relies`, `claim`, and every job's `evidence`.
@@ -19,6 +21,22 @@ def verdicts(found: InterventionResults) -> list[dict[str, Any]]:
     return [
         {"name": name, "role": "", "relies": None, "claim": "", "evidence": said} for name, said in evidence.items()
     ]
+
+
+def answer(found: InterventionResults) -> list[str]:
+    """A job that gives no answer of its own has its headline, or else what it found of the first heads or sets."""
+    if said := [sentence for job in found.jobs for sentence in job.answer(found)]:
+        return said
+    heads = [f"{head['name']}: {head['claim'] or ' '.join(head['evidence'])}" for head in verdicts(found)[:TOLD]]
+    return heads or list(filter(None, [headline(found)]))
+
+
+def notes(found: InterventionResults) -> str:
+    """What the headline says beyond the answer."""
+    rest = headline(found)
+    for sentence in answer(found):
+        rest = rest.replace(sentence, "", 1)
+    return " ".join(rest.split())
 
 
 def headline(found: InterventionResults) -> str:

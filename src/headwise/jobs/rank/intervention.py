@@ -74,6 +74,14 @@ class RankJob(InterventionJob):
         return RankJob.ranking(found).headline()
 
     @staticmethod
+    def answer(found: InterventionResults) -> list[str]:
+        return RankJob.ranking(found).answer()
+
+    @staticmethod
+    def needs(found: InterventionResults) -> list[Row]:
+        return RankJob.ranking(found).heads
+
+    @staticmethod
     def verdicts(found: InterventionResults) -> list[Row]:
         return RankJob.ranking(found).verdicts()
 

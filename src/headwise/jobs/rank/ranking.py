@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from headwise.jobs.ablate.sentences import loss_notes, rounded_up, tallies
+from headwise.jobs.ablate.sentences import NAMED, loss_notes, rounded_up, tallies
 from headwise.jobs.ablate.tables import SPECIALISATION
 from headwise.jobs.intervene.standing import MIN_ARTICLES, NO, UNDECIDED, YES
-from headwise.report.formatting import duration, signed, with_interval
+from headwise.report.formatting import duration, listed, signed, with_interval
 from headwise.results.result_folder import Row
 from headwise.statistics.effects import ENOUGH_FOR_RARE
 
@@ -43,30 +43,36 @@ class Ranking:
         return sorted(heads, key=lambda head: -head["reliance"])
 
     def headline(self) -> str:
-        return " ".join([*self._counts(), *self._method(), *self._next(), *loss_notes(self.facts)])
+        return " ".join([*self.answer(), *self.notes()])
+
+    def answer(self) -> list[str]:
+        if self.table["exact_articles"].max() < MIN_ARTICLES:
+            largest = listed(head["name"] for head in self.heads[:NAMED])
+            return [
+                f"No head has a verdict, which takes exact ablations on at least {MIN_ARTICLES} different articles.",
+                f"By a rough estimate, the model needs {largest} most.",
+            ]
+        return list(tallies(self.heads, f"{len(self.heads)} heads"))
+
+    def notes(self) -> list[str]:
+        return [*self._method(), *self._next(), *loss_notes(self.facts)]
 
     def verdicts(self) -> list[Row]:
         """Of the heads at the top. Those that are relied on come first: a large but uncertain rise is often noise."""
         return [
-            {key: head[key] for key in ("name", "role", "relies")} | {"claim": self._claim(head), "evidence": []}
+            {key: head[key] for key in ("name", "role", "relies")} | {"claim": self.claim(head), "evidence": []}
             for head in sorted(self.heads, key=lambda head: head["relies"] != YES)[:LISTED]
         ]
 
-    def _claim(self, head: Row) -> str:
+    def claim(self, head: Row) -> str:
         """If the largest rise is not the one that gives the verdict, both are quoted."""
         grounds = [row for row in head["modes"] if row["matters"] == YES and head["matters"] != YES]
         copies = head["name"] == self.facts["copy_head"]
         moves = [_move(row, copies) for row in (*grounds[:1], head)]
         return " ".join([_CLAIMS[head["relies"]]] * (bool(grounds) or not head["unchecked"]) + moves)
 
-    def _with(self, answer: str) -> list[Row]:
+    def with_verdict(self, answer: str) -> list[Row]:
         return [head for head in self.heads if head["relies"] == answer]
-
-    def _counts(self) -> Iterator[str]:
-        if self.table["exact_articles"].max() < MIN_ARTICLES:
-            yield f"No head has a verdict, which takes exact ablations on at least {MIN_ARTICLES} different articles."
-            return
-        yield from tallies(self.heads, f"{len(self.heads)} heads")
 
     def _method(self) -> Iterator[str]:
         facts, counts = self.facts, [max(row["exact_articles"] for row in head["modes"]) for head in self.heads]
@@ -84,14 +90,14 @@ class Ranking:
             yield f"{len(glimpsed)} were ablated on only {max(glimpsed)}, which can miss a head that matters."
 
     def _next(self) -> Iterator[str]:
-        needed = [count for head in self._with(UNDECIDED) if not math.isnan(count := head["articles_needed"])]
+        needed = [count for head in self.with_verdict(UNDECIDED) if not math.isnan(count := head["articles_needed"])]
         if needed and self.facts["seconds_to_settle_half"] is not None:
             half, most = map(rounded_up, np.quantile(needed, [0.5, 0.9], method="higher"))
             yield (
                 f"Settling half of the undecided heads would take {half} articles in all, and roughly "
                 f"{duration(self.facts['seconds_to_settle_half'])} of ablations. Nine in ten would take {most}."
             )
-        if self.table["exact_articles"].max() in range(MIN_ARTICLES, ENOUGH_FOR_RARE) and self._with(UNDECIDED):
+        if self.table["exact_articles"].max() in range(MIN_ARTICLES, ENOUGH_FOR_RARE) and self.with_verdict(UNDECIDED):
             yield f"To say that it does not rely on a head takes at least {ENOUGH_FOR_RARE} articles."
 
 

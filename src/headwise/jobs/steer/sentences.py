@@ -5,6 +5,7 @@ from math import isnan
 from headwise.jobs.intervene.folder import InterventionResults
 from headwise.jobs.intervene.standing import standing
 from headwise.jobs.steer.tables import JUDGED
+from headwise.metrics.role_names import target_name
 from headwise.metrics.roles import class_named
 from headwise.report.formatting import with_interval
 from headwise.results.result_folder import Row
@@ -15,19 +16,20 @@ def evidence(found: InterventionResults) -> list[tuple[str, str]]:
 
 
 def _steering(found: InterventionResults, row: Row) -> str:
+    target = target_name(row["to"])
     if not row["articles"]:
-        return f"It could not be steered: no article has a word of the class {row['to']}."
+        return f"It could not be steered: no article has a word of the class {target}."
     units = row.get("units", row["articles"])
     articles = f"{row['articles']} article{'s' * (row['articles'] > 1)}"
     articles += f" ({units} without copies)" * (units < row["articles"])
     sentences = [
-        f"Steered onto {row['to']} in {articles}, it moves a summary's count of {row['to']} by "
+        f"Steered onto {target} in {articles}, it moves their count in a summary by "
         f"{with_interval(row, 'delta_to', 2)}.",
         _against_controls(found, row, "delta_to"),
     ]
     if not isnan(row["swaps"]):  # without taggers there are no entities
-        other = row["from"] or ("An entity" if class_named(row["to"]) else "Another entity")
-        sentences.append(f"{other} turns into {row['to']} {row['swaps']:.2f} times a summary.")
+        other = target_name(row["from"]) or ("names" if class_named(row["to"]) else "other kinds of name")
+        sentences.append(f"They take the place of {other} {row['swaps']:.2f} times a summary.")
         sentences.append(_against_controls(found, row, "swaps"))
     return " ".join(filter(None, sentences))
 

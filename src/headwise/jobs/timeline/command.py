@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option
 
 from headwise.corpus.options import ReadOptions
-from headwise.jobs.options import Corpus, MaxWords, Out, Split, Tagger, loads_model, reads_corpus
+from headwise.jobs.options import Corpus, MaxWords, Out, Split, Tagger, loads_model, reads_corpus, tell
 
 if TYPE_CHECKING:
     from headwise.config import Loading
@@ -71,4 +71,4 @@ def timeline(
         reading=reading,
         **(loading.model_dump() if loading else {}),
     )
-    print(*findings(found), *caveats(found), f"Report: {found.report}", sep="\n")
+    tell(caveats(found), found.report, findings(found))

@@ -3,7 +3,6 @@ const $ = (id) => document.getElementById(id);
 const data = JSON.parse($("data").textContent);
 const state = {};
 const [HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [220, 48, 16, 8, 34];
-const fixed = (value) => (value == null ? "–" : value.toFixed(3).replace(/^-(0\.0+)$/, "$1"));
 
 // Children that are strings become text nodes, so users' text stays text.
 function fill(node, attributes, children) {
@@ -85,7 +84,7 @@ function choose(changes) {
   plot("loss-plot", "Loss of the forced summaries", run, { values: run.loss });
   const rows = run.steps.map((step, n) => [
     step.toLocaleString("en"),
-    ...[head[metric], head.delta_nll, run.loss].map((values) => fixed(values?.[n])),
+    ...[head[metric], head.delta_nll, run.loss].map((values) => fixed(values?.[n], 3)),
     head.role[n] || "–",
   ]);
   const row = (tag, cells) => html("tr", {}, ...cells.map((cell) => html(tag, {}, cell)));

@@ -21,8 +21,10 @@ from headwise.jobs.timeline.sentences import (
     when,
 )
 from headwise.metrics.registry import described
+from headwise.metrics.role_names import role_names
 from headwise.metrics.roles import FAMILIES
 from headwise.report.drawing import save_figures
+from headwise.report.formatting import for_script
 from headwise.report.pages import render
 from headwise.results.result_folder import Row
 
@@ -48,7 +50,7 @@ def write_timeline_report(found: Timeline) -> None:
         origin=origin(found),
         data=_explorer_data(found, holders),
         script=Markup(Path(__file__).with_name("explorer.js").read_text(encoding="utf-8")),
-        role_name=role_name,
+        family_name=role_name,
         when=when,
     )
 
@@ -80,7 +82,9 @@ def _moved(found: Timeline) -> list[Row]:
     rows = []
     for name in distances.index[:MOVED_HEADS]:
         own = [heads[heads["name"] == name] for heads in runs]
-        start, end = (" / ".join(dict.fromkeys(each["role"].iloc[at] or "none" for each in own)) for at in (0, -1))
+        start, end = (
+            " / ".join(dict.fromkeys(role_names(each["role"].iloc[at]) or "none" for each in own)) for at in (0, -1)
+        )
         rows.append({"name": name, "start": start, "end": end, "runs": [each.iloc[-1].to_dict() for each in own]})
     return rows
 
@@ -95,7 +99,7 @@ def _explorer_data(found: Timeline, holders: dict[str, dict[str, Row]]) -> dict[
     for run in found.runs:
         steps = found.run["runs"][run]["steps"]
         heads = {
-            name: {"role": own["role"].tolist()}
+            name: {"role": list(map(role_names, own["role"]))}
             | {key: _numbers(own[key]) for key in columns if own[key].notna().any()}
             for name, own in found.of(run).groupby("name", sort=False)
         }
@@ -116,4 +120,4 @@ def _explorer_data(found: Timeline, holders: dict[str, dict[str, Row]]) -> dict[
 
 
 def _numbers(values: pd.Series) -> list[float | None]:
-    return [round(value, 4) if math.isfinite(value) else None for value in values.tolist()]
+    return [for_script(value) if math.isfinite(value) else None for value in values.tolist()]

@@ -10,10 +10,10 @@ if TYPE_CHECKING:
 
     from headwise.heads.layer import WordRows
 
-ENTROPY = Column("entropy", "Entropy", "The mean entropy of a row over the words, in nats.", high=100)
-CONFIDENCE = Column("confidence", "Confidence", "The mean largest weight that a row gives a word.")
+ENTROPY = Column("entropy", "Entropy", "How widely a head spreads its attention. It is 0 on one word.", high=100)
+CONFIDENCE = Column("confidence", "Confidence", "The largest weight that a head gives a word at a step, on average.")
 SPARSITY = Column(
-    "sparsity", "Sparsity", "The share of the words that a row may see that get exactly no weight.", logged=False
+    "sparsity", "Sparsity", "Of the words that a head may see, the share that get a weight of exactly 0.", logged=False
 )
 
 

@@ -19,11 +19,19 @@ CLASS_COLUMNS = (*POS_COLUMNS, *ENTITY_COLUMNS)
 _tested = partial(Column, has_null=True, tested=True)
 _COLUMNS = (
     _tested(
-        "pos_kl", "POS-KL", "How far the attention per part of speech is from the share of words, in nats.", high=100
+        "pos_kl",
+        "POS-KL",
+        "Part-of-speech Kullback–Leibler divergence: how strongly a head prefers some parts of speech to others. "
+        "It is 0 if each gets its share of the words.",
+        high=100,
     ),
-    _tested("nep", "NEP", "Of the attention on the article's words, the share on named entities."),
+    _tested("nep", "NEP", "Named-entity proportion: of the attention on the article's words, the share on names."),
     _tested(
-        "ne_kl", "NE-KL", "How far the attention per entity class is from the share of entity words, in nats.", high=100
+        "ne_kl",
+        "NE-KL",
+        "Named-entity Kullback–Leibler divergence: how strongly a head prefers some kinds of name, such as places, "
+        "to others.",
+        high=100,
     ),
     *(Column(name, has_null=True) for name in CLASS_COLUMNS),
 )

@@ -13,7 +13,7 @@ function mapCell(name) {
     chooseHead(next);
     cells.get(next).focus();
   };
-  cells.set(name, element("button", { type: "button", "data-name": name, onclick: () => chooseHead(name), onkeydown }));
+  cells.set(name, element("button", { type: "button", "data-name": name, onclick: () => openHead(name), onkeydown }));
   return cells.get(name);
 }
 
@@ -24,7 +24,7 @@ for (const kind of data.kinds) {
   for (let layer = 0; layer < kind.layers; layer++) {
     grid.append(element("span", {}, String(layer)), ...heads.map((head) => mapCell(`${kind.name}.${layer}.${head}`)));
   }
-  $("maps").append(element("div", { role: "group", "aria-label": kind.name }, element("h4", {}, kind.name), grid));
+  $("maps").append(element("div", { role: "group", "aria-label": kind.name }, element("h4", {}, kind.label), grid));
 }
 $("metric").addEventListener("change", (event) => choose({ metric: event.target.value }));
 
@@ -44,7 +44,7 @@ renderers.push(() => {
     cell.className = `${value > 0 && strength > 0.68 ? "dark" : ""} ${head.role ? "role" : ""}`;
     cell.style.textDecoration = head.pruned ? "line-through" : "";
     cell.tabIndex = name === state.head || first ? 0 : -1;
-    cell.title = `${name}: ${label} ${fixed(value, 3)}${head.role ? `, ${head.role}` : ""}${head.pruned ? ", pruned" : ""}`;
+    cell.title = `${name}: ${label} ${fixed(value, 3)}${head.role ? `, ${roleNames(head.role)}` : ""}${head.pruned ? ", pruned" : ""}`;
     cell.setAttribute("aria-label", cell.title);
     cell.setAttribute("aria-pressed", name === state.head);
   }

@@ -5,8 +5,7 @@ const state = {};
 const renderers = [];
 
 const kindOf = (head) => data.kinds.find((kind) => kind.name === head.kind);
-const fixed = (value, digits = 2) => (value == null ? "–" : value.toFixed(digits).replace(/^-(0\.0+)$/, "$1"));
-const percent = (value) => `${(100 * value).toFixed(value < 0.0995 ? 1 : 0)}%`;
+const roleNames = (roles) => roles.split(" ").filter(Boolean).map((role) => data.roles[role]).join("; ");
 
 // Children that are strings become text nodes, so users' text stays text.
 function element(tag, attributes = {}, ...children) {
@@ -24,8 +23,9 @@ function fillSelect(id, options, value) {
   $(id).value = value;
 }
 
-// A head opens on its typical article, never on its best.
+// A head opens on an article that the user asked for, or else on its typical one. Never on its best.
 function usualArticle(head) {
+  if (data.asked?.length && (!state.article || data.asked.includes(state.article))) return state.article ?? data.asked[0];
   return data.examples.find((example) => example.head === head && example.band === "typical")?.id;
 }
 
@@ -33,46 +33,64 @@ function update(changes) {
   Object.assign(state, changes);
   const address = `#${new URLSearchParams(state)}`;
   $("share").href = address;
+  $("notice").hidden = true;
   renderers.forEach((render) => render());
   return address;
 }
 
-function choose(changes) {
-  const address = update(changes);
+function remember(how, entry, address) {
   try {
-    history.replaceState(null, "", address);
+    history[how](entry, "", address);
   } catch {
     // A sandboxed frame, such as MLflow's or a notebook's, has no address to keep.
   }
+}
+
+function choose(changes) {
+  remember("replaceState", { scroll: scrollY }, update(changes));
 }
 
 function chooseHead(head) {
   choose({ head, article: usualArticle(head) ?? state.article });
 }
 
-function readAddress() {
+// Goes to the head's detail, unless that is in view. Back then returns to where the reader was.
+function openHead(head) {
+  const { top } = $("detail").getBoundingClientRect();
+  if (top > 0 && top < innerHeight - 200) return chooseHead(head);
+  remember("replaceState", { scroll: scrollY });
+  remember("pushState", {});
+  $("detail").scrollIntoView();
+  $("detail").focus({ preventScroll: true });
+  chooseHead(head);
+}
+
+function readAddress(scroll) {
   const asked = new URLSearchParams(location.hash.slice(1));
+  if (state.head && !location.hash.includes("=")) return; // a place on the page
   const head = Object.hasOwn(data.heads, asked.get("head")) ? asked.get("head") : data.opening;
   const article = data.articles.find(({ id }) => id === asked.get("article"))?.id;
   const metric = data.metrics.find(([key]) => key === asked.get("metric"))?.[0];
   update({ head, article: article ?? usualArticle(head) ?? data.articles[0].id, metric: metric ?? data.metrics[0][0] });
-  const missing = ["head", "article"].filter((key) => asked.has(key) && asked.get(key) !== state[key]);
+  const missing = ["head", "article", "metric"].filter((key) => asked.has(key) && asked.get(key) !== state[key]);
   if (missing.length) {
-    const names = missing.map((key) => `${key} ${asked.get(key)}`).join(" and no ");
-    $("examples").prepend(element("p", { role: "alert" }, `This report has no ${names}; it shows another.`));
-  }
-  if (asked.has("head")) $(asked.has("article") ? "viewer" : "heads").scrollIntoView();
+    const advice = missing.includes("article") ? " To add an article to the viewer, audit with --show ID." : "";
+    $("notice").textContent = `This report has no ${missing.map((key) => `${key} ${asked.get(key)}`).join(" and no ")}.${advice}`;
+    $("notice").hidden = false;
+    scrollTo(0, 0);
+  } else if (scroll && (asked.has("head") || asked.has("article"))) $(asked.has("article") ? "viewer" : "detail").scrollIntoView();
 }
 
 function start() {
-  for (const link of document.querySelectorAll("a[data-head]")) {
+  for (const link of document.querySelectorAll("a[data-head], a[data-dot]")) {
     link.addEventListener("click", (event) => {
+      if (event.ctrlKey || event.metaKey || event.shiftKey) return;
       event.preventDefault();
-      chooseHead(link.dataset.head);
-      $("heads").scrollIntoView();
-      document.querySelector('.map [aria-pressed="true"]').focus({ preventScroll: true });
+      openHead(link.dataset.head ?? link.dataset.dot);
     });
   }
-  addEventListener("hashchange", readAddress);
-  readAddress();
+  // An entry of the history that has a state is one that the reader comes back to.
+  addEventListener("hashchange", () => readAddress(!history.state));
+  addEventListener("popstate", (event) => event.state?.scroll !== undefined && scrollTo(0, event.state.scroll));
+  readAddress(true);
 }

@@ -1,4 +1,5 @@
-// Sort a table by the column whose heading was pressed. Missing values go last.
+// Sort a table by the column whose heading was pressed. Blanks go last, in either direction.
+const isBlank = (value) => [undefined, "", "nan", "None", "<NA>", "–"].includes(value);
 for (const table of document.querySelectorAll("table.sortable")) {
   const headings = [...table.tHead.rows[0].cells];
   headings.forEach((heading, column) => heading.firstElementChild.addEventListener("click", () => {
@@ -7,8 +8,8 @@ for (const table of document.querySelectorAll("table.sortable")) {
     heading.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
     const rows = [...table.tBodies[0].rows].sort((first, second) => {
       const [a, b] = [first, second].map((row) => row.cells[column].dataset.value);
-      if (a === undefined || b === undefined) return (a === undefined) - (b === undefined);
-      return sign * (Number.isNaN(a - b) ? a.localeCompare(b) : a - b);
+      if (isBlank(a) || isBlank(b)) return isBlank(a) - isBlank(b);
+      return sign * (Number.isNaN(a - b) ? a.localeCompare(b, "en", { numeric: true }) : a - b);
     });
     table.tBodies[0].append(...rows);
   }));

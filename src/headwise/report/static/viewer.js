@@ -2,35 +2,43 @@
 const SIDES = ["article", "summary", "query"];
 const CHARACTER = 11; // pixels for a label's line in the matrix
 const TALLEST = 800; // pixels for the matrix's rows, once they are too many for labels
+const BANDS = { typical: "typical", strong: "strongest", failing: "weakest" };
+const FAINT = 0.5; // of a head's attention: with less on the shaded words, the viewer says so
 const LONG = 600; // words of an article, above which each text scrolls in its own box
-let view = null; // what is on show: { article, kind, head, index, attention, word }
+let view = null; // what is on show: { article, kind, head, index, attention, word, selected }
 const texts = {}; // by side: { spans, weights }, of which only the shaded words have a weight
 
 const counted = (number) => number.toLocaleString("en");
 const largestWeights = (count) => (count === 1 ? "largest weight" : `${count} largest weights`);
 const heaviest = (weights) => [...weights].reduce((best, each) => (each[1] > best[1] ? each : best), [null, 0]);
-const shade = (strength) => `rgba(30, 150, 230, ${0.85 * strength})`;
+const shade = (strength) => `rgba(30, 150, 230, ${(view.share < 0.1 && view.word === null ? 0.35 : 0.85) * strength})`;
+
+function articleLabel({ id, article: { words, gaps } }) {
+  const opening = words.slice(0, 12).map((word, at) => gaps[at] + word).join("").trim().slice(0, 70);
+  return `${data.asked?.includes(id) ? "★ " : ""}${id.length <= 12 ? `${id}: ` : ""}${opening}…`;
+}
 
 function renderControls(head, kind) {
   const numbers = (count) => [...Array(count).keys()].map((number) => [number, number]);
   fillSelect("kind", data.kinds.map(({ name }) => [name, name]), kind.name);
   fillSelect("layer", numbers(kind.layers), head.layer);
   fillSelect("head", numbers(kind.heads), head.head);
-  fillSelect("article", data.articles.map(({ id }) => [id, id]), state.article);
+  fillSelect("article", data.articles.map((article) => [article.id, articleLabel(article)]), state.article);
+  $("article-id").textContent = `id ${state.article}${data.asked?.includes(state.article) ? ", which you asked for" : ""}`;
 }
 
 function exampleButton({ id, role, band, value, null: chance, rank, ranked, in_band: inBand = true }) {
   const digits = role.startsWith("class:") ? 3 : 2; // a class may be rare
-  const notes = [chance == null ? "" : `null ${fixed(chance, digits)}`, inBand ? "" : `rank ${counted(rank)} of ${counted(ranked)}`].filter(Boolean);
+  const score = chance == null ? fixed(value, digits) : `${fixed(value - chance, digits)} above chance`;
   return element("button", { type: "button", "data-id": id, "data-band": band, onclick: () => choose({ article: id }) },
-    `${inBand ? "" : "nearest to "}${band} ${fixed(value, digits)}${notes.length ? ` (${notes.join("; ")})` : ""}`);
+    `${inBand ? "" : "nearest to "}${BANDS[band]}: ${score}${rank ? ` (rank ${counted(rank)} of ${counted(ranked)})` : ""}`);
 }
 
 function exampleRule(head, own) {
   if (!head.role) return "This head has no role, so no articles were chosen for it.";
   if (!own.length) return "This head's role has no score for each article, so no articles were chosen for it.";
   if (own.every((example) => example.in_band ?? true)) return "These articles come from the middle, the top and the bottom tenth for this head.";
-  return "Typical, strong and failing mean the middle, the top and the bottom tenth for this head. Where none of the " +
+  return "Typical, strongest and weakest mean the middle, the top and the bottom tenth for this head. Where none of the " +
     `${data.articles.length} articles in this report lies in a tenth, the nearest stands in. Rank 1 is the strongest.`;
 }
 
@@ -40,12 +48,11 @@ function renderExamples(head) {
     const lines = [...new Set(own.map(({ role }) => role))].map((role) => {
       const examples = own.filter((example) => example.role === role);
       const label = data.metrics.find(([key]) => key === examples[0].metric)?.[1] ?? examples[0].metric;
-      return element("p", {}, `${role}, by ${label}:`, ...examples.map(exampleButton));
+      return element("p", { "data-role": role }, `${data.roles[role]}, by ${label}:`, ...examples.map(exampleButton));
     });
     $("examples").replaceChildren(...lines, element("p", { class: "note" }, exampleRule(head, own)));
     $("examples").dataset.head = head.name;
   }
-  $("examples").querySelector("[role=alert]")?.remove();
   for (const button of $("examples").querySelectorAll("button")) button.setAttribute("aria-pressed", button.dataset.id === state.article);
 }
 
@@ -80,10 +87,10 @@ function describe(row) {
     const gate = article.summary.copy ? " The orange bar under a summary word is its copy probability." : "";
     const shares = twoTexts && article.summary.words.length ? ` On average ${describeShares(attention.meanShares(index))}.` : "";
     return `Overall attention${twoTexts ? " on the article" : ""}; the darkest word has the most.${shares} ` +
-      `Point at a word of the ${kind.queries}, or tab to it and use the arrow keys, for that word's attention.${gate}`;
+      `Point at a word of the ${kind.queries} for its attention. Click or tap to keep it selected, or use the arrow keys.${gate}`;
   }
   const name = `“${article[kind.queries].words[word]}”`;
-  if (!row) return `${name} has no piece in this model, so it attends to nothing.`;
+  if (!row) return `${name} has no token in this model, so it attends to nothing.`;
   const tops = Object.entries(row.weights).map(([side, weights]) => [side, ...heaviest(weights)]);
   const [side, at, largest] = tops.reduce((best, each) => (each[2] > best[2] ? each : best));
   const held = Object.values(row.weights).flatMap((weights) => [...weights.values()]).reduce((sum, weight) => sum + weight, 0);
@@ -196,16 +203,23 @@ async function renderViewer() {
   const own = data.classes.findIndex(({ role }) => head.role.split(" ").includes(role));
   const holdsShown = head.role.split(" ").includes(data.classes[$("tags").value.replace("class-", "")]?.role);
   if (own >= 0 && !holdsShown && before?.head !== head) $("tags").value = `class-${own}`;
-  view = { article, kind, head, attention, index: head.layer * kind.heads + head.head, tags: $("tags").value };
+  const index = head.layer * kind.heads + head.head;
+  const shares = attention.meanShares(index);
+  const share = article[kind.queries].words.length ? (shares.article ?? 1 - shares.special) : 1;
+  const selected = before?.article === article && before.kind.queries === kind.queries ? before.selected : null;
+  view = { article, kind, head, attention, index, share, selected, tags: $("tags").value };
+  $("faint").hidden = share >= FAINT;
+  $("faint").textContent = `Here the words of the ${kind.keys} share only ${percent(share)} of this head's attention. The shading shows how that part is divided.`;
   $("query").hidden = !article.query;
   $("tags").parentElement.hidden = !article.article.pos && !article.classes;
   const long = $("viewer").classList.toggle("long", article.article.words.length > LONG);
   for (const side of SIDES.filter((each) => article[each])) {
     if (before?.article !== article || before.tags !== view.tags) renderText(side);
     if (before?.article !== article) $(`${side}-text`).scrollTop = 0;
+    $(`${side}-text`).classList.toggle("attending", side === kind.queries);
     $(`${side}-text`).tabIndex = long || side === kind.queries ? 0 : -1;
   }
-  pointAt(null);
+  pointAt(selected);
   renderMatrix();
   $("viewer").dataset.showing = wanted;
 }
@@ -214,23 +228,25 @@ for (const side of SIDES) {
   const box = $(`${side}-text`);
   const listen = (type, handle) => box.addEventListener(type, (event) => view?.kind.queries === side && handle(event));
   listen("pointermove", ({ target }) => target.dataset.index && Number(target.dataset.index) !== view.word && pointAt(Number(target.dataset.index)));
-  listen("pointerdown", ({ target }) => target.dataset.index && pointAt(Number(target.dataset.index)));
-  listen("pointerleave", () => pointAt(null));
-  listen("blur", () => pointAt(null));
+  listen("click", ({ target }) => {
+    const word = Number(target.dataset.index ?? NaN);
+    if (!Number.isNaN(word)) pointAt((view.selected = word === view.selected ? null : word));
+  });
+  listen("pointerleave", () => pointAt(view.selected));
   listen("keydown", (event) => {
     const last = view.article[side].words.length - 1;
     const at = view.word ?? -1;
     const next = { ArrowRight: Math.min(last, at + 1), ArrowLeft: Math.max(0, at - 1), Home: 0, End: last, Escape: null }[event.key];
     if (next === undefined || last < 0) return;
     event.preventDefault();
-    pointAt(next);
+    pointAt((view.selected = next));
     reveal(side, next);
   });
   box.addEventListener("pointermove", ({ target }) => {
     const { index, weight } = target.dataset;
     if (!index) return;
     const { pos, ner } = view.article[side];
-    if (side === view.kind.keys) target.title = `${percent(Number(weight))}${pos ? `, ${pos[index]}, ${ner[index]}` : ""}`;
+    if (side === view.kind.keys) target.title = `${percent(Number(weight))}${pos ? `, ${[pos[index], ner[index]].map((tag) => data.tagNames[tag]).filter(Boolean).join(", ")}` : ""}`;
     else target.removeAttribute("title");
   });
 }

@@ -3,6 +3,7 @@
 from headwise.console import say
 from headwise.files import write_json
 from headwise.study.launch import is_first_process
+from headwise.study.navigation import page_of_run
 from headwise.study.runs import Run, Study
 
 INDEX_FILE, INDEX_FORMAT = "runs.json", 1
@@ -18,7 +19,8 @@ def check_summaries(study: Study) -> None:
     for folder in asked:
         folder.mkdir(parents=True, exist_ok=True)
     for run in study.runs if any(asked.values()) else ():
-        _check_run(study, run)
+        with page_of_run(study, run, "Summaries"):
+            _check_run(study, run)
     for folder, wanted in asked.items() if is_first_process() else ():
         write_json(folder / INDEX_FILE, {"format": INDEX_FORMAT, "runs": [run.name for run in study.runs if wanted]})
 

@@ -11,6 +11,7 @@ from headwise.jobs.compare.page import Comparison
 from headwise.jobs.intervene.folder import InterventionResults
 from headwise.jobs.timeline.folder import Timeline
 from headwise.study.checked import checked_summaries
+from headwise.study.navigation import STUDY, page_of_study
 from headwise.study.page import write_plot_tables, write_study_report
 from headwise.study.published import publish_results, publish_tables
 from headwise.study.runs import Study
@@ -22,12 +23,12 @@ def report(study: Study) -> None:
     intervened = {run.name: InterventionResults(study.intervention_folder(run.name)) for run in study.runs}
     curves = {run.name: study.model_folder(run.name) / "curves.csv" for run in study.runs if run.seed is not None}
     comparison = Comparison(study.comparison)
-    kept = (name for name, model in study.params.models.items() if model.training.keep_every)
     # A study with an older dvc.yaml has no such stage.
-    timelines = {name: Timeline(folder) for name in kept if (folder := study.out / "timelines" / name).is_dir()}
+    timelines = {name: Timeline(folder) for name in study.timelined if (folder := study.timeline_folder(name)).is_dir()}
     checked = {name: checked_summaries(study, name) for name in audits}
     page = study.out / "report.html"
-    write_study_report(study.params.profile, audits, page, intervened, comparison, timelines, checked)
+    with page_of_study(study, STUDY):
+        write_study_report(study.params.profile, audits, page, intervened, comparison, timelines, checked)
     write_plot_tables(audits, curves, study.out / "plots")
     (study.out / "metrics").mkdir(exist_ok=True)
     for name, audit in audits.items():

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from headwise.files import write_json
 from headwise.study.launch import is_first_process
+from headwise.study.navigation import TIMELINE, page_of_model
 from headwise.study.runs import Study
 
 INDEX_FILE, INDEX_FORMAT = "timelines.json", 1
@@ -11,11 +12,11 @@ INDEX_FILE, INDEX_FORMAT = "timelines.json", 1
 
 def timeline(study: Study) -> None:
     """The index keeps the stage's output from being empty."""
-    params = study.params
-    models = [name for name, model in params.models.items() if model.training.keep_every and params.seeds]
+    models = study.timelined
     (folder := study.out / "timelines").mkdir(parents=True, exist_ok=True)
     for name in models:
-        _timeline_of(study, name, folder / name)
+        with page_of_model(study, name, TIMELINE):
+            _timeline_of(study, name, study.timeline_folder(name))
     if is_first_process():
         write_json(folder / INDEX_FILE, {"format": INDEX_FORMAT, "models": models})
 

@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 
 from headwise.jobs.audit.folder import Audit
-from headwise.jobs.audit.headline import headline_metrics, measured_roles, tested_classes
+from headwise.jobs.audit.headline import headline_metrics, measured_roles, tested_classes, untested_roles
 from headwise.metrics.class_scores import class_column, class_metric
 from headwise.metrics.registry import HEAD_METRICS, WITH_NULL
-from headwise.metrics.roles import FAMILIES, class_role, families_of, fewest_tested
+from headwise.metrics.roles import FAMILIES, class_role, families_of
 from headwise.metrics.rouge import ROUGE
 from headwise.study.tracking.description import Description, measured
 from headwise.study.tracking.store import TABLES
@@ -46,7 +46,7 @@ def describe_audit(audit: Audit, trained: bool = True, always: Collection[str] =
         "best_validation_loss": training.get("validation_loss"),
         "training_seconds": training.get("seconds") if timed else None,
     }
-    metrics |= {f"{role}_heads": None for role in _untested_roles(audit) if role not in always}
+    metrics |= {f"{role}_heads": None for role in untested_roles(audit) if role not in always}
     tags = {"headwise.version": audit.run["versions"]["headwise"]}
     classes = [f"{class_metric(name)}_heads" for name in tested_classes(audit)]
     return Description(params, measured(metrics), training_key=training.get("key"), tags=tags, headline=classes)
@@ -57,12 +57,6 @@ def log_tables(client: Any, run_id: str, audit: Audit) -> None:
     client.set_tag(run_id, _LOGGED, json.dumps([{"path": name, "type": "table"} for name in TABLES]))
     for name, table in zip(TABLES, (_roles_table(audit), _heads_table(audit)), strict=True):
         client.log_text(run_id, table.to_json(orient="split", index=False, double_precision=4), name)
-
-
-def _untested_roles(audit: Audit) -> list[str]:
-    needed = dict.fromkeys(("pos", "entity"), audit.analysis.min_articles)
-    needed |= dict.fromkeys(("copying", "piece"), fewest_tested(audit.analysis))
-    return [role for role, fewest in needed.items() if audit.run.get("units", audit.run["articles"]) < fewest]
 
 
 def _logged_columns(audit: Audit) -> dict[str, str]:
@@ -97,7 +91,7 @@ def _roles_table(audit: Audit) -> pd.DataFrame:
     heads, rows = audit.live_heads, []
     for role in measured_roles(audit):
         held = heads.loc[[role in families_of(roles) for roles in heads["role"]]]
-        rows.append(_role_row(role, held, FAMILIES[role].strength, role not in _untested_roles(audit)))
+        rows.append(_role_row(role, held, FAMILIES[role].strength, role not in untested_roles(audit)))
     for name in audit.classes:
         held = heads.loc[[class_role(name) in roles.split() for roles in heads["role"]]]
         rows.append(_role_row(class_role(name), held, f"{class_column(name)}_excess", name in tested_classes(audit)))

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 REPORT = "study-report.html"
+_OTHER_PAGES = re.compile(r'<span id="pages">.*?</span>', re.DOTALL)
 _LINK_TO_FILE = re.compile(r'<a ([^<>]*?)href="(?!#|[a-z]+:)([^"#]+)(#[^"]*)?"[^<>]*>(.*?)</a>', re.DOTALL)
 
 
@@ -20,6 +21,8 @@ def without_dead_links(report: Path, places: Mapping[Path, tuple[str, str]]) -> 
         run, artifact = places.get(report.parent / file, (None, None))
         where = f"the run {run}, Artifacts, {artifact}" if run else f"{report.parent.as_posix()}/{file}"
         where = html.escape(f"{'In MLflow' if run else 'In the study'}: {where}")
+        if "data-dot=" in link[0]:  # of the model's map, whose own tooltip stays
+            return link[0].replace(f'href="{link[2]}{link[3]}"', "")
         return f'<span title="{where}">{text}</span>' if link[3] else f'{text}. <span class="note">{where}</span>'
 
-    return _LINK_TO_FILE.sub(replace, report.read_text(encoding="utf-8"))
+    return _LINK_TO_FILE.sub(replace, _OTHER_PAGES.sub("", report.read_text(encoding="utf-8"), count=1))

@@ -1,0 +1,102 @@
+"""One map of a whole model: each head coloured by its roles, and sized by how much the model needs it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from headwise.metrics.role_names import role_names
+from headwise.metrics.roles import CLASS, FAMILIES, family_of
+from headwise.report.formatting import signed
+from headwise.results.result_folder import Row
+
+# Okabe and Ito's colours, and two of Paul Tol's.
+_COLOURS = {
+    CLASS: "#1b1f24",
+    "copying": "#D55E00",
+    "induction": "#CC79A7",
+    "previous": "#009E73",
+    "duplicate": "#999933",
+    "positional": "#0072B2",
+    "entity": "#882255",
+    "pos": "#E69F00",
+    "piece": "#56B4E9",
+    "sink": "#7d8791",
+}
+NO_ROLE = "#d9dde2"
+RISES = (0.005, 0.03, 0.2)  # nats per token: of the smallest dot, a middling one and the largest
+SMALLEST, UNSIZED = 0.42, 0.8  # of a cell's width
+ROOM, WIDEST_CELL, NARROWEST_CELL = 520, 30, 9  # pixels
+_KINDS = {"encoder": "Encoder", "cross": "Cross-attention", "decoder": "Decoder"}
+_VERDICTS = {"yes": "The model relies on it.", "no": "The model does not rely on it alone."}
+
+
+def colour_of(role: str) -> str:
+    return _COLOURS.get(family_of(role), _COLOURS[CLASS])
+
+
+def role_order(role: str) -> int:
+    return list(_COLOURS).index(family) if (family := family_of(role)) in _COLOURS else 0
+
+
+def kind_name(kind: str) -> str:
+    return _KINDS.get(kind, kind.replace("_", " ").capitalize())
+
+
+def dot_size(rise: float) -> float:
+    """On a log scale, since a few heads matter a hundred times more than most."""
+    low, _, high = RISES
+    return SMALLEST + (1 - SMALLEST) * math.log(min(max(rise, low), high) / low) / math.log(high / low)
+
+
+@dataclass
+class ModelMap:
+    kinds: Sequence[Row]  # as run.json has them
+    roles: Mapping[str, str]  # by head's name
+    needs: Mapping[str, Row]  # likewise, where measured: its `reliance`, and whether the model `relies` on it
+
+    @cached_property
+    def sized(self) -> bool:
+        """Among heads that were not measured, a small dot would pass for one that is not needed."""
+        return len(self.needs) > sum(kind["layers"] * kind["heads"] for kind in self.kinds) / 2
+
+    @property
+    def estimated(self) -> bool:
+        return any(need.get("unchecked") for need in self.needs.values())
+
+    @property
+    def cell(self) -> int:
+        """Pixels. The kinds stand side by side, or two to a row, whichever gives them more room."""
+        layers, heads = (max(kind[size] for kind in self.kinds) + 2 for size in ("layers", "heads"))
+        fits = (min(ROOM / (heads * n), ROOM / (layers * math.ceil(len(self.kinds) / n))) for n in (1, 2, 3))
+        return int(min(WIDEST_CELL, max(NARROWEST_CELL, *fits)))
+
+    @property
+    def sizes(self) -> dict[float, float]:
+        return {rise: dot_size(rise) for rise in RISES}
+
+    def dot(self, name: str) -> Row:
+        roles, need = self.roles.get(name, ""), self.needs.get(name)
+        colours = list(dict.fromkeys(map(colour_of, roles.split()))) or [NO_ROLE]
+        parts = (f"{each} {n / len(colours):.0%} {(n + 1) / len(colours):.0%}" for n, each in enumerate(colours))
+        said = [f"{name}: {role_names(roles) or 'no role'}." if self.roles else f"{name}."]
+        if need:
+            about = "roughly " * bool(need.get("unchecked"))
+            said += [
+                f"Ablated, it moves the loss by {about}{signed(need['reliance'], 3)}.",
+                _VERDICTS.get(need["relies"], ""),
+            ]
+        return {
+            "roles": roles,
+            "paint": colours[0] if len(colours) == 1 else f"conic-gradient({', '.join(parts)})",
+            "size": UNSIZED if not self.sized else dot_size(need["reliance"]) if need else 0.15,
+            "needed": bool(need) and self.needs[name]["relies"] == "yes",
+            "title": " ".join(filter(None, said)),
+        }
+
+
+def legend(maps: Sequence[ModelMap]) -> dict[str, str]:
+    """The colours that occur, by name."""
+    held = {family_of(role) for each in maps for roles in each.roles.values() for role in roles.split()}
+    names = {name: family.label for name, family in FAMILIES.items()}
+    return {names.get(each, "your classes"): colour_of(each) for each in sorted(held, key=role_order)}
