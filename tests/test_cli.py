@@ -23,6 +23,13 @@ def test_help_imports_nothing_heavy():
     assert {line.split()[-1] for line in done.stderr.splitlines()}.isdisjoint({"torch", "numpy", "pandas", "pydantic"})
 
 
+def test_help_puts_a_commands_own_options_first_and_the_reading_options_last():
+    own, _, shared = call("audit", "--help").partition("\nDecoding:")
+    assert "--rank" in own and "--encoding" not in own
+    assert "--encoding" in shared.partition("Reading the corpus")[2]
+    assert "Other commands" not in call("--help")
+
+
 def test_bad_input_is_a_message_not_a_traceback(tmp_path):
     done = subprocess.run(["headwise", "import", "absent.jsonl"], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)

@@ -88,7 +88,27 @@ def test_permuted_heads_are_matched_back_exactly(audits, tmp_path, browser):
     page = browser.new_page()
     page.goto(found.report.as_uri())
     assert "plain, $x$ <b>" in " ".join(page.inner_text("#seeds").split())
-    assert page.eval_on_selector_all("img", "all => all.length > 1 && all.every(image => image.naturalWidth > 0)")
+    assert page.eval_on_selector_all("img", "all => all.length && all.every(image => image.naturalWidth > 0)")
+    page.locator("#match-plot circle").last.click()
+    assert page.locator("tr:target td").nth(1).inner_text() in page.locator("#match-plot title").last.text_content()
+
+
+def test_every_match_is_listed_and_the_command_ends_with_the_difference(audits, tmp_path, browser):
+    names = [f"--configuration={name}" for name in ("plain", "blind")]
+    said = CliRunner().invoke(
+        app, ["compare", *(str(audits / n) for n in ("plain", "blind-1")), *names, f"--out={tmp_path}"]
+    )
+    assert "of 1 seeds" not in said.stdout and re.search(r"\nAgainst blind, plain is .*\.\n$", said.stdout)
+    matches, page = pd.read_csv(tmp_path / "matches.csv"), browser.new_page()
+    page.goto((tmp_path / "report.html").as_uri())
+    page.click("text=Every head's match")
+    worse = (matches["distance"] > matches["chance"]).sum()
+    assert page.locator("#matches tbody tr").count() == 24 and 0 < worse < 24
+    for _ in ("descending", "ascending"):  # blanks are last in both
+        page.locator("#matches").get_by_role("button", name="Against chance").click()
+        assert page.locator("#matches td:last-child").all_inner_texts() == ["worse than chance"] * worse + [""] * (
+            24 - worse
+        )
 
 
 def test_tag_blind_models_share_no_tag_role(audits, tmp_path):

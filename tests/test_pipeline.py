@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 import pytest
 from mlflow import MlflowClient
+from pages import assert_fits_a_phone
 from ruamel.yaml import YAML
 from studies import GIT, free_port, mlflow_runs, run, stages
 
@@ -178,13 +179,30 @@ def test_the_studys_report_has_each_runs_figures_and_table(study, browser):
         )
         assert page.locator(f"#{name} table[data-kind=cross] tbody tr").count() == 8
         assert page.locator(f"#{name} .verdict").count() == 24
-    assert "positional in 2 of 2 seeds" in page.inner_text("#seeds")
+    assert re.search(r"Positional, in 2 of 2 seeds: \d+ heads in copy-1, \d+ in copy-2", page.inner_text("#seeds"))
     page.click("#copy-2 table a[data-head='cross.1.3']")
     page.wait_for_selector("#viewer[data-showing^='cross.1.3']")
     page.goto((study / "out/demo/report.html").as_uri())
     page.click("text=Open the timeline of each head")
     page.select_option("#run", "copy-2")
     assert page.locator("#values td:first-child").all_inner_texts() == ["0", "8"]
+
+
+def test_every_page_of_two_configurations_links_to_the_others_and_fits_a_phone(study, browser):
+    page, problems = browser.new_page(viewport={"width": 390, "height": 700}), []
+    page.on("pageerror", lambda error: problems.append(error))
+    waiting, seen = [home := (study / "out/demo/report.html").as_uri()], {}
+    while waiting:
+        page.goto(address := waiting.pop())
+        seen[address] = page.eval_on_selector_all("#pages a", "all => all.map(link => link.href)")
+        waiting = list({*waiting, *seen[address]} - seen.keys())
+        assert_fits_a_phone(page)
+    assert seen.keys() == {file.as_uri() for file in (study / "out/demo").rglob("report.html")}
+    assert [address for address, links in seen.items() if home not in links] == [home]
+    page.goto(home)
+    assert 3 <= page.locator("#answer li").count() <= 5 and "copy and t5" in page.inner_text("#answer")
+    assert page.locator("#rouge tr", has_text="t5").locator("td", has_text="not tested").count() == 2
+    assert (page.locator(".model-map").count(), problems) == (3, [])
 
 
 def test_mlflows_ui_compares_the_seeds_and_shows_the_report(study, browser):
@@ -214,6 +232,8 @@ def test_mlflows_ui_compares_the_seeds_and_shows_the_report(study, browser):
         report.locator("[data-name='cross.1.2']").click()
         report.locator("#viewer[data-showing^='cross.1.2']").wait_for()
         assert report.locator("#article-text .word").count() > 40
+        assert not report.locator("#share").is_visible() and report.locator("a[download]").count() == 0
+        assert "figures/table1-cross.tex, among the artifacts" in report.locator("#paper").inner_text()
         comparison = mlflow_runs(study)[1][0].info.run_id
         page.goto(f"{link.split('?')[0]}/{comparison}/artifacts/study-report.html")
         report.get_by_text("In MLflow: the run copy-2, Artifacts, report.html").wait_for()

@@ -1,18 +1,26 @@
 """The report in a real Chromium, on a model with planted heads."""
 
+import os
 import re
+import shutil
+import subprocess
 
 import numpy as np
+import pandas as pd
 import pytest
 import tiny
 import torch
+from pages import assert_fits_a_phone, in_view
 
 import headwise
 from headwise.heads.edits import HeadEdit
-from headwise.jobs.audit.table import latex_table
+from headwise.jobs.audit.folder import Audit
+from headwise.jobs.audit.latex import latex_table
+from headwise.jobs.audit.page import write_audit_report
 
 HOSTILE = "👩 <b>bold</b> </script><script>window.hacked = 1</script> &amp; {{ x }} <!-- "
-NAME = "my_model & <i>100%</i>"
+NAME = "my_model & <i>100%</i> 模型"
+LABELS = {"failing": "weakest", "strong": "strongest"}
 
 
 class Previous(HeadEdit):
@@ -76,7 +84,9 @@ def shading(page, side="article"):
 def test_findings_name_the_planted_heads(page):
     text = page.inner_text("#findings")
     assert re.search(r"encoder\.0\.1 looks at a neighbour for 100% of words, most often the previous word", text)
-    assert re.search(r"cross\.0\.1 gives entities \d\d% .* with LOC furthest above: .* on 32 articles", text)
+    assert re.search(
+        r"cross\.0\.1 gives entities \d\d% .* with names of places furthest above: .* on 32 articles", text
+    )
     assert page.evaluate("document.documentElement.scrollWidth") <= 1280
 
 
@@ -96,17 +106,19 @@ def test_every_map_shows_the_tables_values(page, audit):
         assert shown == pytest.approx(audit.heads[metric].tolist(), abs=0.0051, nan_ok=True)
 
 
-def test_a_head_offers_a_typical_a_strong_and_a_failing_article(page, audit):
+def test_a_head_offers_a_typical_a_strong_and_a_weak_article(page, audit):
     page.click("[data-name='cross.0.1']")
-    assert "entity:LOC" in page.inner_text("#detail h3")
+    assert "names of places" in page.inner_text("#detail h3")
     assert page.locator("#detail .track .null").count() == page.locator("#detail .track .summaries").count() == 16
     scores = audit.scores.query("kind == 'cross' and layer == 0 and head == 1").set_index("id")
     ranks = (scores["nep"] - scores["nep_null"]).rank()
     for band, expected in (("failing", (1, 4)), ("typical", (15, 18)), ("strong", (29, 32))):
-        page.locator("#examples p", has_text="entity:LOC").locator(f"[data-band={band}]").click()
+        (button := page.locator(f"#examples [data-role='entity:LOC'] [data-band={band}]")).click()
         name = showing(page, "cross.0.1")
         page.wait_for_function("name => document.getElementById('viewer').dataset.showing.endsWith(name)", arg=name)
         assert expected[0] <= ranks[name] <= expected[1]
+        excess, label = scores.loc[name, "nep"] - scores.loc[name, "nep_null"], LABELS.get(band, band)
+        assert button.inner_text() == f"{label}: {excess:.2f} above chance (rank {33 - ranks[name]:.0f} of 32)"
         entities = np.array(audit.articles.set_index("id").loc[name, "ner"]) != "O"
         assert shading(page)[entities].sum() == pytest.approx(scores.loc[name, "nep"], abs=0.01)
 
@@ -151,6 +163,7 @@ def test_a_link_restores_the_view_and_a_wrong_one_says_so(page, audit):
     page.reload()
     page.wait_for_selector("#viewer[data-showing]")
     assert "no head cross.9.9" in page.inner_text("[role=alert]")
+    assert in_view(page, "[role=alert]") and not in_view(page, "#detail")
     page.goto(link)
     page.reload()
     assert showing(page, "decoder.1.1") == name
@@ -161,9 +174,153 @@ def test_the_table_sorts_and_figures_download(page, audit):
     order = audit.heads.query("kind == 'cross'").sort_values("nep")
     expected = [f"cross.{layer}.{head}" for layer, head in zip(order["layer"], order["head"], strict=True)]
     for direction in (-1, 1):
-        table.get_by_role("button", name="NEP").click()
+        table.get_by_role("button", name="NEP").first.click()
         assert table.locator("a.head").all_inner_texts() == expected[::direction]
     for label, opening in (("PDF", b"%PDF"), ("SVG", b"<?xml"), ("LaTeX", b"% Needs")):
         with page.expect_download() as download:
             page.get_by_role("link", name=label).first.click()
         assert download.value.path().read_bytes().startswith(opening)
+
+
+def test_the_first_screen_answers_and_counts_every_role(page, audit):
+    assert 3 <= page.locator("#answer li").count() <= 5
+    assert all(in_view(page, part) for part in ("#answer", ".model-map", "#roles-held"))
+    held = audit.heads["role"].str.split().explode().dropna().value_counts()
+    assert f"12 heads, {(audit.heads['role'] != '').sum()} have a role" in page.inner_text("#answer")
+    rows = page.locator("#roles-held tbody tr").all()
+    shown = {row.locator("button").get_attribute("data-role"): row.locator("td").all_inner_texts() for row in rows}
+    assert {role: int(cells[1]) for role, cells in shown.items()} == held.to_dict()
+    assert [cell.strip() for cell in shown["entity:LOC"]] == ["names of places", "1", "cross.0.1"]
+    page.click("button[data-role='entity:LOC']")
+    assert page.eval_on_selector_all("[data-dot]:not(.dim)", "all => all.map(e => e.dataset.dot)") == ["cross.0.1"]
+
+
+def test_terms_have_a_tooltip_and_an_entry_and_users_words_have_none(page):
+    entry = page.locator("#glossary div", has=page.get_by_text("NEP", exact=True)).locator("dd").inner_text()
+    assert entry.startswith("Named-entity proportion")
+    assert (
+        page.locator("table[data-kind=cross] th button", has_text="NEP").first.get_attribute("title") == f"NEP: {entry}"
+    )
+    page.locator("#detail .term", has_text="NEP").first.click()
+    assert page.inner_text("[role=tooltip]") == f"NEP: {entry}"
+    assert page.locator(".text .term, h1 .term").count() == 0
+
+
+@pytest.mark.parametrize("link", ["#findings a[data-head='cross.0.1']", "[data-dot='cross.0.1']"])
+def test_back_returns_to_where_the_head_was_clicked(page, audit, link):
+    page.locator(link).first.scroll_into_view_if_needed()
+    before = page.evaluate("scrollY")
+    page.locator(link).first.click()
+    assert page.inner_text("#detail h3").startswith("cross.0.1") and in_view(page, "#detail h3")
+    page.go_back()
+    page.wait_for_function("before => scrollY === before", arg=before)
+    assert page.url == audit.report.as_uri() and in_view(page, link)
+    page.go_forward()
+    page.wait_for_function("before => scrollY > before", arg=before)
+    page.click("nav [href='#glossary']")
+    assert page.inner_text("#detail h3").startswith("cross.0.1")
+
+
+def test_on_a_phone_a_tapped_head_is_in_view_and_a_tapped_word_stays(browser, audit):
+    page = browser.new_page(viewport={"width": 390, "height": 700}, has_touch=True, is_mobile=True)
+    page.goto(audit.report.as_uri())
+    assert_fits_a_phone(page)
+    for target, head in (("data-name", "encoder.0.1"), ("data-dot", "cross.1.0")):
+        page.tap(f"[{target}='{head}']")
+        showing(page, head)
+        assert page.inner_text("#detail h3").startswith(head) and in_view(page, "#detail h3")
+    overall = shading(page)
+    page.locator("#summary-text .word").nth(4).tap()
+    page.tap("#viewer h2")
+    assert page.get_attribute(".current", "data-index") == "4" and not np.array_equal(shading(page), overall)
+    page.locator("#summary-text .word").nth(4).tap()
+    assert np.array_equal(shading(page), overall)
+    page.close()
+
+
+def test_a_clicked_word_stays_when_the_pointer_leaves(page):
+    page.click("[data-name='cross.1.0']")
+    showing(page, "cross.1.0")
+    words = page.locator("#summary-text .word")
+    words.nth(4).click()
+    words.nth(6).hover()
+    assert page.get_attribute(".current", "data-index") == "6"
+    page.hover("#viewer h2")
+    assert page.get_attribute(".current", "data-index") == "4"
+
+
+def test_the_histogram_marks_the_mean(page, audit):
+    page.select_option("#metric", "nep")
+    page.click("[data-name='encoder.0.0']")
+    values = audit.scores.query("kind == 'encoder' and layer == 0 and head == 0")["nep"]
+    box, mark = (page.locator(part).bounding_box() for part in (".histogram", ".histogram .mean"))
+    mean = audit.heads.loc[0, "nep"]
+    expected = (mean - values.min()) / (values.max() - values.min())
+    assert (mark["x"] - box["x"]) / box["width"] == pytest.approx(expected, abs=0.01)
+
+
+def test_scripts_round_as_the_tables_do(page):
+    from headwise.report.formatting import for_script
+
+    random = np.random.default_rng(0)
+    near_halves = random.integers(-2000, 2000, 600) / 2000 + random.choice([0, 4e-5, -4e-5, 1e-9], 600)
+    values = [0.47504, 0.125, 0.375, 0.0625, 2.5, *near_halves.tolist()]
+    for digits in range(4):
+        shown = page.evaluate("([all, n]) => all.map(each => fixed(each, n))", [list(map(for_script, values)), digits])
+        assert shown == [f"{value:z.{digits}f}" for value in values]
+
+
+def test_the_menu_shows_opening_words(page, audit):
+    article = audit.articles.set_index("id").loc[page.input_value("#article")]
+    assert article["text"][:12] in page.inner_text("#article option:checked")
+
+
+def test_in_a_sandboxed_frame_no_link_is_dead(browser, audit):
+    page = browser.new_page()
+    page.set_content('<iframe sandbox="allow-scripts" width="1000" height="600"></iframe>')
+    page.eval_on_selector("iframe", "(frame, page) => frame.srcdoc = page", audit.report.read_text())
+    frame = page.frame_locator("iframe")
+    frame.locator("[data-dot='cross.0.1']").click()
+    frame.locator("#viewer[data-showing^='cross.0.1']").wait_for()
+    assert not frame.locator("#share").is_visible() and frame.locator("a[download]").count() == 0
+    assert "LaTeX (figures/table1-cross.tex, among the artifacts)" in frame.locator("#paper").inner_text()
+    page.close()
+
+
+@pytest.fixture(scope="module")
+def large(audit, tmp_path_factory):
+    """The same audit, as if of 32 layers of 32 heads that favour awkward tokens."""
+    large = Audit(shutil.copytree(audit.folder, tmp_path_factory.mktemp("large") / "audit"), audit.scores.iloc[:0])
+    large.run["kinds"] = [{"name": "cross", "queries": "summary", "keys": "article", "layers": 32, "heads": 32}]
+    heads = pd.concat([audit.heads.query("kind == 'cross'")] * 256, ignore_index=True)
+    heads = heads.assign(layer=heads.index // 32, head=heads.index % 32)
+    heads.loc[:3, "role"] = ["piece:Ġthe", "piece:▁", "piece:中þé", "piece:%25\\_"]
+    large.heads = heads
+    return large
+
+
+def test_a_large_models_map_fits_the_first_screen(browser, large, monkeypatch):
+    monkeypatch.setattr("headwise.jobs.audit.page.write_figures", lambda audit, folder: None)
+    monkeypatch.setattr("headwise.jobs.audit.view.captions", lambda audit: {})
+    monkeypatch.setattr("headwise.jobs.audit.findings.model_tenths", lambda audit: None)
+    write_audit_report(large)
+    page = browser.new_page(viewport={"width": 1280, "height": 800})
+    page.goto(large.report.as_uri())
+    assert page.locator("[data-dot]").count() == 1024 and in_view(page, ".model-map")
+    assert page.locator("[data-dot='cross.31.31']").bounding_box()["width"] >= 14
+    page.set_viewport_size({"width": 390, "height": 700})
+    assert_fits_a_phone(page)
+    page.close()
+
+
+def test_the_latex_compiles(large, tmp_path):
+    if not shutil.which("pdflatex"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("pdfLaTeX is not on the path")
+    table = latex_table(large, "cross")
+    assert table.count("\ncross.") == 1024 and "[U+4E2D][U+00FE]é" in table and "on entities alone" in table
+    packages = table.splitlines()[0].removeprefix("% Needs ")
+    (tmp_path / "paper.tex").write_text(
+        rf"\documentclass{{article}}{packages}\begin{{document}}" f"\n{table}\\end{{document}}"
+    )
+    done = subprocess.run(["pdflatex", "-interaction=nonstopmode", "paper"], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0 and b"Float too large" not in done.stdout, done.stdout.decode(errors="replace")

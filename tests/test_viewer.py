@@ -107,3 +107,24 @@ def test_the_position_check_counts_across_its_blocks(monkeypatch):
     monkeypatch.setattr(position_check, "ROWS", 3)
     inputs = torch.eye(4)[[0, 1, 2, 2]]
     assert position_check.own_word_shares(inputs, [inputs[[1, 0, 3, 2]]]).tolist() == [[0.5, 6 / 16]]
+
+
+def test_the_viewer_holds_the_articles_asked_for_and_says_when_words_get_little(opened, demo, tmp_path):
+    class Sink(HeadEdit):
+        def __call__(self, weights, site):
+            edited = 0.03 * torch.eye(weights.shape[-1])[-weights.shape[-2] :].expand_as(weights)
+            edited[..., 0] += 0.97  # the start token
+            return edited
+
+    model, rows = tiny.copy_summarizer(["the", "."], encoder_layers=1, decoder_layers=1), tiny.rows(demo, "test")
+    options = {"summaries": "references", "taggers": "none", "max_words": 30}
+    with model.edited({"decoder.0.1": Sink()}):
+        audit = headwise.audit(model, demo, tmp_path / "a", show=[rows[0]["id"], rows[7]["id"]], **options)
+    assert audit.run["corpus"]["split"] == "test"
+    page = opened(audit, "decoder.0.1")
+    assert "from the test split of data" in page.inner_text("#conditions")
+    assert re.search(r"share only (2\.[5-9]|3\.[0-5])% of this head's attention", page.inner_text("#faint"))
+    assert rows[7]["article"][:20] in page.inner_text(f"#article option[value='{rows[7]['id']}']")
+    assert not opened(audit, "cross.0.0").is_visible("#faint")
+    with pytest.raises(headwise.HeadwiseError, match="cannot show 'test-40': none of the 3 audited"):
+        headwise.audit(model, demo, tmp_path / "b", limit=3, show="test-40", **options)

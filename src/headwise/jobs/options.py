@@ -65,7 +65,7 @@ _LOADING = {
     "dtype": Annotated[Literal["float32", "bfloat16", "float16"] | None, Option(help="By default float32.")],
     "tokenizer": Annotated[str | None, Option(help="A hub name or a folder, for a checkpoint that has no tokenizer.")],
 }
-_PANELS = {"loading": "Prompt, device and tokenizer", "reading": "Reading the corpus (only if it is misread)"}
+_PANELS = {"loading": "Prompt, device and tokenizer", "reading": "Reading the corpus (rarely needed)"}
 Command = Callable[..., None]
 
 

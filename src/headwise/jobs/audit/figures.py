@@ -15,6 +15,7 @@ from headwise.jobs.audit.folder import Audit
 from headwise.metrics.families.offsets import NEIGHBOR
 from headwise.metrics.families.tags import ENTITY_COLUMNS, POS_COLUMNS
 from headwise.metrics.families.tenths import TENTHS
+from headwise.metrics.role_names import TAG_NAMES
 from headwise.metrics.roles import REST, tag_view, taken_out
 from headwise.report.drawing import COLOURS
 
@@ -83,7 +84,7 @@ def _positions(audit: Audit) -> Figure:
 
 
 def _tags(audit: Audit) -> Figure:
-    figure = Figure((10, 3.6), layout="constrained")
+    figure = Figure((10, 4.2), layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=(2.1, 1))
     rows = [
         {**head, **tag_view(head), "mark": "*" * bool(taken_out(head))}
@@ -134,5 +135,6 @@ def _bars(axes: Axes, audit: Audit, heads: pd.DataFrame, metric: str, label: str
         axes.hlines(nulls, at - width / 2, at + width / 2, color="black", linewidth=1.2)
     for side, name, colour in (("article_shares", "articles", "#666666"), ("summary_shares", "summaries", "#c4c4c4")):
         axes.bar(next(slots), np.array([audit.run[side][c] for c in columns], float), width, color=colour, label=name)
-    axes.set_xticks(places, [column.split("_")[1] for column in columns])
+    names = [TAG_NAMES[column.split("_")[1]].partition(" (")[0].removeprefix("names of ") for column in columns]
+    axes.set_xticks(places, names, rotation=30, ha="right", rotation_mode="anchor")
     axes.legend(frameon=False, fontsize=7.5, loc="lower left", bbox_to_anchor=(0, 1), ncols=2)

@@ -10,7 +10,7 @@ from headwise.jobs.audit.folder import Audit
 from headwise.jobs.audit.head_sentences import WORDS_NAMED, top_words
 from headwise.metrics.class_scores import class_column
 from headwise.metrics.families.offsets import NEIGHBOR
-from headwise.metrics.role_names import role_names
+from headwise.metrics.role_names import TAG_NAMES, role_names
 from headwise.metrics.roles import reads_article
 from headwise.released import former_names
 
@@ -90,8 +90,7 @@ def _row(head: dict[str, Any], names: list[str], classes: Iterable[str]) -> list
     words = " ".join(word[:20] for word, _ in top_words(head)[:WORDS_NAMED])
     tags = [
         *(spread("pos_kl"), cell("pos_kl_null"), spread("nep"), cell("nep_null"), spread("ne_kl")),
-        cell("top_pos_share", "{top_pos}: {value:.2f}"),
-        cell("top_ne_share", "{top_ne}: {value:.2f}"),
+        *(cell(f"{top}_share", f"{TAG_NAMES.get(head[top])}: {{value:.2f}}") for top in ("top_pos", "top_ne")),
     ]
     return [
         Cell(name, head["layer"] * 1000 + head["head"]),

@@ -17,7 +17,8 @@ Exact = Annotated[
 ]
 Minutes = Annotated[float | None, Option(help="The time for ranking, after loading. Without --exact, by default 10.")]
 Modes = Annotated[
-    list[str] | None, Option("--mode", help="How to ablate: zero, uniform or mean. Repeatable. By default all three.")
+    list[str] | None,
+    Option("--mode", metavar="MODE", help="How to ablate: zero, uniform or mean. Repeatable. By default all three."),
 ]
 
 
