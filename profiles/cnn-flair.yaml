@@ -1,5 +1,5 @@
 # Audits the cnn profile's first seed again, with a Flair tagger trained on the English Web Treebank.
-# Run it in the same study, after cnn. docs/findings.md says where the treebank's files come from.
+# Run it in the same study, after cnn. docs/settings.md says where the treebank's files come from.
 format: 1
 profile: cnn-flair
 seeds: []

@@ -1,4 +1,4 @@
-# The study of docs/findings.md, on the CNN half of CNN/DailyMail: an afternoon on two cores.
+# Three copy transformers, t5-small and BART on the CNN half of CNN/DailyMail: an afternoon on two cores.
 format: 1
 profile: cnn
 seeds: [1, 2, 3]

@@ -10,6 +10,7 @@ from headwise.threads import share_the_cores
 __version__ = "0.4.0"
 __all__ = [
     "HeadwiseError",
+    "ablate",
     "audit",
     "explain",
     "faithfulness",
@@ -43,7 +44,7 @@ share_the_cores()
 answer_old_paths()
 
 if TYPE_CHECKING:
-    from headwise.api import HeadwiseError, audit, load, prune, rank, score_heads
+    from headwise.api import HeadwiseError, ablate, audit, load, prune, rank, score_heads
     from headwise.jobs.explain.api import explain
     from headwise.jobs.faithfulness.api import faithfulness
     from headwise.jobs.timeline.api import timeline

@@ -1,4 +1,4 @@
-"""The Python functions: `headwise.load`, `audit`, `rank`, `prune` and `score_heads`."""
+"""The Python functions: `headwise.load`, `audit`, `rank`, `prune`, `ablate` and `score_heads`."""
 
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -13,6 +13,9 @@ from headwise.corpus.options import ReadOptions
 from headwise.corpus.selection import Corpus, load_corpus
 from headwise.corpus.summaries import given_summaries
 from headwise.errors import HeadwiseError
+from headwise.heads.head import Head
+from headwise.jobs.ablate.intervention import AblateJob
+from headwise.jobs.ablate.role_sets import controls_for
 from headwise.jobs.audit.folder import AUDITS, Audit
 from headwise.jobs.audit.run import AuditSettings, run_audit
 from headwise.jobs.audit.score_heads import score_heads
@@ -30,7 +33,7 @@ from headwise.results.staging import claimed
 from headwise.tagging.classes.definitions import ClassSources, class_columns, class_files, load_classes
 from headwise.tagging.taggers import taggers_or_none
 
-__all__ = ["HeadwiseError", "audit", "load", "prune", "rank", "score_heads"]
+__all__ = ["HeadwiseError", "ablate", "audit", "load", "prune", "rank", "score_heads"]
 
 
 def load(
@@ -186,6 +189,32 @@ def prune(
     options: controls, batch_size, and those of `rank`.
     """
     return _intervene(PruneJob(keep, rounds, points, decoded_articles), model, corpus, out, limit=limit, **options)
+
+
+def ablate(
+    model: str | Path | Summarizer,
+    corpus: Corpus,
+    out: str | Path | None = None,
+    *,
+    heads: Sequence[str] = (),
+    roles: Sequence[str] = (),
+    limit: int | None = None,
+    **options: Any,
+) -> InterventionResults:
+    """Measure the loss without heads, as `headwise ablate` does. With nothing named, every head is ablated alone.
+
+    heads: ablate only these, each alone, and summarize without it too.
+    roles: ablate the heads that have each role in `audit` together, and hold that against random sets of heads.
+    options: modes, controls, layers, sets, decode, batch_size, and those of `rank`.
+    """
+    if isinstance(heads, str) or isinstance(roles, str):
+        raise HeadwiseError('heads and roles are lists, as in roles=["copying"].')
+    if roles := list(dict.fromkeys(roles)):
+        audited = options.get("audit") is not None
+        options["controls"] = controls_for(roles, options.get("modes"), options.get("controls"), audited=audited)
+    named = heads or roles or options.get("layers") or options.get("sets")
+    job = AblateJob(list(dict.fromkeys(map(Head.parse, heads))), every_head=not named, named_roles=roles)
+    return _intervene(job, model, corpus, out, limit=limit, **options)
 
 
 def _intervene(

@@ -69,14 +69,11 @@ def ablate(
 ) -> None:
     """Remove heads, layers or sets of heads, and measure the loss and the summaries."""
     options = locals() | {"sets": _named_sets(sets or ())}
-    from headwise.jobs.ablate.ablation import MODES
     from headwise.jobs.ablate.intervention import AblateJob
-    from headwise.statistics.controls import controls_needed
+    from headwise.jobs.ablate.role_sets import controls_for
 
     if roles := list(dict.fromkeys(role or ())):
-        if audit is None:
-            raise HeadwiseError("--role needs --audit, which says which heads have that role.")
-        options["controls"] = controls or controls_needed(len(set(modes or MODES)) * len(roles))
+        options["controls"] = controls_for(roles, modes, controls, audited=audit is not None)
     with opened(options) as (inputs, named):
         if roles or layers or sets:
             job = AblateJob(named, named_roles=roles)

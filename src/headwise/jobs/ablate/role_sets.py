@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from headwise.errors import HeadwiseError
-from headwise.jobs.ablate.ablation import Ablation, control_sets
+from headwise.jobs.ablate.ablation import MODES, Ablation, control_sets
 from headwise.jobs.ablate.verdict import loss_effect
 from headwise.jobs.intervene.context import InterventionContext
 from headwise.jobs.intervene.standing import standing_table
-from headwise.statistics.controls import Controlled, difference_effect
+from headwise.statistics.controls import Controlled, controls_needed, difference_effect
 from headwise.statistics.over_articles import Columns
 
 
@@ -20,6 +20,13 @@ class RoleSet:
     role: str
     alike: str  # what the random sets share with the role's: "layer" or "kind"
     ablations: Sequence[Ablation]  # in one mode: of the role's heads, then of each random set
+
+
+def controls_for(roles: Sequence[str], modes: Sequence[str] | None, asked: int | None, *, audited: bool) -> int:
+    """The random sets for roles that a user names: unless `asked`, enough to tell whether they stand out."""
+    if not audited:
+        raise HeadwiseError("--role needs --audit, which says which heads have that role.")
+    return asked or controls_needed(len(set(modes or MODES)) * len(roles))
 
 
 def role_sets(trial: InterventionContext, asked: Sequence[str]) -> list[RoleSet]:
