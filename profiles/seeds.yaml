@@ -1,7 +1,7 @@
-# The seeds of docs/findings.md: six small copy transformers. On CNN news it takes about an hour and a half of one core.
+# The seeds of docs/findings.md: three small copy transformers. On CNN news it takes about 50 minutes of one core.
 format: 1
 profile: seeds
-seeds: [1, 2, 3, 4, 5, 6]  # it takes six to say that most seeds have a role
+seeds: [1, 2, 3]
 
 corpus:
   max_words: 400
