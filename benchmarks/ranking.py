@@ -1,9 +1,9 @@
 """The gradient's estimate against a plain forward pass, and exact ablation against a loop of TransformerLens hooks.
 
-    python benchmarks/ranking.py MODEL CORPUS --lens .venv-lens/bin/python [--released SRC] [--every N]
+    python benchmarks/ranking.py MODEL CORPUS --lens .venv-lens/bin/python [--every N]
 
-Each contestant runs in a process of its own, on articles of 400 words with their references. `--released` is the src
-folder of release 0.3.0. `--every 4` ablates every fourth layer's heads, and scales the time up to all heads.
+Each contestant runs in a process of its own, on articles of 400 words with their references.
+`--every 4` ablates every fourth layer's heads, and scales the time up to all heads.
 """
 
 import argparse
@@ -53,19 +53,6 @@ def lens(name: str, row: Row) -> Row:
     return {"zero": seconds, "rises": found}
 
 
-def released(name: str, row: Row) -> Row:
-    from importlib import import_module
-
-    model = import_module("headwise").load(name)
-    ablation, text = import_module("headwise.interventions.ablation"), model.readable(row["article"])
-    edits = [
-        each.edits() for each in ablation.of_each_head([each for each in model.heads() if [*each] in row["heads"]])
-    ]
-    repeated = partial(import_module("headwise.models.reuse").ForcedPass, model, [text], [row["summary"]])
-    repeated()
-    return {"zero and uniform": timed(lambda: ablation.loss_rises(repeated(), edits))[0]}
-
-
 def ours(name: str, row: Row) -> Row:
     import headwise
     from headwise.allocator import keep_freed_memory
@@ -82,8 +69,7 @@ def ours(name: str, row: Row) -> Row:
     plain(), measure_gradients(*given)
     found = {"plain": timed(plain, PASSES)[0], "estimate": timed(partial(measure_gradients, *given), PASSES)[0]}
     found["zero"], effects = timed(lambda: AblationPass(*given).effects(of_each_head(heads, ["zero"])))
-    if row["both_modes"]:
-        found["zero and uniform"] = timed(lambda: AblationPass(*given).effects(of_each_head(heads)))[0]
+    found["zero and uniform"] = timed(lambda: AblationPass(*given).effects(of_each_head(heads)))[0]
     return found | {"rises": effects[:, 0].tolist()}
 
 
@@ -101,15 +87,15 @@ def prepare(name: str, options: Row) -> Row:
     heads = [head for head in model.heads() if head.layer % every == every // 2]
     row = {"source": source if fed else source[:-1], "fed": fed, "target": labels[labels >= 0].tolist()}
     row |= {"heads": heads, "heads_in_layer": model.kinds[0].heads, "scale": len(model.heads()) / len(heads)}
-    return row | {"article": record.article, "summary": record.summary, "both_modes": bool(options["released"])}
+    return row | {"article": record.article, "summary": record.summary}
 
 
 def main() -> None:
     if sys.argv[1:2] == ["--contest"]:
-        contestant = {each.__name__: each for each in (prepare, ours, lens, released)}[sys.argv[2]]
+        contestant = {each.__name__: each for each in (prepare, ours, lens)}[sys.argv[2]]
         return print(json.dumps(contestant(sys.argv[3], json.loads(Path(sys.argv[4]).read_text()))))
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for name in ("model", "corpus", "--lens", "--released"):
+    for name in ("model", "corpus", "--lens"):
         parser.add_argument(name)
     parser.add_argument("--every", type=int, default=1)
     options = parser.parse_args()
@@ -123,7 +109,6 @@ def main() -> None:
 
     row, rises = run([sys.executable], "prepare", vars(options)), []
     pythons = {"ours": [sys.executable], "lens": options.lens and [options.lens]}
-    pythons["released"] = options.released and ["env", f"PYTHONPATH={options.released}", sys.executable]
     for name, found in ((name, run(python, name, row)) for name, python in pythons.items() if python):
         rises += [torch.tensor(found.pop("rises"))] if "rises" in found else []
         for work, seconds in found.items():

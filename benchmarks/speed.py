@@ -3,7 +3,7 @@
     benchmarks/install_peers.sh
     python benchmarks/speed.py CORPUS STUDY
 
-CORPUS is CNN/DailyMail. STUDY is an up-to-date study of the small profile: its first model is the one decoded.
+CORPUS is CNN/DailyMail. STUDY is an up-to-date study of copy transformers: its first model is the one decoded.
 Loading, and the first training steps, are not timed. Run nothing else meanwhile.
 """
 
@@ -81,7 +81,7 @@ def main() -> None:
         if names := [name for name in options.only if name in WORK]:
             prepare(options.corpus, Path(work))
         for name in names:
-            checkpoint = options.study.resolve() / "out/small/models/copy-1"
+            checkpoint = next(options.study.resolve().glob("out/*/models/copy-1"))
             print(compare(name, options.peers.absolute(), Path(work), checkpoint), flush=True)
     for command in (["headwise", "--help"], ["dvc", "repro"]) if "start" in options.only else ():
         seconds = statistics.median(measure(command, options.study).seconds for _ in range(3))

@@ -19,8 +19,8 @@ from headwise.config import Params
 from headwise.config.sweep import Sweep
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EACH_PAGE = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), *sorted((ROOT / "docs/tasks").glob("*.md"))]
+EACH_PAGE = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 COMMANDS = typer.main.get_command(app).commands
 
 
@@ -47,7 +47,13 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in PAGES[0].read_text()] == []
+
+
+def test_the_glossary_is_that_of_the_reports():
+    written = (ROOT / "docs/glossary.md").read_text()
+    assert written == runpy.run_path(str(ROOT / "benchmarks/glossary.py"))["page"]()
+    assert re.search(r"(?i)NEP.*named.entit", written)
 
 
 def test_every_command_is_shown_and_parses():
@@ -114,6 +120,18 @@ def test_the_python_examples_run(tmp_path, demo, monkeypatch, capsys):
     capsys.readouterr()
     examples("interventions.md")
     assert capsys.readouterr().out == f"{[row['summary_after']]}\n"
+
+
+@pytest.mark.hub
+def test_the_notebook_finds_copying_heads_and_ablates_them(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    made = {}
+    for cell in json.loads((ROOT / "docs/copying-heads.ipynb").read_text())["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), made)
+    (row,) = made["ablation"].tables["ablation_roles"].to_dict("records")
+    assert len(made["copying"]) >= 3 and made["before"] != made["after"]
+    assert row["delta_nll_low"] > 0 and row["delta_nll"] > row["random_delta_nll"]
 
 
 def test_the_findings_tables_are_the_published_figures():
