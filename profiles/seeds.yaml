@@ -23,7 +23,6 @@ models:
       feed_forward: 256
       dropout: 0.0
     training:
-      precision: bfloat16  # on a processor without bfloat16 instructions, float32 is faster
       # So short a run learns to copy only if it is taught to. That shapes its heads, and the report says so.
       copy_warmup: {steps: 700, batch_size: 32, window: 48, span: 16}
       curriculum:

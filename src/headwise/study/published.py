@@ -66,9 +66,10 @@ def publish_tables(
     for table in dict.fromkeys(table for found in aggregates.values() for table in found):
         tables[table] = _by_run((name, found.get(table)) for name, found in aggregates.items())
     tables = {name: table for name, table in tables.items() if len(table)}
+    settings = {name: found.run.get("settings", {}).get("interventions") for name, found in interventions.items()}
     runs = {
         name: {key: audit.run[key] for key in ("model", "taggers", "settings", "counts", "versions")}
-        | {"interventions": interventions[name].run.get("settings", {}).get("interventions")}
+        | {"interventions": settings.get(name)}
         for name, audit in audits.items()
     }
     with staged_folder(out, Published.WHAT) as folder:
