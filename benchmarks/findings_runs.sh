@@ -14,7 +14,7 @@ audit() {
 
 if [ "${3:-pretrained}" = pretrained ]; then
   audit smollm2 HuggingFaceTB/SmolLM2-135M-Instruct --minutes 15
-  audit t5-small google-t5/t5-small --exact 64
+  audit t5-small google-t5/t5-small --minutes 12
   audit bart-large-cnn facebook/bart-large-cnn --minutes 12
   headwise compare t5-small bart-large-cnn smollm2 --out comparison >comparison.txt
 fi
