@@ -23,7 +23,7 @@ def articles_from(corpus: Row, count: int) -> str:
 def decoded_by(decoding: Row | None) -> str:
     if decoding is None:
         return "The summaries were given."
-    beams = decoding.get("num_beams", decoding.get("beams", 1))
+    beams = decoding.get("num_beams") or decoding.get("beams") or 1
     values = {said: next((decoding[key] for key in keys if key in decoding), None) for keys, said in _SETTINGS.items()}
     stated = ", ".join(said.format(value) for said, value in values.items() if value)
     return f"Decoding: {f'beam search with {beams} beams' if beams > 1 else 'greedy'}{', ' * bool(stated)}{stated}."

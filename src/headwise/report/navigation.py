@@ -23,7 +23,8 @@ def among(pages: Pages) -> Iterator[None]:
 
 def links_from(page: Path, related: Pages) -> dict[str, str | None]:
     """`related` are the pages that the job knows of, which count outside a study."""
-    return {label: target and address(target, page) for label, target in (_of_study.get() or related).items()}
+    pages = _of_study.get() or related
+    return {label: address(target, page) if target else None for label, target in pages.items()}
 
 
 def address(target: Path, page: Path) -> str:

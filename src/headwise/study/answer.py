@@ -48,7 +48,7 @@ def _reliance(needs: Mapping[str, Mapping[str, Row]]) -> Iterator[str]:
     judged = [
         list(heads.values())
         for heads in needs.values()
-        if any(head.get("units", head["articles"]) >= MIN_ARTICLES for head in heads.values())
+        if any((head.get("units") or head["articles"]) >= MIN_ARTICLES for head in heads.values())
     ]
     if not judged:
         yield f"Whether the models rely on their heads cannot be told: that takes ablations on {MIN_ARTICLES} articles."

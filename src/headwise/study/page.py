@@ -47,14 +47,17 @@ def write_study_report(
     seeds = comparison and comparison_view(comparison)
     arisen = {model: {"findings": findings(found)} | link(found.report) for model, found in (timelines or {}).items()}
     checks = {name: [{**each, **link(each["report"])} for each in found] for name, found in (checked or {}).items()}
-    parts = {"checked": checks, "runs": runs, "reliance": relied, "comparison": seeds, "timelines": arisen}
     render(
         "study/templates/page.html",
         out,
         profile=profile,
         ROLES=ROLES,
         answer=answer(audits, needed, comparison),
-        **parts,
+        checked=checks,
+        runs=runs,
+        reliance=relied,
+        comparison=seeds,
+        timelines=arisen,
     )
 
 

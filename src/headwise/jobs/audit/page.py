@@ -85,8 +85,8 @@ def write_audit_report(audit: Audit) -> None:
     sentences = [re.split(r"\b([a-z_]+\.\d+\.\d+)\b", each) for each in answer(audit)]  # heads' names stand apart
     overview = {"answer": sentences, "roles": roles_held(audit), "map": model_map(audit, needs)}
     terms = [label for _, label, *_ in data["metrics"]] + ["by chance, excess, lift, q"] * bool(data["kinds"])
-    values = {"audit": view_of(audit), "overview": overview, "data": data, "ranked": ranked}
-    render("jobs/audit/templates/page.html", audit.report, terms=terms, **values)
+    template = "jobs/audit/templates/page.html"
+    render(template, audit.report, terms=terms, audit=view_of(audit), overview=overview, data=data, ranked=ranked)
 
 
 def _reads(kind: dict[str, Any]) -> str:

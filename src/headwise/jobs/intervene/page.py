@@ -16,7 +16,7 @@ from headwise.report.pages import render
 def write_intervention_report(found: InterventionResults, audit: Audit | None = None) -> None:
     """`audit` gave the heads their roles."""
     captions = save_figures(intervention_figures(found), found.folder / "figures")
-    values = {"found": found, "run": found.run, "captions": captions, "view": reliance_view(found)}
+    values: dict[str, Any] = {"found": found, "run": found.run, "captions": captions, "view": reliance_view(found)}
     copies = copies_note(found.run["articles"], found.units) if found.units < found.run["articles"] else ""
     related = {"Audit": audit.report, "Ranking" if "ranking" in found.run else "Interventions": None} if audit else {}
     roles = {head["name"]: head["role"] for head in head_rows(audit) if not head["pruned"]} if audit else {}

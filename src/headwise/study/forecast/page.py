@@ -48,8 +48,8 @@ def write_forecast(
         "notes": notes,
     }
     with Forecast.writing(out, run, {"stages": table, "parts": parts.round(2)}, versions()) as folder:
-        values = {"forecast": Forecast(folder), "headings": HEADINGS, "duration": duration}
-        render("study/forecast/templates/page.html", folder / "report.html", **values)
+        template = "study/forecast/templates/page.html"
+        render(template, folder / "report.html", forecast=Forecast(folder), headings=HEADINGS, duration=duration)
     return Forecast(out.resolve())
 
 
