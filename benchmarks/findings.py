@@ -1,41 +1,51 @@
-"""Rewrite the tables of docs/findings.md from what the study published in docs/results.
+"""Publish the runs of findings_runs.sh in docs/results/findings, and rewrite the tables of docs/findings.md.
 
-    python benchmarks/findings.py
+    python benchmarks/findings.py OUT   # without OUT, only the page's tables are rewritten
 
 Each table stands under a comment with its name, such as `<!-- rouge -->`. The text around them is written by hand.
 """
 
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from scipy import stats
 
-from headwise.config.interventions import Interventions
 from headwise.heads.head import Head
+from headwise.jobs.audit.folder import Audit
+from headwise.jobs.compare.folder import Comparison
+from headwise.jobs.intervene.folder import InterventionResults
 from headwise.metrics.head_table import HEAD_KEY
-from headwise.statistics.across_seeds import Estimate, SeedSpread
-from headwise.tables import read_csv
+from headwise.study.published import publish_tables
+from headwise.tables import read_csv, write_csv
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-SEED = "copy-1"  # the run that was audited with both taggers
-MODES = ("zero", "uniform")
-THRESHOLDS = (0.4, 0.8)  # of a positional head, around the study's own
+RESULTS = DOCS / "results/findings"
+PRETRAINED = ("t5-small", "bart-large-cnn", "smollm2")
 Row = Mapping[Any, Any]
 Rows = Iterator[Sequence[Any]]  # the header first
 
 
-def published(name: str, study: str = "cnn") -> pd.DataFrame:
-    table = read_csv(DOCS / "results" / study / f"{name}.csv")
+def publish(out: Path) -> None:
+    if (out / "comparison").is_dir():
+        audits = {name: Audit(out / name) for name in PRETRAINED}
+        publish_tables(audits, {}, Comparison(out / "comparison"), RESULTS / "pretrained")
+        ranked = pd.concat({name: audit.ranking for name, audit in audits.items()}, names=["run"])
+        write_csv(ranked.reset_index("run").round(5), RESULTS / "ranking.csv")
+    if (study := out / "study/out/seeds").is_dir():
+        names = sorted(folder.name for folder in (study / "audits").glob("copy-*"))
+        audits = {name: Audit(study / "audits" / name) for name in names}
+        intervened = {name: InterventionResults(study / "interventions" / name) for name in names}
+        publish_tables(audits, intervened, Comparison(study / "comparison"), RESULTS / "seeds")
+
+
+def published(name: str) -> pd.DataFrame:
+    files = (RESULTS / part / f"{name}.csv" for part in ("", "pretrained", "seeds"))
+    table = pd.concat(read_csv(file) for file in files if file.is_file())
     return table.assign(role=table["role"].fillna("")) if "role" in table else table
-
-
-def rows(name: str, **where: str) -> list[Row]:
-    return [row for row in published(name).to_dict("records") if all(row[key] == where[key] for key in where)]
 
 
 def number(value: float, digits: int = 2) -> str:
@@ -47,133 +57,49 @@ def interval(row: Row, name: str, digits: int = 2) -> str:
     return value if low == "–" else f"{value} ({low}{' to ' if '−' in low else '–'}{high})"
 
 
-def count(row: Row, name: str) -> str:
-    return f"{interval(row, name, 0)} of {row['heads']}"
-
-
-def head(row: Row) -> str:
-    return str(Head(*(row[key] for key in HEAD_KEY)))
-
-
 def rouge() -> Rows:
-    names = ("rouge1", "rouge2", "rougeLsum")
-    yield "run", "articles", "ROUGE-1", "ROUGE-2", "ROUGE-Lsum", "-1 over the lead", "-2", "-Lsum"
-    for run in rows("runs"):
-        scores = (interval(run, name + end, 1) for end in ("", "_over_lead") for name in names)
-        yield run["run"], f"{run['articles']:,}", *scores
-    seeds = rows("runs", configuration="copy")
-    means = (_over_seeds(seeds, name + end) for end in ("", "_over_lead") for name in names)
-    yield "copy, over seeds", f"{seeds[0]['articles']:,}", *(interval(each, "mean", 1) for each in means)
-    lead = rows("runs", run=SEED)[0]
-    yield "the lead", f"{lead['articles']:,}", *(number(lead[f"lead_{name}"], 1) for name in names), "", "", ""
+    yield "model", "articles", "ROUGE-1", "ROUGE-2", "ROUGE-1 over the first three sentences"
+    for run in published("runs").to_dict("records"):
+        yield run["run"], run["articles"], *(interval(run, name, 1) for name in ("rouge1", "rouge2", "rouge1_over_lead"))
 
 
-def _over_seeds(runs: Sequence[Row], name: str) -> Row:
-    """A single run's error over articles stands in for that of the mean, which is no larger."""
-    values = np.array([run[name] for run in runs])
-    error = np.mean([run[f"{name}_high"] - run[f"{name}_low"] for run in runs]) / 2 / stats.norm.ppf(0.975)
-    spreads = (SeedSpread(len(values), values.var(ddof=1)),)
-    low, high = Estimate(values.mean(), np.array([-error, error]), (), spreads, runs[0]["articles"]).interval()
-    return {"mean": values.mean(), "mean_low": low, "mean_high": high}
+def roles() -> Rows:
+    labels = {
+        "positional": "a neighbouring word",
+        "copying": "the token being written",
+        "piece:": "one fixed token",
+        "pos:": "parts of speech",
+        "entity:": "names",
+        "sink": "hardly any word",
+    }
+    yield "model", "heads", *labels.values()
+    for run, heads in published("heads").groupby("run", sort=False):
+        yield run, len(heads), *(heads["role"].str.contains(f"(?:^| ){role}").sum() for role in labels)
 
 
-def entity_share() -> Rows:
-    yield "", "share of words"
-    yield "the paper", 0.1
-    run = rows("runs", run=SEED)[0]
-    yield f"{run['articles']:,} CNN articles", interval(run, "entity_share", 3)
+def measures() -> Rows:
+    yield "attention", "model", "positional heads", "highest POS-KL", "by chance", "highest NEP", "by chance"
+    papers = {"cross": ("at least 4 of 32", "0.42 and 0.24", "", "0.27 and 0.24", ""), "encoder": ("at least 9 of 32",)}
+    for kind, paper in papers.items():
+        yield kind, "the paper's", *paper, *[""] * (5 - len(paper))
+        for row in published("kinds").query("kind == @kind").to_dict("records"):
+            scores = ((interval(row, name), number(row[f"{name}_null"])) for name in ("top_pos_kl", "top_nep"))
+            yield "", row["run"], f"{row['positional_heads']} of {row['heads']}", *(x for pair in scores for x in pair)
 
 
-def positional() -> Rows:
-    others = f"at {THRESHOLDS[0]} and {THRESHOLDS[1]}"
-    yield "run", "encoder", others, "cross-attention", others
-    yield "the paper", "at least 9 of 32", "", "at least 4 of 32", ""
-    for pair in zip(rows("kinds", kind="encoder"), rows("kinds", kind="cross"), strict=True):
-        yield pair[0]["run"], *(cell for row in pair for cell in (count(row, "positional_heads"), _at_thresholds(row)))
+def reliance() -> Rows:
+    yield "model", "relied on", "of those, with a role", "not relied on", "cannot be told", "most needed", "rise in loss"
+    ablated = published("verdicts").rename(columns=lambda name: name.replace("_zero", ""))
+    for run, heads in pd.concat([published("ranking"), ablated]).groupby("run", sort=False):
+        needed = heads.query("relies == 'yes'").sort_values("delta_nll", ascending=False)
+        with_role = (~needed["role"].isin(["", "sink"])).sum()
+        others = ((heads["relies"] == verdict).sum() for verdict in ("no", "undecided"))
+        top = next(iter(needed.to_dict("records")), None)
+        most = (Head(*(top[key] for key in HEAD_KEY)), interval(top, "delta_nll")) if top else ("–", "–")
+        yield run, len(needed), with_role, *others, *most
 
 
-def _at_thresholds(row: Row) -> str:
-    ratios = [
-        each["neighbor_ratio"] for each in rows("heads", run=row["run"], kind=row["kind"]) if each["role"] != "sink"
-    ]
-    return " and ".join(str(sum(ratio >= threshold for ratio in ratios)) for threshold in THRESHOLDS)
-
-
-def tags() -> Rows:
-    yield "run", "highest POS-KL", "its head", "its null", "its excess"
-    yield "the paper", "0.42 and 0.24", "", "", ""
-    for row in rows("kinds", kind="cross"):
-        yield row["run"], *_highest(row, "top_pos_kl")
-
-
-def entities() -> Rows:
-    yield "run", "highest NEP", "its head", "its null", "its excess", "at twice the entities' share"
-    yield "the paper", "0.27 and 0.24", "", "", "", "at least 3 of 32"
-    for row in rows("kinds", kind="cross"):
-        yield row["run"], *_highest(row, "top_nep"), count(row, "twice_share_heads")
-
-
-def _highest(row: Row, name: str) -> tuple[str, ...]:
-    return interval(row, name), row[f"{name}_head"], number(row[f"{name}_null"]), interval(row, f"{name}_excess")
-
-
-def encoder() -> Rows:
-    yield "run", "highest POS-KL", "its null", "highest NEP", "its null"
-    for row in rows("kinds", kind="encoder"):
-        yield row["run"], *_highest(row, "top_pos_kl")[::2], *_highest(row, "top_nep")[::2]
-
-
-def seeds() -> Rows:
-    runs = rows("runs", configuration="copy")
-    yield "", *(run["run"] for run in runs)
-    yield "ROUGE-1 over the other seeds' mean", *(interval(run, "rouge1_over_other_seeds") for run in runs)
-    for name, label in (("best_pos_kl_excess", "POS-KL"), ("best_nep_excess", "NEP")):
-        (row,) = rows("configurations", configuration="copy", metric=name)
-        yield f"best head's {label} excess", *(number(float(value)) for value in row["per_seed"].split())
-    for row in rows("roles", configuration="copy", role="positional"):
-        if row["kind"] != "any":
-            yield f"positional {row['kind']} heads", *str(row["heads_per_seed"]).split()
-
-
-def verdicts() -> Rows:
-    yield "layer", "heads of the three seeds", "how many", "rise in loss", "clearly relied on"
-    heads = published("verdicts").query("run.str.startswith('copy-')")
-    rises, lows = (heads[[f"delta_nll_{mode}{end}" for mode in MODES]].to_numpy() for end in ("", "_low"))
-    heads = heads.assign(
-        rise=rises.max(1), clear=((rises >= Interventions().min_delta_nll) & (2 * lows >= rises)).any(1)
-    )
-    sorts = heads["role"].map(lambda role: "positional" if "positional" in role else "other")
-    for (kind, layer, sort), group in heads.groupby(["kind", "layer", sorts]):
-        span = f"{number(group['rise'].min(), 3)} to {number(group['rise'].max(), 3)}"
-        yield f"{kind}.{layer}", sort, len(group), span, group["clear"].sum()
-
-
-def attacks() -> Rows:
-    yield "run", "head", "summaries kept, at least", "divergence where kept"
-    for row in rows("attacks", adversary="optimised"):
-        kept = f"{row['same_summary'] * row['articles']:.0f} of {row['articles']}"
-        yield row["run"], head(row), kept, number(row["jsd_unchanged"])
-
-
-def steering() -> Rows:
-    yield "run", "head", "onto", "articles", "mentions gained", "by control heads", "swaps"
-    for row in rows("steering_effects"):
-        effects = (number(row[name], 1) for name in ("delta_to", "delta_to_control", "swaps"))
-        yield row["run"], head(row), row["to"], row["articles"], *effects
-
-
-def taggers() -> Rows:
-    ours, theirs = (published("heads", study).query(f"run == '{SEED}'") for study in ("cnn", "cnn-flair"))
-    both = ours.merge(theirs, on=HEAD_KEY, suffixes=("", "_flair"), validate="1:1").dropna(subset="pos_kl")
-    yield "heads", "highest POS-KL, lexicon", "Flair", "largest difference in any head"
-    figures = both["pos_kl"], both["pos_kl_flair"], (both["pos_kl"] - both["pos_kl_flair"]).abs()
-    yield len(both), *(number(each.max()) for each in figures)
-
-
-TABLES: Sequence[Callable[[], Rows]] = (
-    *(rouge, entity_share, positional, tags, entities, encoder, seeds),
-    *(verdicts, attacks, steering, taggers),
-)
+TABLES: Sequence[Callable[[], Rows]] = (roles, reliance, measures, rouge)
 
 
 def markdown(header: Sequence[Any], *body: Iterable[Any]) -> str:
@@ -195,5 +121,7 @@ def _under_comment(table: str, match: re.Match[str]) -> str:
 
 
 if __name__ == "__main__":
+    for folder in sys.argv[1:]:
+        publish(Path(folder))
     file = DOCS / "findings.md"
     file.write_text(with_tables(file.read_text()))

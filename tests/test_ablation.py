@@ -125,7 +125,7 @@ def test_formats_by_hand(given, plain, spaced):
 
 
 def test_the_loss_does_not_turn_on_a_format_that_the_model_never_writes(tmp_path, monkeypatch):
-    monkeypatch.setattr("headwise.jobs.intervene.run.write_intervention_report", lambda found: None)
+    monkeypatch.setattr("headwise.jobs.intervene.run.write_intervention_report", lambda *_: None)
     model = variants.make()
     model.model.generator.bias.data[BREAK] = -30
 
@@ -210,7 +210,7 @@ def test_intervals_equal_scipys_at_the_corrected_level(seed, articles, family):
 @pytest.mark.parametrize("name", ["bahdanau-copy", "memory", "coattention", "hard", "pruned"])
 def test_a_variant_takes_every_intervention(name, tmp_path, monkeypatch):
     model, rows = variants.make(name), [Record("1", "a b c d . e f", "b c")]
-    monkeypatch.setattr("headwise.jobs.intervene.run.write_intervention_report", lambda found: None)
+    monkeypatch.setattr("headwise.jobs.intervene.run.write_intervention_report", lambda *_: None)
     head = Head("memory" if name == "memory" else "cross", 0, 1)
     if name == "pruned":
         model.parts().attention["cross"][0].module.gates.shift.data[1] = -99
@@ -276,7 +276,13 @@ def test_control_sets_come_from_the_same_layers_if_they_can_and_may_hold_the_rol
 
 
 def test_an_interval_that_just_spans_zero_shows_it():
-    assert with_interval({"d": 0.011, "d_low": -0.0004, "d_high": 0.0224}, "d", 3) == "+0.011 (−0.000 to +0.022)"
+    def shown(*values):
+        return with_interval(dict(zip(("d", "d_low", "d_high"), values, strict=True)), "d", 3)
+
+    assert shown(0.011, -0.0004, 0.0224) == "+0.0110 (−0.0004 to +0.0224)"
+    assert shown(0.011, -0.004, 0.0224) == "+0.011 (−0.004 to +0.022)"
+    assert shown(0.0, -1e-9, 1e-9) == "0.000 (0.000 to 0.000)"
+    assert shown(0.011, float("nan"), float("nan")) == "+0.011"
 
 
 def test_the_roles_take_turns_in_the_budget(checkpoints):

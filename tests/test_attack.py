@@ -31,7 +31,7 @@ HEAD = Head("cross", 0, 1)
 @pytest.fixture(autouse=True)
 def no_pages(monkeypatch):
     """Their figures take longer than the attacks. test_intervention_commands.py looks at them."""
-    monkeypatch.setattr("headwise.jobs.intervene.run.write_intervention_report", lambda found: None)
+    monkeypatch.setattr("headwise.jobs.intervene.run.write_intervention_report", lambda *_: None)
 
 
 def attack(model, rows, groups, out, **settings):

@@ -28,7 +28,7 @@ def said(heads, names, **run):
     facts = {"kinds": [vars(kind_of(names))], "articles": 60, "taggers": {"pos": "lexicon"}, "counts": {}}
     facts |= {"summary_shares": dict.fromkeys([*CLASS_COLUMNS, "nep"])} | run
     parts = {"analysis": claims.SETTINGS, "writing_kind": None, "scores": None, "trained_with": lambda _: {}}
-    found = findings(SimpleNamespace(run=facts, heads=table, **parts))
+    found = findings(SimpleNamespace(run=facts, heads=table, classes={}, **parts))
     return " ".join(text for each in found for text in (each["claim"], *(detail for _, detail in each["details"])))
 
 

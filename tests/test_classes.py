@@ -91,7 +91,7 @@ def test_the_findings_name_the_head_and_what_position_explains(audit):
     assert "Position alone would give a lift of 8.0." in lead["details"][-1][1]
     assert "“absent”: it matches no word" in absent["claim"]
     latex = (audit.folder / "figures/table1-decoder.tex").read_text(encoding="utf-8")
-    assert r"class:=\textless{}b\textgreater{}\$x\_\{\$\%20NO" in latex
+    assert r"class ``=\textless{}b\textgreater{}\$x\_\{\$ NO: 5\%''" in latex
 
 
 def test_the_page_has_a_map_and_marks_the_words(audit, browser):
@@ -106,7 +106,7 @@ def test_the_page_has_a_map_and_marks_the_words(audit, browser):
     page.wait_for_function("document.querySelectorAll('#article-text .marked').length == 5")
     page.select_option("#metric", label="“LEAD_sd”, lift")
     assert page.locator(".map button").all_inner_texts()[:2] == ["1.00", "8.00"]
-    assert (problems, page.locator("#findings b, #detail b").count()) == ([], 0)
+    assert (problems, page.locator("#findings b, #detail b:not(.mean)").count()) == ([], 0)
     page.close()
 
 
@@ -187,7 +187,7 @@ def test_steering_the_copy_head_onto_spans_writes_their_words(tmp_path):
             sum(word in lead for word in text.lower().split()) for text in (row.summary_before, row.summary_after)
         )
         assert (after, row.delta_to, row.to) == (2, after - before, ROLE)
-    assert rows[["swaps", "PER_after"]].isna().all(axis=None) and f"Steered onto {ROLE} in 4 articles" in said
+    assert rows[["swaps", "PER_after"]].isna().all(axis=None) and f"Steered onto “{NAME}” in 4 articles" in said
     assert "<b>$x" not in InterventionResults(tmp_path / "out").report.read_text(encoding="utf-8")
 
 

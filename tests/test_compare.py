@@ -204,7 +204,7 @@ def test_the_command_counts_recurrence_and_differences(audits, tmp_path):
         )
     arguments = ["compare", *(str(tmp_path / name) for name in names), "--out", str(tmp_path / "out")]
     said = CliRunner().invoke(app, [*arguments, *["--configuration", "one"] * 3], catch_exceptions=False).output
-    assert "entity:LOC in 2 of 3 seeds (heads: 1, 2 and 0)" in said and "fewer than 5 seeds" in said
+    assert "Names of places, in 2 of 3 seeds: 1 head in plain, 2 in blind-1." in said and "fewer than 5 seeds" in said
     assert json.loads((tmp_path / "out/metrics.json").read_text())["one/seeds_with_entity_LOC"] == 2
 
     found = compare(tmp_path, names, tmp_path)

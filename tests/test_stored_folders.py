@@ -116,7 +116,7 @@ def test_its_audit_is_replaced_whatever_happens_meanwhile(monkeypatch):
 
 
 def test_its_own_scripts_replace_its_other_results(monkeypatch):
-    monkeypatch.setattr("headwise.jobs.compare.run.write_comparison_report", lambda found: None)
+    monkeypatch.setattr("headwise.jobs.compare.run.write_comparison_report", lambda *_: None)
     folders = (OUT / "comparison", OUT / "interventions/mixed-1")
     runs = Comparison(OUT / "comparison").tables["runs"].filter(regex="(?<!_low)(?<!_high)$")
     stage("pipeline/compare.py")

@@ -46,6 +46,9 @@ def duration(seconds: float) -> str:
 
 
 def with_interval(row: Row, name: str, digits: int) -> str:
+    """With up to two more digits, where those show on which side of 0 an end lies."""
+    ends = [end for end in (row[f"{name}_low"], row[f"{name}_high"]) if round(end, digits + 2)]
+    digits = next(more for more in range(digits, digits + 3) if all(round(end, more) for end in ends))
     value, low, high = (signed(row[name + end], digits) for end in ("", "_low", "_high"))
     return value if low == "–" else f"{value} ({low} to {high})"
 

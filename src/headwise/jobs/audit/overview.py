@@ -94,8 +94,8 @@ def _untested(audit: Audit) -> Iterator[str]:
 def _examples(held: Mapping[str, Sequence[Row]]) -> Iterator[str]:
     if head := next(iter(held.get("copying", ())), None):
         yield (
-            f"The strongest copying head, {head['name']}, looks at the very token that is being written for "
-            f"{percent(head['copy_score'])} of those that the article has too, against "
+            f"When the model writes a token that is in the article, its strongest copying head, {head['name']}, "
+            f"looks at that token {percent(head['copy_score'])} of the time, against "
             f"{percent(head['copy_score_null'])} by chance."
         )
     elif head := next(iter(held.get("positional", ())), None):
