@@ -60,7 +60,7 @@ def marked_counts(found: Faithfulness) -> str:
     return (
         f"{percent(marked.sum() / run['words']).capitalize()} of the words have a risk of {MARKED} or more, "
         f"in {(marked > 0).sum():,} of {run['summaries']:,} summaries. "
-        f"The riskiest summary is {worst['id']} ({worst['risk']:.2f})."
+        f"The riskiest summary has the id “{worst['id']}”, and a risk of {worst['risk']:.2f}."
     )
 
 
