@@ -1,7 +1,7 @@
-# The seeds of docs/findings.md: three small copy transformers. On CNN news it takes about 50 minutes of one core.
+# The seeds of docs/findings.md: two small copy transformers. On CNN news it takes one to two hours of one core.
 format: 1
 profile: seeds
-seeds: [1, 2, 3]
+seeds: [1, 2]
 
 corpus:
   max_words: 400

@@ -213,7 +213,7 @@ def test_a_stopped_ranking_resumes(language_model, demo, tmp_path, monkeypatch):
 def test_the_page_counts_the_articles_that_the_time_allowed(language_model, demo, tmp_path):
     headwise.rank(language_model, demo, tmp_path, limit=12, minutes=1e-6, max_words=10, modes=["zero"])
     page = " ".join((tmp_path / "report.html").read_text().split())
-    assert "10 of the 12 articles from" in page and "when a head gives no output." in page
+    assert "10 of the 12 generated articles from" in page and "when a head gives no output." in page
 
 
 def test_a_head_that_is_relied_on_is_listed_before_larger_but_uncertain_rises():
