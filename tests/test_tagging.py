@@ -1,9 +1,12 @@
+import logging
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.torch import load_file, save_file
 
 from headwise.errors import HeadwiseError
 from headwise.tagging.accuracy import score_tagger
@@ -51,6 +54,14 @@ def test_every_tagger_gives_each_word_one_known_label(classifier, flair_taggers)
 def test_a_sentence_longer_than_the_window_is_tagged_whole_by_first_pieces(classifier):
     words = ["Ann", "xxx", "Rom", "\ufffd", "Rome", "x" * 40] * 20
     assert find_tagger(classifier, "ner").load().tag_sentences([words]) == [["PER", "O", "ORG", "O", "LOC", "O"] * 20]
+
+
+def test_a_classifier_that_was_saved_with_a_pooler_loads_without_a_warning(classifier, tmp_path, caplog, monkeypatch):
+    file = shutil.copytree(classifier, tmp_path / "pooled") / "model.safetensors"
+    save_file(load_file(file) | {"bert.pooler.dense.bias": torch.zeros(8)}, file, {"format": "pt"})
+    monkeypatch.setattr(logging.getLogger("transformers"), "propagate", True)
+    assert find_tagger(str(file.parent), "ner").load().tag_sentences([["Ann"]]) == [["PER"]]
+    assert "pooler" not in caplog.text
 
 
 @given(st.lists(st.integers(0, 12), min_size=1, max_size=60), st.integers(4, 30))

@@ -15,9 +15,8 @@ from headwise.tagging.tagset import OUTSIDE, Task, canonical
 PIECES_PER_BATCH = 1024
 
 # Classifiers are often saved with a pooler that they never use. Weights that are missing are an error below.
-logging.getLogger("transformers.modeling_utils").addFilter(
-    lambda record: not re.search(r"not used when initializing \w+ForTokenClassification", record.getMessage())
-)
+_UNUSED = re.compile(r"not used when initializing \w+ForTokenClassification|ForTokenClassification LOAD REPORT")
+logging.getLogger("transformers.modeling_utils").addFilter(lambda record: not _UNUSED.search(record.getMessage()))
 
 
 class HuggingFaceTagger(Tagger):
