@@ -60,7 +60,11 @@ def interval(row: Row, name: str, digits: int = 2) -> str:
 def rouge() -> Rows:
     yield "model", "articles", "ROUGE-1", "ROUGE-2", "ROUGE-1 over the first three sentences"
     for run in published("runs").to_dict("records"):
-        yield run["run"], run["articles"], *(interval(run, name, 1) for name in ("rouge1", "rouge2", "rouge1_over_lead"))
+        yield (
+            run["run"],
+            run["articles"],
+            *(interval(run, name, 1) for name in ("rouge1", "rouge2", "rouge1_over_lead")),
+        )
 
 
 def roles() -> Rows:
@@ -88,7 +92,15 @@ def measures() -> Rows:
 
 
 def reliance() -> Rows:
-    yield "model", "relied on", "of those, with a role", "not relied on", "cannot be told", "most needed", "rise in loss"
+    yield (
+        "model",
+        "relied on",
+        "of those, with a role",
+        "not relied on",
+        "cannot be told",
+        "most needed",
+        "rise in loss",
+    )
     ablated = published("verdicts").rename(columns=lambda name: name.replace("_zero", ""))
     for run, heads in pd.concat([published("ranking"), ablated]).groupby("run", sort=False):
         needed = heads.query("relies == 'yes'").sort_values("delta_nll", ascending=False)

@@ -295,6 +295,19 @@ def test_the_papers_measures_are_those_of_the_audits_own_files(audits, tmp_path,
     assert re.search(r"\d \(\d to \d\)", page.text_content("#kinds"))
 
 
+def test_a_head_on_one_token_has_no_highest_tag_score_but_keeps_its_role(audits, tmp_path):
+    heads = headwise.api.Audit(shutil.copytree(audits / "plain", tmp_path / "plain")).heads.assign(role="")
+    first, second = heads.query("kind == 'cross'").nlargest(2, "pos_kl").index
+    heads.loc[first, "role"] = "piece:. pos:ANY"
+    heads.loc[heads["pos_kl_excess"] > heads["pos_kl_excess"][second], "role"] = "piece:. pos:ANY"
+    heads.to_csv(tmp_path / "plain/heads.csv", index=False)
+    found = run_comparison(entries_of([tmp_path / "plain", audits / "blind-1"]), tmp_path / "out")
+    row = found.tables["kinds"].set_index(["run", "kind"]).loc["plain", "cross"]
+    assert row["top_pos_kl"] == pytest.approx(heads["pos_kl"][second], abs=1e-6)
+    assert row["pos_heads"] == len(heads.query("kind == 'cross' and role != ''"))
+    assert found.table("runs")[0]["max_pos_kl_excess"] == pytest.approx(heads["pos_kl_excess"][second])
+
+
 def test_one_seed_each_and_pruned_heads_hold_no_role(audits, tmp_path):
     for name in ("plain", "blind-1"):
         heads = headwise.api.Audit(shutil.copytree(audits / name, tmp_path / name)).heads

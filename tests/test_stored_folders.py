@@ -121,7 +121,9 @@ def test_its_own_scripts_replace_its_other_results(monkeypatch):
     runs = Comparison(OUT / "comparison").tables["runs"].filter(regex="(?<!_low)(?<!_high)$")
     stage("pipeline/compare.py")
     stage("pipeline/intervene.py", "mixed-1")
-    assert Comparison(OUT / "comparison").tables["runs"][list(runs)].equals(runs)
+    again, untested = Comparison(OUT / "comparison").tables["runs"][list(runs)], ["pos_heads", "entity_heads"]
+    assert again[untested].isna().all(axis=None)  # four articles are too few for a count
+    pd.testing.assert_frame_equal(again.drop(columns=untested), runs.drop(columns=untested))
     assert all((folder / ".headwise-files.json").exists() for folder in folders)
 
 

@@ -190,6 +190,11 @@ def taken_out(head: Row) -> list[str]:
     return list(map(unquote, tokens.split())) if isinstance(tokens := head.get("taken_out"), str) else []
 
 
+def favours_token(roles: str) -> bool:
+    """Such a head's POS-KL and NEP are largely that token's, even if it has a tag role on the other words."""
+    return "piece" in families_of(roles)
+
+
 def tag_view(head: Row) -> Row:
     """The figures that decide a head's tag roles, under their usual names."""
     if not taken_out(head):

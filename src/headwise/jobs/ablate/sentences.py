@@ -137,7 +137,7 @@ def tallies(heads: Sequence[Row], among: str) -> Iterator[str]:
     def tally(some: Sequence[Row]) -> str:
         yes, no, unknown = ([row["relies"] for row in some].count(answer) for answer in (YES, NO, UNDECIDED))
         return (
-            f"relies on {yes}"
+            (f"relies on {yes}" if yes or not unknown else "is not shown to rely on any")
             + f" and does not rely on {no}" * bool(no)
             + f"; for {unknown} it cannot be told" * bool(unknown)
         )

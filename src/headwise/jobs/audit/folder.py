@@ -15,7 +15,7 @@ from headwise.heads.head import Kind
 from headwise.jobs.audit.facts import AuditFacts
 from headwise.jobs.audit.files import read_articles, read_heads, read_positions, read_rows, read_scores
 from headwise.jobs.rank.tables import COLUMNS, RankingFacts
-from headwise.metrics.roles import reads_article
+from headwise.metrics.roles import favours_token, reads_article
 from headwise.results.file_list import has_changed
 from headwise.results.ownership import check_replaceable
 from headwise.results.result_folder import notebook_frame
@@ -63,6 +63,11 @@ class Audit:
         """The live heads with enough attention on words for their tag metrics and offsets to mean something."""
         rows = self.live_heads.to_dict("records")
         return self.live_heads.loc[[head["role"] != "sink" and reads_article(head, self.analysis) for head in rows]]
+
+    @cached_property
+    def tag_heads(self) -> pd.DataFrame:
+        """Those of the reading heads whose POS-KL and NEP speak of tags, and not of one token."""
+        return self.reading_heads.loc[[not favours_token(roles) for roles in self.reading_heads["role"]]]
 
     @cached_property
     def analysis(self) -> Analysis:

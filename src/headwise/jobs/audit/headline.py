@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import pandas as pd
+
 from headwise.jobs.audit.folder import Audit
 from headwise.metrics.class_scores import class_metric
 from headwise.metrics.families.offsets import NEIGHBOR
@@ -46,8 +48,13 @@ def headline_metrics(audit: Audit) -> dict[str, float]:
     for name in tested_classes(audit):
         holders = (class_role(name) in roles.split() for roles in audit.live_heads["role"])
         metrics[f"{class_metric(name)}_heads"] = sum(holders)
-    others = audit.reading_heads
-    return metrics | {f"max_{name}": float(others[name].max()) for name in LARGEST if others[name].notna().any()}
+    scores = {name: candidates(audit, name)[name] for name in LARGEST}
+    return metrics | {f"max_{name}": float(each.max()) for name, each in scores.items() if each.notna().any()}
+
+
+def candidates(audit: Audit, largest: str) -> pd.DataFrame:
+    """The heads among which one of LARGEST is sought."""
+    return audit.reading_heads if largest == NEIGHBOR.name else audit.tag_heads
 
 
 def result_row(model: str, seed: int | None, audit: Audit) -> dict[str, Any]:

@@ -69,12 +69,14 @@ def _kind_measures(entry: ComparedAudit, every: pd.DataFrame) -> Row:
         return row
     names = [str(Head(*key)) for key in heads[HEAD_KEY].to_numpy()]
     pos_null, nep_null = scores("pos_kl_null"), scores("nep_null")
-    twice = nep - PAPERS_NEP_RATIO * entry.by_unit(entity_shares(entry, ids), ids)[:, None]
+    of_token = ~heads.index.isin(entry.audit.tag_heads.index)  # these count for their roles, but not for their scores
+    own_pos_kl, own_nep = (np.where(of_token, np.nan, each) for each in (pos_kl, nep))
+    twice = own_nep - PAPERS_NEP_RATIO * entry.by_unit(entity_shares(entry, ids), ids)[:, None]
     return (
         row
-        | highest_head("top_pos_kl", names, pos_kl, pos_null)
+        | highest_head("top_pos_kl", names, own_pos_kl, pos_null)
         | count_heads("pos_heads", have("pos:"), pos_kl - pos_null - settings["pos_kl_excess"])
-        | highest_head("top_nep", names, nep, nep_null)
+        | highest_head("top_nep", names, own_nep, nep_null)
         | count_heads("twice_share_heads", (mean(twice) >= 0) & (mean(nep) > 0), twice)
         | count_heads(
             "entity_heads", have("entity:"), nep - settings["nep_ratio"] * nep_null, nep - scores("nep_from_pos")
@@ -97,6 +99,8 @@ def count_heads(name: str, holds: np.ndarray, *margins: Columns) -> dict[str, in
 
 def highest_head(name: str, heads: Sequence[str], values: Columns, nulls: Columns) -> Row:
     """The head with the highest mean, as the paper reports it. Intervals that hold for all heads hold for that one."""
+    if np.isnan(values).all():
+        return {}
     best = int(np.nanargmax(mean(values)))
     found = (
         skewed_effect(name, values) | {f"{name}_null": mean(nulls)} | skewed_effect(f"{name}_excess", values - nulls)

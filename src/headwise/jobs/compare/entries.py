@@ -65,7 +65,7 @@ class ComparedAudit:
 
     @cached_property
     def tag_heads(self) -> pd.DataFrame:
-        """The heads whose tag metrics speak of tags: no sinks, and none that only favours one token."""
+        """The heads that have or might have a tag role: no sinks, and none that only favours one token."""
         held = (heads := self.audit.reading_heads)["role"].map(families_of)
         return heads.loc[["piece" not in roles or bool(roles & TAG_ROLES) for roles in held]]
 

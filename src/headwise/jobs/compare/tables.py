@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from headwise.jobs.audit.headline import LARGEST, ROLES, tested_metrics
+from headwise.jobs.audit.headline import LARGEST, ROLES, candidates, tested_metrics
 from headwise.jobs.compare.claims import entity_shares, run_measures
 from headwise.jobs.compare.classes import best_metric
 from headwise.jobs.compare.entries import ComparedAudit, by_configuration, distinct_seeds, partly_tested, shared_ids
 from headwise.metrics.class_scores import class_column
-from headwise.metrics.families.offsets import NEIGHBOR
 from headwise.metrics.head_table import HEAD_KEY
 from headwise.metrics.roles import family_of
 from headwise.metrics.rouge import ROUGE
@@ -132,7 +131,7 @@ def _per_article(entry: ComparedAudit, ids: Sequence[str]) -> dict[str, np.ndarr
     for name in LARGEST:
         base = name.removesuffix("_excess")
         values = entry.scores(base, ids) - (entry.scores(f"{base}_null", ids) if base != name else 0)
-        values = values[:, (entry.audit.reading_heads if name == NEIGHBOR.name else entry.tag_heads).index]
+        values = values[:, candidates(entry.audit, name).index]
         tables |= {f"best_{name}": values} if np.isfinite(values).any() else {}
     for name in (name for name, facts in entry.audit.classes.items() if facts["words"]):
         values = entry.scores(class_column(name), ids) - entry.scores(f"{class_column(name)}_null", ids)
@@ -145,7 +144,7 @@ def correlation_table(entries: Sequence[ComparedAudit]) -> pd.DataFrame:
     parts = [
         _correlations(entry)
         for entry in entries
-        if entry.audit.run["rouge"] and entry.audit.run["taggers"] and len(entry.tag_heads)
+        if entry.audit.run["rouge"] and entry.audit.run["taggers"] and len(entry.audit.tag_heads)
     ]
     columns = ["run", "metric", *HEAD_KEY, "role", "articles", "rho", "partial_rho", "p", "q"]
     return pd.concat(parts)[columns] if parts else pd.DataFrame(columns=columns)
@@ -156,7 +155,7 @@ def _correlations(entry: ComparedAudit) -> pd.DataFrame:
 
     The test is of what is left without those.
     """
-    ids, heads, parts = sorted(entry.articles), entry.tag_heads, []
+    ids, heads, parts = sorted(entry.articles), entry.audit.tag_heads, []
     articles = entry.audit.articles.set_index("id").loc[ids]
     of_texts = entity_shares(entry, ids), articles["ner"].map(len), articles["summary"].str.split().map(len)
     given = [entry.by_unit(np.array(each, float), ids)[:, None] for each in of_texts]

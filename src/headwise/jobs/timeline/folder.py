@@ -9,7 +9,7 @@ import pandas as pd
 from headwise.config import Analysis
 from headwise.jobs.facts import Versions
 from headwise.metrics.registry import HEAD_METRICS, WITH_NULL
-from headwise.metrics.roles import FAMILIES, reads_article
+from headwise.metrics.roles import FAMILIES, favours_token, reads_article
 from headwise.results.columns import Columns, with_intervals
 from headwise.results.result_folder import Point, ResultFolder, Tables
 from headwise.results.run_facts import Facts, TableFacts
@@ -27,7 +27,8 @@ _COLUMNS = {
 }
 _PER_HEAD = (*HEAD_METRICS, *(f"{name}_excess" for name in WITH_NULL), "distance", "delta_nll", "kl")
 _OF_ANY_HEAD = ("copy_score", "previous_score", "duplicate_score", "induction_score")
-_OF_READING_HEADS = ("neighbor_ratio", "pos_kl_excess", "nep_excess")
+_OF_READING_HEADS = ("neighbor_ratio",)
+_OF_TAG_HEADS = ("pos_kl_excess", "nep_excess")
 
 
 class _RunFacts(Facts):
@@ -86,8 +87,9 @@ class Timeline(ResultFolder):
         heads, analysis = self.of(run), Analysis(**self.run["settings"]["analysis"])
         live = heads[~heads["pruned"]]
         reading = live.loc[[reads_article(head, analysis) for head in live.to_dict("records")]]
+        on_tags = reading.loc[[not favours_token(roles) for roles in reading["role"]]]
         curves = self.of(run, "steps").set_index("step")[["loss", *(f"{family}_heads" for family in self.families)]]
-        for rows, names in ((live, _OF_ANY_HEAD), (reading, _OF_READING_HEADS)):
+        for rows, names in ((live, _OF_ANY_HEAD), (reading, _OF_READING_HEADS), (on_tags, _OF_TAG_HEADS)):
             curves = curves.join(rows.groupby("step")[list(names)].max().add_prefix("best_"))
         return _points(curves.assign(mean_distance=live.groupby("step")["distance"].mean()))
 
