@@ -64,7 +64,7 @@ _GENERAL = (
     Term(
         "Reliance",
         "How far the loss rises when a head is ablated. The model relies on a head if that rise is clearly above 0 "
-        "and large enough to count, by default 0.01 nats a token.",
+        "and large enough to count, by default 0.01 nats per token.",
         "reliance|relie[sd] on|rely on",
     ),
     Term("Loss", "How surprised the model is by a summary, in nats per token. Lower is better."),

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping
 
 from headwise.jobs.audit.folder import Audit
+from headwise.jobs.audit.headline import untested_roles
 from headwise.jobs.audit.overview import answer as audit_answer
 from headwise.jobs.compare.answer import MOST_SENTENCES
 from headwise.jobs.compare.answer import answer as comparison_answer
 from headwise.jobs.compare.folder import Comparison
-from headwise.jobs.intervene.standing import MIN_ARTICLES, YES
-from headwise.report.formatting import counted
+from headwise.jobs.intervene.standing import MIN_ARTICLES, NO, UNDECIDED, YES
+from headwise.report.formatting import counted, listed
 from headwise.results.result_folder import Row
 
 
@@ -16,7 +17,7 @@ def answer(
     audits: Mapping[str, Audit], needs: Mapping[str, Mapping[str, Row]], comparison: Comparison | None
 ) -> list[str]:
     """`needs` has each run's ablated heads."""
-    first, last = list(_rouge(audits)), list(_reliance(needs))
+    first, last = list(_rouge(audits)), [*_untested(audits), *_reliance(needs)]
     if len(audits) == 1:
         between = audit_answer(next(iter(audits.values())))[:-1]  # the last says that reliance is not measured
     else:
@@ -44,6 +45,15 @@ def _rouge(audits: Mapping[str, Audit]) -> Iterator[str]:
         )
 
 
+def _untested(audits: Mapping[str, Audit]) -> Iterator[str]:
+    """One audit's own answer says this."""
+    few = [name for name, audit in audits.items() if audit.run["taggers"] and "pos" in untested_roles(audit)]
+    if few and len(audits) > 1:
+        where = f" in {listed(few, 3)}" * (len(few) < len(audits))
+        needed = audits[few[0]].analysis.min_articles
+        yield f"Roles for parts of speech and names were not tested{where}: that takes {needed} test articles."
+
+
 def _reliance(needs: Mapping[str, Mapping[str, Row]]) -> Iterator[str]:
     judged = [
         list(heads.values())
@@ -57,7 +67,11 @@ def _reliance(needs: Mapping[str, Mapping[str, Row]]) -> Iterator[str]:
     who = "the run" if len(needs) == 1 else "each run" if len(judged) == len(needs) else "each run that was tested"
     total, plain = sum(map(len, needed)), sum(not head["role"] for heads in needed for head in heads)
     if not total:
-        yield "Ablation shows no head that a run relies on."
+        heads = [head["relies"] for each in judged for head in each]
+        yield (
+            f"No head is shown to be needed: of the {len(heads):,} that were ablated, {heads.count(UNDECIDED):,} are "
+            f"undecided, and {heads.count(NO):,} can each be done without."
+        )
         return
     yield (
         f"Ablation shows that {who} relies on {_span([len(each) for each in needed], 0)} of the "

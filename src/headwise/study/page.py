@@ -32,7 +32,9 @@ def write_study_report(
     comparison: Comparison | None = None,
     timelines: Mapping[str, Timeline] | None = None,
     checked: Mapping[str, Sequence[Mapping[str, Any]]] | None = None,
-) -> None:
+) -> list[str]:
+    """Gives the answer that the page opens with."""
+
     def link(report: Path) -> dict[str, str]:
         return {"link": Path(os.path.relpath(report, out.parent)).as_posix()}
 
@@ -47,18 +49,20 @@ def write_study_report(
     seeds = comparison and comparison_view(comparison)
     arisen = {model: {"findings": findings(found)} | link(found.report) for model, found in (timelines or {}).items()}
     checks = {name: [{**each, **link(each["report"])} for each in found] for name, found in (checked or {}).items()}
+    said = answer(audits, needed, comparison)
     render(
         "study/templates/page.html",
         out,
         profile=profile,
         ROLES=ROLES,
-        answer=answer(audits, needed, comparison),
+        answer=said,
         checked=checks,
         runs=runs,
         reliance=relied,
         comparison=seeds,
         timelines=arisen,
     )
+    return said
 
 
 def write_plot_tables(audits: Mapping[str, Audit], curves: Mapping[str, Path], folder: Path) -> None:

@@ -107,22 +107,23 @@ def _examples(held: Mapping[str, Sequence[Row]]) -> Iterator[str]:
 
 def _reliance(audit: Audit) -> Iterator[str]:
     if (ranking := ranking_of(audit)) is None:
-        yield "Attention does not show that the model needs a head: that takes an ablation, as with --rank."
+        yield "A role does not show that the model needs a head. To test that, audit with --rank."
         return
     if ranking.table["exact_articles"].max() < MIN_ARTICLES:
         yield f"Which heads the model needs is only estimated: a verdict takes ablations on {MIN_ARTICLES} articles."
         return
     needed, spared, unknown = (ranking.with_verdict(each) for each in (YES, NO, UNDECIDED))
-    rest = [f"it can do without any one of {len(spared):,}"] * bool(spared)
-    rest += [f"for {len(unknown):,} it cannot be told yet"] * bool(unknown)
-    relies = (
-        f"that the model relies on {counted(len(needed), 'head')}" if needed else "no head that the model relies on"
-    )
-    yield f"Ablation shows {relies}{'; ' * bool(rest)}{', and '.join(rest)}."
+    rest = [f"{len(spared):,} can each be removed alone"] * bool(spared)
+    rest += [f"{len(unknown):,} {'is' if len(unknown) == 1 else 'are'} undecided"] * bool(unknown)
+    relies = f"Ablation shows that the model relies on {counted(len(needed), 'head')}"
+    if not needed:
+        relies = "So far, no head is shown to be needed"
+    yield f"{relies}{'; ' * bool(rest)}{', and '.join(rest)}."
     if needed:
         roles = {head["name"]: head["role"] for head in head_rows(audit)}
         top, without = needed[0], sum(not roles[head["name"]] for head in needed)
         which = f"{top['name']} ({role_names(roles[top['name']]) or 'no role'})"
-        effect = f"ablating {which} raised the loss{' most,' * (len(needed) > 1)} by {top['reliance']:.2f} nats a token"
-        lacking = f"{without:,} of those it relies on {'has' if without == 1 else 'have'} no role, and "
-        yield f"{lacking}{effect}." if without and len(needed) > 1 else f"Of those it relies on, {effect}."
+        rise = f"the loss rises by {top['reliance']:.2f} nats per token"
+        lacking = f"; {without:,} of the {len(needed):,} {'has' if without == 1 else 'have'} no role"
+        most = "Without the most needed one," if len(needed) > 1 else "Without that head,"
+        yield f"{most} {which}, {rise}{lacking * bool(without and len(needed) > 1)}."

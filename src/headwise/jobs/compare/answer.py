@@ -33,7 +33,7 @@ def _names(rows: Sequence[Row]) -> str:
 
 def _in_seeds(name: str, rows: Sequence[Row]) -> Iterator[str]:
     if not rows:
-        yield f"No head of {name} was given a role."
+        yield f"No head of the model “{name}” is shown to have a role."
     elif (seeds := rows[0]["seeds"]) == 1:
         yield f"There is one model, so there are no seeds to compare; its roles are {_names(rows)}."
     else:
@@ -72,7 +72,7 @@ def _matched(found: Comparison) -> Iterator[str]:
     if kinds:
         yield f"A head attends more like its match in another seed than chance explains, for {listed(kinds)}."
     else:
-        yield "No kind of head is shown to attend more like its match in another seed than chance explains."
+        yield "Heads of different seeds are not shown to be more alike than chance explains."
 
 
 def _between(found: Comparison, names: Sequence[str]) -> Iterator[str]:

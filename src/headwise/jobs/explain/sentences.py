@@ -93,13 +93,13 @@ def _origin(found: Explanation, word: Row) -> list[str]:
     before, source, after = passage(found.article, place_of(found.article, word["source_start"]))
     said.append(f"Its top source, with {word['source_share']:.0%} of the weight, is “{before}[{source}]{after}”.")
     if reader := found.rows_of("sources", word["position"])[0]["read_by"]:
-        said.append(f"Head {reader} draws on it most.")
+        said.append(f"Head {reader} reads that source most.")
     if word["position"] == found.run["word"] and (deletion := found.run["deletion"]):
         names = [f"“{found.article.words[place_of(found.article, start)]}”" for start in deletion["source_starts"]]
         listed = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
         left = deletion["log_prob"]
-        result = "the model cannot write it" if left is None else f"its probability is {chance(left)}"
-        said.append(f"With its top {'sources' if names[1:] else 'source'} {listed} deleted, {result}.")
+        result = "the model cannot write it" if left is None else f"the word's probability is {chance(left)}"
+        said.append(f"With the top {'sources' if names[1:] else 'source'} {listed} deleted, {result}.")
         if left is not None and word["log_prob"] - left < NO_EFFECT:
             said.append("So deletion does not confirm these sources.")
     return said

@@ -47,7 +47,7 @@ def evidence(found: Faithfulness) -> list[tuple[str, list[Row]]]:
 
 def with_ends(row: Row) -> str:
     value, low, high = (math.nan if row[key] is None else row[key] for key in ("auroc", "low", "high"))
-    digits = 3 if min(abs(low), abs(high)) < 0.005 else 2  # so that an end near 0 shows its side
+    digits = 3 if min(abs(low), abs(high), high - low) < 0.015 else 2  # so that a small gain shows its ends
     shown = [
         signed(round(each, digits), digits) if row["score"] == GAIN else f"{each:.2f}" for each in (value, low, high)
     ]
@@ -60,13 +60,13 @@ def marked_counts(found: Faithfulness) -> str:
     return (
         f"{percent(marked.sum() / run['words']).capitalize()} of the words have a risk of {MARKED} or more, "
         f"in {(marked > 0).sum():,} of {run['summaries']:,} summaries. "
-        f"The riskiest summary has the id “{worst['id']}”, and a risk of {worst['risk']:.2f}."
+        f"Check the summary with the id “{worst['id']}” first."
     )
 
 
 def _quality(found: Faithfulness) -> list[str]:
     own = bool(len(found.tables["evaluation"]))
-    said = [] if own else ["No labels of this corpus say how good the ranking is here."]
+    said = [] if own else ["Your summaries have no error labels, so how good the ranking is on them is unknown."]
     for title, rows in evidence(found)[: 1 if own else None]:
         said.append(_measured(title + ", held out by article" * (found.run["method"] == "fitted"), _main_level(rows)))
     return said
@@ -94,7 +94,8 @@ def _measured(title: str, rows: Mapping[str, Row]) -> str:
     return (
         f"{title[0].upper()}{title[1:]} ({size}), "
         f"the risk tells {_PAIRS[level]} with an AUROC of {with_ends(rows['all'])}. "
-        f"Word overlap alone reaches {plain[0]}, the model's probability {plain[1]}, and both {plain[2]}. {verdict}"
+        f"Word overlap alone reaches {plain[0]}, the model's probability {plain[1]}, and the two combined "
+        f"{plain[2]}. {verdict}"
     )
 
 

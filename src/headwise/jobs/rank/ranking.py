@@ -52,6 +52,12 @@ class Ranking:
                 f"No head has a verdict, which takes exact ablations on at least {MIN_ARTICLES} different articles.",
                 f"By a rough estimate, the model needs {largest} most.",
             ]
+        if len(self.with_verdict(UNDECIDED)) == len(self.heads):
+            top = self.heads[0]
+            return [
+                f"All {len(self.heads)} heads are still undecided: more articles or more --minutes would tell more.",
+                f"So far {top['name']} seems to matter most. {_move(top, top['name'] == self.facts['copy_head'])}",
+            ]
         return list(tallies(self.heads, f"{len(self.heads)} heads"))
 
     def notes(self) -> list[str]:
@@ -95,10 +101,11 @@ class Ranking:
             half, most = map(rounded_up, np.quantile(needed, [0.5, 0.9], method="higher"))
             yield (
                 f"Settling half of the undecided heads would take {half} articles in all, and roughly "
-                f"{duration(self.facts['seconds_to_settle_half'])} of ablations. Nine in ten would take {most}."
+                f"{duration(self.facts['seconds_to_settle_half'])} of ablations. "
+                f"Settling 90% would take {most} articles."
             )
         if self.table["exact_articles"].max() in range(MIN_ARTICLES, ENOUGH_FOR_RARE) and self.with_verdict(UNDECIDED):
-            yield f"To say that it does not rely on a head takes at least {ENOUGH_FOR_RARE} articles."
+            yield f"To show that the model can do without a head takes at least {ENOUGH_FOR_RARE} articles."
 
 
 def _move(row: Row, copies: bool) -> str:

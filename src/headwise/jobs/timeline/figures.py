@@ -65,5 +65,5 @@ def _loss(axes: Any, found: Timeline, run: str) -> None:
         if len(points := curves[(curves["curve"] == name) & (curves["step"] <= steps["step"].max())]):
             axes.plot(points["step"], points["value"], line, color=colour, lw=1, label=label)
     axes.plot(steps["step"], steps["loss"], "ko-", ms=3, label="these articles")
-    axes.set(ylabel="loss (nats a token)")
+    axes.set(ylabel="loss (nats per token)")
     axes.legend(frameon=False, fontsize=8)

@@ -29,7 +29,7 @@ from headwise.report.pages import render
 from headwise.results.result_folder import Row
 
 _RELIANCE = {
-    "delta_nll": ("Rise in loss when ablated", "In nats a token, when the head attends uniformly."),
+    "delta_nll": ("Rise in loss when ablated", "In nats per token, when the head attends uniformly."),
     "kl": ("Change in output when ablated", "The KL divergence of the next token's distribution, in nats."),
 }
 

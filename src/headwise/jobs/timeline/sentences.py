@@ -147,7 +147,7 @@ def _loss(found: Timeline) -> str:
     first, last = (
         _per_seed(f"{found.of(run, 'steps')['loss'].iloc[end]:.2f}" for run in found.runs) for end in (0, -1)
     )
-    return f"The loss of {_FORCED[found.run['summaries']]}, in nats a token: {first} at the start, {last} at the end."
+    return f"The loss of {_FORCED[found.run['summaries']]}, in nats per token: {first} at the start, {last} at the end."
 
 
 def _reliance(found: Timeline) -> Iterator[str]:

@@ -28,7 +28,7 @@ def report(study: Study) -> None:
     checked = {name: checked_summaries(study, name) for name in audits}
     page = study.out / "report.html"
     with page_of_study(study, STUDY):
-        write_study_report(study.params.profile, audits, page, intervened, comparison, timelines, checked)
+        answer = write_study_report(study.params.profile, audits, page, intervened, comparison, timelines, checked)
     write_plot_tables(audits, curves, study.out / "plots")
     (study.out / "metrics").mkdir(exist_ok=True)
     for name, audit in audits.items():
@@ -40,3 +40,4 @@ def report(study: Study) -> None:
         publish_results(results, Path(study.params.publish))
     if study.params.publish_tables:
         publish_tables(audits, intervened, comparison, Path(study.params.publish_tables))
+    print(*answer, sep="\n")
