@@ -32,7 +32,8 @@ def test_a_dry_run_lists_the_stages_of_a_new_study_and_of_its_clone(tmp_path, de
 
     (clone / "out/small/mine").mkdir()
     run(clone, "dvc", "repro", "fingerprint")
-    assert sorted(path.name for path in (clone / "out/small").iterdir()) == ["fingerprints", "mine"]
+    assert sorted(path.name for path in (clone / "out/small").iterdir()) == ["fingerprints", "mine", "models"]
+    assert not list((clone / "out/small/models").iterdir())  # it stays, since the timeline's stage depends on it
 
 
 def test_dvc_checks_out_results_over_the_empty_folders(tmp_path, warm_start):

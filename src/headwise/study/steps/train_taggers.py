@@ -14,7 +14,7 @@ def train_taggers(study: Study) -> None:
             from headwise.tagging.flair_training import train_tagger  # Flair takes ten seconds to import
 
             scores[task] = train_tagger(task, settings, folder / task)["validation"]
-            say(f"The {task} tagger, on its validation files: {scores[task]}")
+            say(f"The {task} tagger labels {scores[task]['accuracy']:.1%} of its validation files' words correctly.")
         write_json(folder / "scores.json", scores)
         # Training waits for this file, which never changes: only a model that learns from tags depends on the taggers.
         (folder / "ready.txt").write_text("ready\n")
