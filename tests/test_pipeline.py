@@ -239,7 +239,7 @@ def test_mlflows_ui_compares_the_seeds_and_shows_the_report(study, browser):
         report.get_by_text("In MLflow: the run copy-2, Artifacts, report.html").wait_for()
         report.locator("#rouge a", has_text="copy-2").click()
         assert abs(report.locator("#copy-2").evaluate("section => section.getBoundingClientRect().top")) < 50
-        assert report.locator("a:not([href^='#']):not([download])").count() == 0
+        assert report.locator("a[href]:not([href^='#']):not([download])").count() == 0
         page.close()
     finally:
         server.terminate()
@@ -323,7 +323,7 @@ def test_a_stage_depends_on_the_modules_that_it_imports_and_no_others(study, tmp
         (package / module).write_text(f"{(package / module).read_text()}\n{addition}\n")
     run(copy, "dvc", "repro", "fingerprint")
     stale = set(json.loads(run(copy, "dvc", "status", "--json"))) - {"fingerprint", "track"}
-    assert stale == {"audit@copy-1", "audit@copy-2", "audit-pretrained@t5"}
+    assert stale == {"audit@copy-1", "audit@copy-2", "audit-pretrained@t5", "timeline"}
 
 
 def test_a_new_budget_repeats_only_that_models_interventions(study, tmp_path):

@@ -1,5 +1,6 @@
 """What tells one result folder from another, and which of its files MLflow gets. Nothing slow is imported."""
 
+import csv
 import re
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,16 @@ def folder_key(folder: Path) -> str:
     tables = facts["tables"] if isinstance(facts.get("tables"), list) else ("heads", "ranking")
     files = [folder / name for name in ("metrics.json", *(f"{table}.csv" for table in tables))]
     return digest(_untimed(facts), {file.name: digest_file(file) for file in files if file.is_file()})[:20]
+
+
+def run_key(folder: Path, run: str) -> str:
+    """Of one run in a folder of several, such as a timeline. It stays the same when a seed is added."""
+    facts, own = read_facts(folder), {}
+    for name in facts.get("tables", ()):
+        with (folder / f"{name}.csv").open(encoding="utf-8-sig", newline="") as file:
+            if "run" in ((rows := csv.DictReader(file)).fieldnames or ()):
+                own[name] = [row for row in rows if row["run"] == run]
+    return digest(_untimed(facts["runs"][run]), own)[:20] if own else folder_key(folder)
 
 
 def _untimed(facts: Any) -> Any:

@@ -10,7 +10,7 @@ from headwise.files import digest, read_json
 from headwise.results.ownership import written_files
 from headwise.study.runs import Run, Study
 from headwise.study.tracking.calls import valid_name
-from headwise.study.tracking.folders import files_in, folder_key, look_up, read_facts
+from headwise.study.tracking.folders import files_in, folder_key, look_up, read_facts, run_key
 
 INTERVENTIONS = "interventions"
 _SAME = ("model.name", "model.revision", "model.training.key", "corpus.data_hash")
@@ -29,7 +29,9 @@ class Part:
 
     @property
     def key(self) -> str:
-        return figures_key(self.folder) if self.place == INTERVENTIONS else folder_key(self.folder)
+        if self.place == INTERVENTIONS:
+            return figures_key(self.folder)
+        return run_key(self.folder, self.run) if self.run else folder_key(self.folder)
 
     def fits(self, run: Any) -> bool:
         """Whether an MLflow run has this part, or nothing in its place."""
