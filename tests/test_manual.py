@@ -138,9 +138,8 @@ def test_the_findings_tables_are_the_published_figures():
     page = (ROOT / "docs/findings.md").read_text()
     with_tables = runpy.run_path(str(ROOT / "benchmarks/findings.py"))["with_tables"]
     assert with_tables(re.sub(r"(?<=-->\n)(\|.*\n)+", "", page)) == page
-    with (ROOT / "docs/results/cnn.csv").open() as file:
-        results = list(csv.DictReader(file))
+    files = (ROOT / "docs/results/findings").glob("*/runs.csv")
+    results = [row for file in files for row in csv.DictReader(file.read_text().splitlines())]
     assert len(results) == 5
     for row in results:
-        run_name = "-".join(filter(None, (row["model"], row["seed"])))
-        assert f"| {run_name} | {int(row['articles']):,} | {float(row['rouge1']):.1f} (" in page
+        assert f"| {row['run']} | {row['articles']} | {float(row['rouge1']):.1f} (" in page

@@ -16,7 +16,7 @@ SAME_RESULTS = {
     "train": "d83151c24072d4f0",
     "fine-tuning": "75f8d04309a2fa82",
     "teacher": "9ca8c47c9420964e",
-    "tags": "6b633e729967e295",
+    "tags": "1a37b3b6ec5208a8",
 }
 # The digests of the stage scripts as that release and this one ship them.
 SHIPPED_SCRIPTS = {
