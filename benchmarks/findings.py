@@ -98,7 +98,7 @@ def reliance() -> Rows:
         "of those, with a role",
         "not relied on",
         "cannot be told",
-        "most needed",
+        "costliest to zero",
         "rise in loss",
     )
     ablated = published("verdicts").rename(columns=lambda name: name.replace("_zero", ""))
