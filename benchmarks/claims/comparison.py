@@ -81,6 +81,7 @@ def planted_audit(
         heads=heads,
         live_heads=heads,
         reading_heads=heads,
+        tag_heads=heads,
         articles=pd.DataFrame(articles | {"rouge": by_article} | parts.pop("articles", {})),
         scores=pd.DataFrame({column: scores.get(column, missing).ravel() for column in columns}),
         **parts,
