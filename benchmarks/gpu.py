@@ -85,12 +85,14 @@ def main() -> None:
     parser.add_argument("--compile", action="store_true", help="benchmark under torch.compile")
     parser.add_argument("--batch", type=int, help="articles a batch")
     parser.add_argument("--skip-tests", action="store_true")
+    parser.add_argument("--skip-benchmark", action="store_true")
     options = parser.parse_args()
     sys.path.insert(0, str(ROOT / "src"))
     tests = [sys.executable, "-m", "pytest", "-q", "-m", "not fine_tuning", *TESTS]
-    environment = os.environ | {"PYTHONPATH": sys.path[0]}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([sys.path[0], os.environ.get("PYTHONPATH", "")])}
     status = 0 if options.skip_tests else subprocess.run(tests, cwd=ROOT, env=environment).returncode
-    print(json.dumps(benchmark(options.compile, options.batch), indent=2))
+    if not options.skip_benchmark:
+        print(json.dumps(benchmark(options.compile, options.batch), indent=2))
     sys.exit(status)
 
 

@@ -1,12 +1,13 @@
-"""Pack what a GPU host with no network needs to train and audit the paper's model. See docs/gpu.md.
+"""Pack a study for a GPU host that has no network. See docs/gpu.md.
 
-    python benchmarks/pack_gpu_kit.py CORPUS
+    python benchmarks/pack_gpu_kit.py STUDY
 
-The kit is one zip file that Python runs. It holds CORPUS's text, so keep it out of git.
+The kit is one zip file that Python runs. It holds the corpus's text, so keep it out of git.
 """
 
 import argparse
 import bz2
+import hashlib
 import io
 import json
 import random
@@ -15,27 +16,31 @@ import sys
 import tarfile
 import tempfile
 import zipfile
-from collections.abc import Collection, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import chdir
 from importlib.metadata import distribution
 from pathlib import Path
-from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from headwise.config.limits import MAX_COUNT
 from headwise.corpus.records import Record
-from headwise.corpus.selection import load_corpus
+from headwise.corpus.splits import load_records
 from headwise.errors import HeadwiseError, exit_on_error
-from headwise.study.params import Params, load_params
-from headwise.tagging.taggers import Taggers
+from headwise.files import json_line
+from headwise.study.articles import TAGS_CARD
+from headwise.study.measuring import tagged_articles
+from headwise.study.runs import Study
 
 ROOT = Path(__file__).resolve().parents[1]
 KIT = ROOT / "benchmarks/gpu_kit"
 SOURCE = ("src", "benchmarks", "tests", "profiles", "pyproject.toml")
-# What the tests, training and the audit import. tests/test_gpu_kit.py fails if training or the audit needs more.
-NEEDED = """accelerate chardet entmax filelock hypothesis jaxtyping jinja2 json-stream langdetect matplotlib nltk
-numpy pandas platformdirs pyarrow pydantic pytest pyyaml regex rich rouge-score ruamel.yaml safetensors scikit-learn
-scipy segtok statsmodels torch transformers xxhash""".split()
+STUDY = ("dvc.yaml", "params.yaml", "pipeline", "sweeps", "mlruns/README.md", ".dvcignore")
+# These are large, and a study of English text never imports them unless it has git, a remote or a tagger to load.
+UNUSED = set("asyncssh docker flair graphene icu4py pygit2 wcwidth".split())
+UNUSED_FILES = "tests/fixtures site/bin site/mlflow/server/js __pycache__ *.pyi *.otf *.gif *_cy.*.so".split()
 ARTICLES_PER_PART = 1000
 ENTRY_BYTES = 200  # The most that a file's two headers take in a zip.
 
@@ -63,67 +68,80 @@ def with_requirements(names: Iterable[str], host: Collection[str] = ()) -> dict[
     return versions
 
 
+def carried(host: Collection[str]) -> dict[str, str]:
+    packages = with_requirements(["headwise", "hypothesis", "pytest"], {*host, *UNUSED})
+    return {name: version for name, version in packages.items() if name != "headwise"}
+
+
 def packed_code(packages: dict[str, str], python: str) -> bytes:
     """The source and the packages' wheels as one archive. The wheels are unpacked, so the host needs no installer."""
-
-    def wanted(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
-        return None if entry.name in ("tests/fixtures", "site/bin") or "__pycache__" in entry.name else entry
-
     with tempfile.TemporaryDirectory() as site:
-        install = [
-            sys.executable,
-            "-m",
-            "uv",
-            "pip",
-            "install",
-            "--quiet",
-            "--no-config",
-            "--no-deps",
-            "--target",
-            site,
-        ]
+        install = [sys.executable, *"-m uv pip install --quiet --no-config --no-deps --target".split(), site]
         target = ["--python", sys.executable, "--python-version", python, "--python-platform", "x86_64-manylinux_2_28"]
         if packages and subprocess.run([*install, *target, *map("==".join, packages.items())]).returncode:
             raise HeadwiseError(f"The wheels for Python {python} could not be fetched: see uv's message above.")
-        with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:xz", preset=2, dereference=True) as archive:
-            for name, path in ({name: ROOT / name for name in SOURCE} | {"site": Path(site)}).items():
-                archive.add(path, name, filter=wanted)
+        return _archive({name: ROOT / name for name in SOURCE} | {"site": Path(site)})
+
+
+def _archive(paths: Mapping[str, Path]) -> bytes:
+    def wanted(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        return None if any(map(Path(entry.name).match, UNUSED_FILES)) else entry
+
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:xz", dereference=True) as archive:
+        for name, path in paths.items():
+            archive.add(path, name, filter=wanted)
     return packed.getvalue()
 
 
-def pack(corpus: str, out: Path, params: Params, taggers: Taggers, code: bytes, python: str, limit: int) -> str:
+def known_tags(study: Study) -> dict[str, object]:
+    """Give what stands in for the taggers: the labels of each tagged article, and each word's commonest labels."""
+    corpus, by_text = study.params.corpus, {}
+    counts = {task: defaultdict[str, Counter[str]](Counter) for task in ("pos", "ner")}
+    for split, count in (("test", corpus.test_articles), ("validation", corpus.validation_articles)):
+        articles = tagged_articles(study, split, count)
+        assert articles.tags is not None
+        for record in articles.records:
+            words, tags = record.text(corpus.max_words).words, vars(articles.tags[record.id])
+            by_text[hashlib.sha256(" ".join(words).encode()).hexdigest()] = tags
+            for task, by_word in counts.items():
+                for word, label in zip(words, tags[task], strict=True):
+                    by_word[word][label] += 1
+    by_word_and_task = {
+        task: {word: labels.most_common(1)[0][0] for word, labels in by_word.items()}
+        for task, by_word in counts.items()
+    }
+    taggers = json.loads((study.tags / TAGS_CARD).read_text())["taggers"]
+    return {"taggers": taggers, "texts": by_text, "words": by_word_and_task}
+
+
+def pack(folder: Path, out: Path, code: bytes, python: str, limit: int) -> str:
     """Write a kit of at most `limit` bytes, with as many training articles as fit, and say what it holds."""
-    if len(params.models) != 1 or not params.seeds or not (model := next(iter(params.models.values()))).architecture:
-        raise HeadwiseError("The profile must have seeds, and one model, which is trained from scratch.")
-    if out.exists() and not (zipfile.is_zipfile(out) and zipfile.Path(out, "plan.json").exists()):
+    if out.exists() and not (zipfile.is_zipfile(out) and zipfile.Path(out, "python.txt").exists()):
         raise HeadwiseError(f"{out} exists, and is no kit. Name another file.")
-    max_words = params.corpus.max_words
+    with chdir(folder):
+        study = Study()
+        if not (study.tags / TAGS_CARD).is_file():
+            raise HeadwiseError(f"The taggers do not travel, so run `dvc repro tag` in {folder} first.")
+        test, validation, train = (load_records(study.splits, s, MAX_COUNT) for s in ("test", "validation", "train"))
+        tags = known_tags(study)
 
-    def row(record: Record) -> dict[str, Any]:
-        if record.summary is None:
-            raise HeadwiseError(f"The article {record.id} of {corpus} has no summary.")
-        return {"id": record.id, "article": record.text(max_words).text, "summary": record.summary}
+    def compressed(records: Sequence[Record], max_words: int | None = study.params.corpus.max_words) -> bytes:
+        rows = ({"id": each.id, "article": each.text(max_words).text, "summary": each.summary} for each in records)
+        return bz2.compress("".join(map(json_line, rows)).encode())
 
-    def compressed(rows: Iterable[dict[str, Any]]) -> bytes:
-        return bz2.compress(json.dumps(list(rows), ensure_ascii=False).encode())
-
-    test, facts = load_corpus(corpus, "test", params.corpus.test_articles)
-    validation, _ = load_corpus(corpus, "validation", model.training.validation_articles)
-    held_out = {record.article for record in (*test, *validation)}
-    train = [record for record in load_corpus(corpus, "train", None)[0] if record.article not in held_out]
-    random.Random(0).shuffle(train)  # Those that fit are then a fair sample.
-    tags = taggers.tag([record.text(max_words) for record in test], "test articles")
-    plan = {"python": python, "params": params.model_dump(), "taggers": taggers.describe()}
     files = {
         "__main__.py": (KIT / "run.py").read_bytes(),
-        "plan.json": json.dumps(plan | {"generated": facts["generated"]}).encode(),
+        "python.txt": python.encode(),
         "code.tar.xz": code,
-        "test/0.bz2": compressed(row(record) | vars(labels) for record, labels in zip(test, tags, strict=True)),
-        "validation/0.bz2": compressed(map(row, validation)),
+        "study.tar.xz": _archive({f"study/{name}": folder / name for name in STUDY}),
+        "tags.json.bz2": bz2.compress(json.dumps(tags).encode()),
+        "test/0.bz2": compressed(test, None),
+        "validation/0.bz2": compressed(validation),
     }
+    random.Random(0).shuffle(train)  # Those that fit are then a fair sample.
     room, fitted, size = limit - sum(len(content) + ENTRY_BYTES for content in files.values()), 0, ARTICLES_PER_PART
     while chosen := train[fitted : fitted + size]:
-        if len(part := compressed(map(row, chosen))) + ENTRY_BYTES > room:
+        if len(part := compressed(chosen)) + ENTRY_BYTES > room:
             size = len(chosen) // 2
         else:
             files[f"train/{fitted:09}.bz2"] = part
@@ -143,24 +161,15 @@ def pack(corpus: str, out: Path, params: Params, taggers: Taggers, code: bytes, 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("corpus", help="with train, validation and test splits")
+    parser.add_argument("study", type=Path, help="a study's folder, after `dvc repro tag`")
     parser.add_argument("--out", type=Path, default=ROOT / "dist/gpu-kit.zip")
-    parser.add_argument("--megabytes", type=float, default=60, help="the most that the kit may take (default: 60)")
-    parser.add_argument("--profile", type=Path, default=KIT / "profile.yaml")
+    parser.add_argument("--megabytes", type=float, default=58, help="the most that the kit may take (default: 58)")
     parser.add_argument("--host", type=Path, default=KIT / "host.txt", help="`pip freeze` of the GPU host")
     parser.add_argument("--python", default="3.12", help="the GPU host's version (default: 3.12)")
-    parser.add_argument("--taggers", default="auto", choices=["auto", "flair", "light"])
-    parser.add_argument("--pos-tagger")
-    parser.add_argument("--ner-tagger")
     options = parser.parse_args()
     with exit_on_error():
-        params = load_params(options.profile)
-        taggers = Taggers.choose(options.taggers, options.pos_tagger, options.ner_tagger)
-        code = packed_code(with_requirements(NEEDED, host_packages(options.host)), options.python)
-        print(pack(options.corpus, options.out, params, taggers, code, options.python, int(options.megabytes * 1e6)))
-    print("On the GPU host, one at a time:")
-    for step in ("checks", *(f"seed-{seed}" for seed in params.seeds)):
-        print(f"  python3 {options.out.name} {step} --out results")
+        code = packed_code(carried(host_packages(options.host)), options.python)
+        print(pack(options.study, options.out, code, options.python, int(options.megabytes * 1e6)))
 
 
 if __name__ == "__main__":
