@@ -145,6 +145,8 @@ stages:
     cmd: python pipeline/report.py
     deps:
       - out/${profile}/fingerprints/report.txt
+      - out/${profile}/splits
+      - out/${profile}/tags
       - out/${profile}/audits
       - out/${profile}/interventions
       - out/${profile}/timelines
@@ -155,9 +157,10 @@ stages:
     outs:
       - out/${profile}/report.html
       - out/${profile}/results.csv
-      - out/${profile}/plots
+      - out/${profile}/validation
+      - out/${profile}/plots: {cache: false}
     metrics:
-      - out/${profile}/metrics
+      - out/${profile}/metrics: {cache: false}
 
   track:
     desc: Mirror the runs in MLflow. It leaves at once when the store is current.
@@ -177,3 +180,8 @@ plots:
       title: Each head's excess over its null
       x: pos_kl_excess
       y: nep_excess
+  - out/${profile}/plots/reliance.csv:
+      template: pipeline/plots/lines.json
+      title: How far the predictions move without a head, from the most needed to the least
+      x: place
+      y: kl

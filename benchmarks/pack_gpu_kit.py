@@ -17,9 +17,8 @@ import tarfile
 import tempfile
 import zipfile
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import chdir
-from importlib.metadata import distribution
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -32,12 +31,13 @@ from headwise.errors import HeadwiseError, exit_on_error
 from headwise.files import json_line
 from headwise.study.articles import TAGS_CARD
 from headwise.study.measuring import tagged_articles
+from headwise.study.requirements import installed_with
 from headwise.study.runs import Study
 
 ROOT = Path(__file__).resolve().parents[1]
 KIT = ROOT / "benchmarks/gpu_kit"
 SOURCE = ("src", "benchmarks", "tests", "profiles", "pyproject.toml")
-STUDY = ("dvc.yaml", "params.yaml", "pipeline", "sweeps", "mlruns/README.md", ".dvcignore")
+STUDY = ("dvc.yaml", "params.yaml", "revisions.json", "pipeline", "sweeps", "mlruns/README.md", ".dvcignore")
 # These are large, and a study of English text never imports them unless it has git, a remote or a tagger to load.
 UNUSED = set("asyncssh docker flair graphene icu4py pygit2 wcwidth".split())
 UNUSED_FILES = "tests/fixtures site/bin site/mlflow/server/js __pycache__ *.pyi *.otf *.gif *_cy.*.so".split()
@@ -57,19 +57,8 @@ def host_packages(file: Path) -> set[str]:
     return names
 
 
-def with_requirements(names: Iterable[str], host: Collection[str] = ()) -> dict[str, str]:
-    """The installed version of each package and of all that it needs, without those that the host has."""
-    versions, waiting = dict[str, str](), list(names)
-    while waiting:
-        if (name := canonicalize_name(waiting.pop())) not in host and name not in versions:
-            versions[name] = (installed := distribution(name)).version
-            needs = map(Requirement, installed.requires or ())
-            waiting += [each.name for each in needs if not each.marker or each.marker.evaluate({"extra": ""})]
-    return versions
-
-
 def carried(host: Collection[str]) -> dict[str, str]:
-    packages = with_requirements(["headwise", "hypothesis", "pytest"], {*host, *UNUSED})
+    packages = installed_with(["headwise", "hypothesis", "pytest"], {*host, *UNUSED})
     return {name: version for name, version in packages.items() if name != "headwise"}
 
 
@@ -133,7 +122,7 @@ def pack(folder: Path, out: Path, code: bytes, python: str, limit: int) -> str:
         "__main__.py": (KIT / "run.py").read_bytes(),
         "python.txt": python.encode(),
         "code.tar.xz": code,
-        "study.tar.xz": _archive({f"study/{name}": folder / name for name in STUDY}),
+        "study.tar.xz": _archive({f"study/{name}": folder / name for name in STUDY if (folder / name).exists()}),
         "tags.json.bz2": bz2.compress(json.dumps(tags).encode()),
         "test/0.bz2": compressed(test, None),
         "validation/0.bz2": compressed(validation),

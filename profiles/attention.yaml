@@ -2,7 +2,6 @@
 format: 2
 profile: attention
 seeds: [1, 2]
-publish: docs/results/attention.csv
 
 corpus:
   max_words: 400

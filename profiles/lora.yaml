@@ -1,12 +1,11 @@
-# SmolLM2 fine-tuned with LoRA from three seeds on whatever is in data/, beside its base, with timelines.
-# See docs/fine-tuning.md.
+# SmolLM2 fine-tuned with LoRA from two seeds, beside its base, with timelines: a short first run on two cores.
 format: 2
 profile: lora
-seeds: [1, 2, 3]
+seeds: [1, 2]
 
 corpus:
-  max_words: null  # whole articles
-  test_articles: 40
+  max_words: 200  # null reads whole articles, in about four times as long
+  test_articles: 30
   validation_articles: 10
 
 tagging:  # the light taggers
@@ -19,22 +18,22 @@ models:
     prompt: "{article} Summarize this in three sentences."
     lora: {rank: 8}
     training:
-      steps: 60
-      batch_tokens: 1500  # about two news articles
+      steps: 30
+      batch_tokens: 400  # two articles
       schedule: linear
       learning_rate: 0.0005
       warmup_steps: 5
       max_grad_norm: 1.0
-      validate_every: 20
-      validation_articles: 20
+      validate_every: 15
+      validation_articles: 10
       keep_every: 15
-    decoding: {max_length: 80}
+    decoding: {max_length: 60}
 
 pretrained:
   smol:
     checkpoint: HuggingFaceTB/SmolLM2-135M-Instruct
     prompt: "{article} Summarize this in three sentences."
-    decoding: {max_length: 80}
+    decoding: {max_length: 60}
 
 analysis: {}
 
@@ -42,6 +41,6 @@ interventions:
   articles: 0  # the timeline has ablations of its own
 
 timeline:  # on test articles, at each kept checkpoint
-  articles: 30
-  exact_articles: 10
-  exact_heads: 10
+  articles: 10
+  exact_articles: 4
+  exact_heads: 3

@@ -22,7 +22,7 @@ import headwise
 from headwise.cli.app import app
 from headwise.errors import HeadwiseError
 from headwise.jobs.audit.report import Audit
-from headwise.jobs.compare.report import Comparison, metric_name
+from headwise.jobs.compare.report import Comparison, in_most_seeds, metric_name
 from headwise.jobs.compare.run import count_heads, highest_head
 from headwise.jobs.compare.run_audits import summary_length
 from headwise.jobs.compare.run_matching import KeptRows, exchanges, head_distances, match_heads
@@ -448,3 +448,11 @@ def test_a_claim_about_a_typical_seed_takes_enough_seeds_in_order(seeds, typical
     )
     assert (ours - theirs).p() < 0.001 and (ours - theirs).p_of_ranks == pytest.approx(2 / math.comb(2 * seeds, seeds))
     assert ((ours - theirs).p_of_ranks <= 0.05) == typical
+
+
+def test_most_seeds_are_tested_for_four_roles_however_many_stray_ones_there_are():
+    """Nine of ten seeds give p = 11 / 1024, which is under 0.05 / 4, and eight give 56 / 1024."""
+    heads = {"pos:NOUN": "1111100000", "pos:VERB": "0000011110", "positional": "1111111100", "copying": "2" * 10}
+    heads |= {f"piece:{word}": "1000000000" for word in "abcdefghijkl"}
+    rows = [{"role": role, "seeds": 10, "heads_per_seed": " ".join(counts)} for role, counts in heads.items()]
+    assert in_most_seeds(rows) == ["copying", "pos"]

@@ -100,7 +100,7 @@ def test_mlflow_mirrors_each_run(study):
     for curve, steps in (("train_loss", list(range(1, 9))), ("validation_loss", [4, 8])):
         assert [point.step for point in client.get_metric_history(second.info.run_id, curve)] == steps
     assert {item.path for item in client.list_artifacts(second.info.run_id)} == {
-        *("interventions", "timelines", "heads.json", "roles.json"),
+        *("interventions", "timelines", "validation", "heads.json", "roles.json"),
         *(path.name for path in folder.glob("[!.]*")),
     }
     with (study / "out/demo/interventions/copy-2/ablation.csv").open() as file:
@@ -158,7 +158,7 @@ def test_a_second_repro_does_nothing(study):
     assert repro(study) == set()
     assert "MLflow is up to date" in run(study, "python", "pipeline/track.py")
     assert len(store(study)[1]) == 3
-    assert run(study, "git", "status", "--porcelain").split() == ["M", "data.dvc", "??", "dvc.lock"]
+    assert run(study, "git", "status", "--porcelain").split() == ["M", "data.dvc", "??", "dvc.lock", "??", "out/"]
 
 
 def test_dvc_shows_metrics_and_plots(study):
@@ -167,18 +167,19 @@ def test_dvc_shows_metrics_and_plots(study):
     assert "copy-2 validation_loss" in (study / "dvc_plots/index.html").read_text()
 
 
-def test_the_studys_report_has_each_runs_figures_and_table(study, browser):
+def test_the_studys_report_is_short_and_leads_to_each_runs_pages(study, browser):
     page = browser.new_page()
     page.goto((study / "out/demo/report.html").as_uri())
     assert page.locator("#rouge tbody tr").count() == 5
-    for name in ("copy-1", "copy-2"):
-        assert (
-            page.eval_on_selector_all(f"#{name} img", "all => all.map(image => image.naturalWidth > 0)") == [True] * 4
-        )
-        assert page.locator(f"#{name} table[data-kind=cross] tbody tr").count() == 8
-        assert page.locator(f"#{name} details", has_text="10 of the 24 heads").locator("tbody tr").count() == 10
-    assert re.search(r"Heads in copy-2\n(.*\n)*positional\t2 of 2\t\d+\t\d+", page.inner_text("#seeds"))
-    page.click("#copy-2 table[data-kind=cross] a[data-head='cross.1.3']")
+    assert page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth > 0)") == [True] * 2
+    assert page.evaluate("document.body.scrollHeight") < 4000
+    page.click("#copy-2 >> text=Steering")
+    assert page.locator("#steering table").is_visible()
+    page.go_back()
+    page.click("#copy-2 >> text=Validation")
+    assert re.match(r"(\d+) of \1 expectations are met", page.inner_text("#answer"))
+    page.go_back()
+    page.click(".maps-of-runs > div:has-text('copy-2') [data-dot='cross.1.3']")
     page.wait_for_selector("#viewer[data-showing^='cross.1.3']")
     page.goto((study / "out/demo/report.html").as_uri())
     page.click("text=Open the timeline of each head")
@@ -235,8 +236,6 @@ def test_mlflows_ui_compares_the_seeds_and_shows_the_report(study, browser):
         comparison = mlflow_runs(study)[1][0].info.run_id
         page.goto(f"{link.split('?')[0]}/{comparison}/artifacts/study-report.html")
         report.get_by_text("In MLflow: the run copy-2, Artifacts, report.html").wait_for()
-        report.locator("#rouge a", has_text="copy-2").click()
-        assert abs(report.locator("#copy-2").evaluate("section => section.getBoundingClientRect().top")) < 50
         assert report.locator("a[href]:not([href^='#']):not([download])").count() == 0
         page.close()
     finally:

@@ -185,7 +185,7 @@ def test_the_first_screen_answers_and_counts_every_role(page, audit):
     assert all(in_view(page, part) for part in ("#answer", ".model-map", "#roles-held"))
     held = audit.heads["role"].str.split().explode().dropna().value_counts()
     assert f"12 heads, {(audit.heads['role'] != '').sum()} have a role" in page.inner_text("#answer")
-    rows = page.locator("#roles-held tbody tr").all()
+    rows = page.locator("#roles-held tbody tr:not(.family)").all()
     shown = {row.locator("button").get_attribute("data-role"): row.locator("td").all_inner_texts() for row in rows}
     assert {role: int(cells[1]) for role, cells in shown.items()} == held.to_dict()
     assert [cell.strip() for cell in shown["entity:LOC"]] == ["names of places", "1", "cross.0.1"]

@@ -6,7 +6,6 @@ from typing import get_args
 
 import optuna
 import pytest
-from dvc.repo import Repo
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from optuna.trial import TrialState
@@ -21,7 +20,6 @@ from headwise.study.sweep.results import write_results
 from headwise.study.sweep.settings import Metric, Range, TrialPruning, load_sweep
 from headwise.study.sweep.trial import CURVE, METRICS, comparable_metrics, trails
 from headwise.study.sweep.worker import FILES, Storage, _identity, _Worker
-from headwise.study.workspace import update_study
 from headwise.tables import read_csv
 
 ROOT = Path(__file__).parents[1]
@@ -50,7 +48,8 @@ def finish(chosen, score=lambda point: [0.0]):
 
 
 @pytest.mark.parametrize(
-    ("name", "profile", "trials"), [("demo", "demo", 6), ("paper", "paper", 30), ("seeds", "small", 5)]
+    ("name", "profile", "trials"),
+    [("demo", "demo", 6), ("paper", "paper", 30), ("seeds", "small", 5), ("cnn", "cnn", 12)],
 )
 def test_the_shipped_sweeps_fit_their_profiles(name, profile, trials):
     shutil.copyfile(ROOT / f"profiles/{profile}.yaml", "params.yaml")
@@ -245,26 +244,3 @@ def test_the_best_trial_is_not_told_from_one_that_its_seeds_overlap():
     assert "Cannot tell from 2 seeds whether it is better in validation_loss than trial 2." in rivals.sentence(
         "validation_loss"
     )
-
-
-def test_an_older_study_gets_the_new_stages_and_keeps_its_edits():
-    Path("pipeline").mkdir()
-    Path("profiles").mkdir()
-    mine = {
-        "dvc.yaml": "stages: {old: {cmd: old}}",
-        "pipeline/fingerprint.py": "# edited",
-        "profiles/demo.yaml": "x",
-        ".dvcignore": "a",
-    }
-    for name, text in mine.items():
-        Path(name).write_text(text)
-    written, backup = update_study(Path())
-    assert {"dvc.yaml", "pipeline/compare.py", "sweeps/demo.yaml"} <= set(written)
-    assert Path("dvc.yaml").read_text() == (ROOT / "dvc.yaml").read_text()
-    kept = {file.relative_to(backup).as_posix(): file.read_text() for file in backup.rglob("*.*")}
-    assert kept == {name: mine[name] for name in ("dvc.yaml", "pipeline/fingerprint.py")}
-    assert Path("profiles/demo.yaml").read_text() == "x"
-    assert {"a", ".*.partial"} <= set(Path(".dvcignore").read_text().split())
-    assert update_study(Path()) == ([], None)
-    with Repo.init(no_scm=True) as repo:
-        assert {stage.path for stage in repo.index.stages} == {str(Path("dvc.yaml").resolve())}

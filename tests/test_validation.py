@@ -1,6 +1,7 @@
 """Each suite passes on sound data, and names the expectation and the rows when the data is broken."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from headwise.heads.alignment import WordAttention
 from headwise.heads.head import Kind
 from headwise.metrics.layout import Layout
 from headwise.metrics.score_table import ScoreTable
-from headwise.study.validation import check_scores, check_splits, check_tags
+from headwise.study.validation import check_scores, check_splits, check_tags, failure_shown_beside
 
 
 @pytest.mark.parametrize(
@@ -88,3 +89,14 @@ def test_attention_tables(broken, message):
     check_scores(scores(), ["a", "b"], KIND.all_heads())
     with pytest.raises(HeadwiseError, match=message):
         check_scores(broken(), ["a", "b"], KIND.all_heads())
+
+
+def test_a_failure_names_a_page_that_marks_the_failed_expectation_and_loads_nothing(tmp_path, browser):
+    with pytest.raises(HeadwiseError, match="audit-failed-") as failure, failure_shown_beside(tmp_path / "audit"):
+        check_scores(scores().assign(nep=[0, 0, 1.2, 0]), ["a", "b"], KIND.all_heads())
+    page, asked = browser.new_page(), []
+    page.on("request", lambda request: asked.append(request.url))
+    page.goto(address := Path(str(failure.value).rpartition("page ")[2]).as_uri())
+    (failed,) = page.locator("tr:has(.fa-times)").all_inner_texts()
+    assert "nep lies between 0 and 1" in failed and "1.2" in failed
+    assert page.locator(".fa-check-circle").count() > 10 and asked == [address]

@@ -20,7 +20,7 @@ from headwise.corpus.demo.generate import write_demo
 from headwise.corpus.selection import load_corpus
 from headwise.heads.head import Kind
 from headwise.jobs.audit.report import Audit
-from headwise.jobs.compare.report import in_most_seeds
+from headwise.jobs.compare.report import ASKED_ROLES, in_most_seeds
 from headwise.jobs.compare.report_figures import CHANGED
 from headwise.jobs.compare.run import configuration_tables, correlation_table, highest_head, role_table, run_measures
 from headwise.jobs.compare.run_audits import Run
@@ -211,13 +211,15 @@ def recurring_roles(runs: int, texts: Texts) -> Iterator[Rate]:
         ]
 
     claim = "most seeds would have a role"
-    for count, share, measure in ((6, 0.5, "false"), (6, 1, "found")):
+    for count, share, measure in ((7, 0.5, "false"), (7, 1, "found")):
         tables = [role_table(seeds(count, share)) for _ in range(runs)]
         said = [bool(in_most_seeds(table.query("kind == 'any'").to_dict("records"))) for table in tables]
         yield _count(claim, f"{share:.0%} of seeds learn it, {count} seeds", measure, said)
-    held = np.random.default_rng(2).binomial(8, 0.5, (runs, 12))
-    said = [bool(in_most_seeds([{"role": "", "seeds": 8, "seeds_with_role": n} for n in each])) for each in held]
-    yield _count(claim, "any of 12 roles that 50% of seeds learn, 8 seeds", "false", said)
+    said = []
+    for held in np.random.default_rng(2).integers(2, size=(10 * runs, len(ASKED_ROLES), 10)).astype(str):
+        of_roles = zip(ASKED_ROLES, map(" ".join, held), strict=True)
+        said.append(bool(in_most_seeds([{"role": role, "seeds": 10, "heads_per_seed": n} for role, n in of_roles])))
+    yield _count(claim, "any of the 4 roles, which 50% of seeds learn, 10 seeds", "false", said)
     for count in (3, 10):
         rows = pd.concat([_with_truths(seeds(count, 1 / 3))["configurations"] for _ in range(runs)])
         case = f"a third of seeds learn it, {count} seeds"

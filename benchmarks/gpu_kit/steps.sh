@@ -27,7 +27,7 @@ report() { dvc repro >logs/report.txt 2>&1; }
 paper_size() {
   if [ ! -d ../paper-size ]; then
     mkdir -p ../paper-size/out/cnn
-    cp -rl data dvc.yaml pipeline ../paper-size && cp -rl out/cnn/splits out/cnn/tags ../paper-size/out/cnn
+    cp -rl data dvc.yaml revisions.json pipeline ../paper-size && cp -rl out/cnn/splits out/cnn/tags ../paper-size/out/cnn
     cp ../benchmarks/gpu_kit/paper-size.yaml ../paper-size/params.yaml
   fi
   (cd ../paper-size && python pipeline/fingerprint.py && python pipeline/train.py copy-1 &&

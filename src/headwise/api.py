@@ -24,23 +24,27 @@ from headwise.jobs.intervene.report import InterventionResults
 from headwise.jobs.prune.settings import PruneSettings
 from headwise.jobs.rank.settings import RankSettings
 from headwise.jobs.runner import run_job
-from headwise.jobs.settings import JobSettings
+from headwise.jobs.settings import JobSettings, ModelSettings
 from headwise.jobs.timeline.report import Timeline
 from headwise.jobs.timeline.settings import TimelineSettings
 from headwise.models.cache_plan import CachePlan
 from headwise.models.loading import load_model, wrap_model
 from headwise.models.summarizer import Summarizer
+from headwise.study.tracking.registry import checkpoint_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def run(settings: JobSettings) -> Any:
     """Run a job and give its result folder. The commands and the functions below all come through here."""
+    if isinstance(settings, ModelSettings):
+        settings = settings.model_copy(update={"model": checkpoint_of(settings.model)})
     if not isinstance(settings, AuditSettings):
         return run_job(settings)
-    from headwise.study.validation import check_audit  # Great Expectations is slow to import.
+    from headwise.study.validation import check_audit, failure_shown_beside  # Great Expectations is slow to import.
 
-    return run_job(settings, check_audit)
+    with failure_shown_beside(settings.out):
+        return run_job(settings, check_audit)
 
 
 def _call(kind: type[JobSettings], out: str | Path | None, **given: Any) -> Any:
@@ -70,7 +74,7 @@ def _takes(kind: type[JobSettings]) -> Callable[[F], F]:
 
 
 def load(model: str | Path | Any, *, tokenizer: str | Path | Any = None, **loading: Any) -> Summarizer:
-    """Give a summarizer for a hub name, a checkpoint or adapter folder, or a transformers or PEFT model in memory.
+    """Give a summarizer for a hub name, a folder, a `models:/` address, or a transformers or PEFT model in memory.
 
     tokenizer: a hub name or a folder. For a model in memory, the tokenizer itself.
     loading: prompt, system, chat_template, device and dtype, as the commands take them.
@@ -85,7 +89,7 @@ def load(model: str | Path | Any, *, tokenizer: str | Path | Any = None, **loadi
         return wrap_model(model, None if named else tokenizer, settings)
     if tokenizer is not None and not named:
         raise HeadwiseError("With a model's name, give the tokenizer's name too. Or give both in memory.")
-    return load_model(model, settings)
+    return load_model(checkpoint_of(model), settings)
 
 
 @_takes(TimelineSettings)

@@ -30,21 +30,20 @@ def say_what_loads(settings: object) -> None:
 
 
 def run_and_print(settings: JobSettings) -> None:
-    """The answer comes last, where the eye falls once the command has ended."""
+    """Print the answer, and where the report is, which has the details and the caveats."""
     say_what_loads(settings)
     from headwise.api import run
 
     result = run(settings)
-    places = ("caveat", "detail", "answer")
-    caveats, details, answers = ([each.in_full() for each in result.findings_at(place)] for place in places)
-    print(*caveats, *details, f"Report: {result.report}", "", *answers, sep="\n")
+    print(*(each.in_full() for each in result.findings_at("answer")), f"Report: {result.report}", sep="\n")
 
 
 def print_summaries(settings: SummarizeSettings) -> None:
     say_what_loads(settings)
     from headwise.jobs.summarize.run import summarize
+    from headwise.study.tracking.registry import checkpoint_of
 
-    for row in summarize(settings):
+    for row in summarize(settings.model_copy(update={"model": checkpoint_of(settings.model)})):
         print(json.dumps(row))
 
 

@@ -13,9 +13,9 @@ from headwise.effects.controls import FIRST_CONTROLS
 from headwise.effects.verdicts import MIN_ARTICLES, NO, UNDECIDED, YES
 from headwise.metrics.families.positions import NEIGHBOR
 from headwise.metrics.roles import role_names
-from headwise.report.drawing import COLOURS, CaptionedFigure
+from headwise.report.drawing import CaptionedFigure
 from headwise.report.formatting import listed
-from headwise.report.model_map import KL, measure_of
+from headwise.report.model_map import KL, colours_of, head_colour, measure_of
 from headwise.results.findings import Finding
 from headwise.results.result_folder import ResultFolder, Row, Tables
 from headwise.results.stored import Columns, read_object
@@ -37,6 +37,7 @@ MOST_ARTICLES = 10_000  # No larger number of articles that a verdict would take
 class Section:
     """One job's part of an interventions folder. Its part of the page is the templates/section.html beside it."""
 
+    TITLE: ClassVar[str]  # The top bar calls the section by this, and it is the section's id in lower case.
     TABLES: ClassVar[Mapping[str, Columns]]
     PUBLISHED: ClassVar[Sequence[str]] = ()  # These tables quote no text, so a study may publish them.
     OVERVIEW: ClassVar[Mapping[str, str]] = {}  # These figures go beside the findings, with a caption for a study.
@@ -208,7 +209,7 @@ def standing(row: Row, family: int, controls: str) -> str:
     return f"{untold}: that would take up to {needed} {controls} (--controls)."
 
 
-def reliance_figure(heads: Sequence[Row], threshold: float) -> Figure:
+def reliance_figure(heads: Sequence[Row], threshold: float, labelled: int = LABELLED) -> Figure:
     """Plot specialisation against reliance. A head whose `reliance` is `unchecked` is drawn faint."""
     known = {key for head in heads for key in SPECIALISATION if not math.isnan(head.get(key, math.nan))}
     measures = {key: label for key, label in SPECIALISATION.items() if key in known} or {"layer": "layer"}
@@ -216,16 +217,12 @@ def reliance_figure(heads: Sequence[Row], threshold: float) -> Figure:
     if measure is KL:  # A log axis has no place for 0, so what is next to nothing lies along its foot.
         heads = [head | {"reliance": max(head["reliance"], threshold / 10_000)} for head in heads]
     panels = figure.subplots(1, len(measures), sharey=True, squeeze=False)[0]
-    colours = dict(zip(dict.fromkeys(head["kind"] for head in heads), COLOURS, strict=False))
+    markers = dict(zip(dict.fromkeys(head["kind"] for head in heads), "osD^vP", strict=False))
     for axes, (key, label) in zip(panels, measures.items(), strict=True):
-        for (kind, has_role, faint), alike in groupby(sorted(heads, key=_look), _look):
-            style = {
-                "color": colours[kind],
-                "mfc": colours[kind] if has_role else "none",
-                "alpha": 0.35 if faint else 1,
-            }
-            axes.plot(*zip(*((head[key], head["reliance"]) for head in alike), strict=True), "o", ms=5, **style)
-        _label(axes, sorted(heads, key=lambda head: -head["reliance"])[:LABELLED], key)
+        for (_, kind, colour, faint), alike in groupby(sorted(heads, key=_look), _look):
+            style = {"color": colour, "mec": "#7d8791", "mew": 0.3, "ms": 4.5, "alpha": 0.4 if faint else 1}
+            axes.plot(*zip(*((head[key], head["reliance"]) for head in alike), strict=True), markers[kind], **style)
+        _label(axes, sorted(heads, key=lambda head: -head["reliance"])[:labelled], key)
         axes.axhline(threshold, color="grey", linestyle="--", linewidth=1)
         if measure is KL:
             axes.set_yscale("log")
@@ -236,14 +233,18 @@ def reliance_figure(heads: Sequence[Row], threshold: float) -> Figure:
         axes.margins(x=0.05, y=0.1)
         axes.locator_params("x", integer=key == "layer", min_n_ticks=1 if key == "layer" else 2)
     panels[0].set_ylabel(f"{measure.name} (nats per token)")
-    keys = [Line2D([], [], marker="o", ls="", color=colour, mfc="none", label=kind) for kind, colour in colours.items()]
-    keys += [Line2D([], [], marker="o", ls="", color="black", label="has a role")] * any(head["role"] for head in heads)
-    figure.legend(handles=keys, loc="outside upper center", ncols=len(keys), frameon=False)
+    keys = [
+        Line2D([], [], marker=marker, ls="", color="black", mfc="none", label=kind) for kind, marker in markers.items()
+    ]
+    roles = colours_of(head["role"] for head in heads).items()
+    keys += [Line2D([], [], marker="o", ls="", color=colour, label=name) for name, colour in roles]
+    figure.legend(handles=keys, loc="outside upper center", ncols=min(8, len(keys)), frameon=False)
     return figure
 
 
-def _look(head: Row) -> tuple[str, bool, bool]:
-    return head["kind"], bool(head["role"]), bool(head.get("unchecked"))
+def _look(head: Row) -> tuple[bool, str, str, bool]:
+    """Heads with a role sort last, and so are drawn on top."""
+    return bool(head["role"]), head["kind"], head_colour(head["role"]), bool(head.get("unchecked"))
 
 
 def _label(axes: Axes, heads: Sequence[Row], key: str) -> None:

@@ -41,7 +41,7 @@ class JobSettings(CommandSettings):
 class ModelSettings(CommandSettings):
     """The settings of a job in which a model reads a corpus."""
 
-    model: Any = argument("A hub name, or the folder of a checkpoint or a PEFT adapter.")
+    model: Any = argument("A hub name, the folder of a checkpoint or a PEFT adapter, or MLflow's models:/NAME/1.")
     corpus: Any = CORPUS
     limit: Positive | None = option(None, "Take only the first articles.")
     split: str | None = option(None, "The split of a corpus that has splits. By default test.")

@@ -318,5 +318,5 @@ def _top_words(totals: _Totals) -> dict[str, np.ndarray]:
     for column in np.nan_to_num(normalised(totals.sums.T)):
         best = [number for number in np.argsort(-column, kind="stable")[:TOP_WORDS] if column[number] > 0]
         words.append(" ".join(spelling[number] for number in best) or None)
-        shares.append(" ".join(f"{column[number]:.3f}" for number in best) or None)
+        shares.append(" ".join(f"{column[number]:.6f}" for number in best) or None)
     return {"top_words": np.array(words, object), "top_word_shares": np.array(shares, object)}

@@ -40,12 +40,15 @@ _MOST_COMPUTED_POSITIONS = 200_000  # An encoder-decoder computes its table of s
 _WITH_BOUNDS = ("config.json", "tokenizer_config.json")
 
 
+pinned: dict[str, str] = {}  # A study's stage fills this with the commit at which it reads each hub repository.
+
+
 def from_hub(name: str | Path, file: str, revision: str | None = None) -> Path:
     """Download one file. The folder that it lands in is named after the repository's commit."""
     from huggingface_hub import hf_hub_download
 
     with explained(f"{name} is no folder, and the hub did not deliver it"):
-        return Path(hf_hub_download(str(name), file, revision=revision))
+        return Path(hf_hub_download(str(name), file, revision=revision or pinned.get(str(name))))
 
 
 def read_object(file: Path) -> dict[str, Any]:

@@ -61,6 +61,11 @@ def colour_of(role: str) -> str:
     return _COLOURS.get(family_of(role), _COLOURS[CLASS])
 
 
+def head_colour(roles: str) -> str:
+    """Give one colour for a cell of the column `role`: that of its role which comes first in a legend."""
+    return colour_of(min(roles.split(), key=role_order)) if roles else NO_ROLE
+
+
 def role_order(role: str) -> int:
     return list(_COLOURS).index(family) if (family := family_of(role)) in _COLOURS else 0
 
@@ -130,7 +135,11 @@ class ModelMap:
 
 
 def legend(maps: Sequence[ModelMap]) -> dict[str, str]:
-    """Give the colours that occur, by name."""
-    held = {family_of(role) for each in maps for roles in each.roles.values() for role in roles.split()}
+    return colours_of(roles for each in maps for roles in each.roles.values())
+
+
+def colours_of(cells: Iterable[str]) -> dict[str, str]:
+    """Give the colours of the roles in these cells of the column `role`, by name."""
+    held = {family_of(role) for roles in cells for role in roles.split()}
     names = {name: family.label for name, family in FAMILIES.items()}
     return {names.get(each, "your classes"): colour_of(each) for each in sorted(held, key=role_order)}

@@ -19,7 +19,7 @@ from headwise.metrics.rouge import ROUGE
 from headwise.report.drawing import save_figures
 from headwise.report.formatting import articles_from, decoded_by, mark_changes, signed
 from headwise.report.glossary import terms_in
-from headwise.report.model_map import NO_ROLE, kind_name, legend
+from headwise.report.model_map import NO_ROLE, colours_of, head_colour, kind_name, legend
 from headwise.results.findings import Estimate
 from headwise.results.result_folder import ResultFolder
 
@@ -76,7 +76,8 @@ def _templates() -> Environment:
     templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     templates.globals.update({each.__name__: each for each in _HELPERS})
-    templates.globals.update(static=_static, Estimate=Estimate, embedded=_embedded, ROUGE=ROUGE, NO_ROLE=NO_ROLE)
+    templates.globals.update(static=_static, Estimate=Estimate, embedded=embedded, ROUGE=ROUGE, NO_ROLE=NO_ROLE)
+    templates.globals.update(head_colour=head_colour, colours_of=colours_of)
     return templates
 
 
@@ -84,5 +85,5 @@ def _static(name: str) -> Markup:
     return Markup((_HERE / "static" / name).read_text(encoding="utf-8"))
 
 
-def _embedded(file: Path) -> str:
+def embedded(file: Path) -> str:
     return f"data:{_MEDIA[file.suffix]};base64,{base64.b64encode(file.read_bytes()).decode()}"

@@ -22,9 +22,12 @@ TAGS_CARD, TAGS_FORMAT = "tags.json", 1
 
 def prepare(study: Study) -> None:
     """Turn the corpus into Arrow splits, and validate them."""
-    from headwise.study.validation import check_splits  # Great Expectations takes seconds to import.
+    from headwise.study.validation import (
+        check_splits,
+        failure_shown_beside,
+    )  # Great Expectations takes seconds to import.
 
-    with staged_folder(study.splits, "splits") as folder:
+    with failure_shown_beside(study.splits), staged_folder(study.splits, "splits") as folder:
         check_splits(prepare_splits(CORPUS, folder))
 
 
@@ -56,10 +59,10 @@ def drawn_records(study: Study, split: str, count: int) -> list[Record]:
 
 def tag(study: Study) -> None:
     """Tag the test and validation articles that the study uses, and validate the tags."""
-    from headwise.study.validation import check_tags
+    from headwise.study.validation import check_tags, failure_shown_beside
 
     taggers, corpus = study_taggers(study), study.params.corpus
-    with staged_folder(study.tags, "tags") as folder:
+    with failure_shown_beside(study.tags), staged_folder(study.tags, "tags") as folder:
         for split, limit in (("test", corpus.test_articles), ("validation", corpus.validation_articles)):
             records = drawn_records(study, split, limit)
             texts = [split_words(record.article, corpus.max_words) for record in records]

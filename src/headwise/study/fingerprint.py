@@ -20,9 +20,11 @@ from headwise.errors import HeadwiseError
 from headwise.files import digest, digest_path, read_json
 from headwise.metrics.class_scores import check_class_names
 from headwise.metrics.roles import class_named, own_class
+from headwise.models.checkpoint_files import TRAINING_FILE, pinned
 from headwise.models.prompts import prompt_columns, with_files_read
 from headwise.models.retraining import why_train_again
 from headwise.study.params import Params
+from headwise.study.revisions import pin
 from headwise.study.runs import CORPUS, Study
 from headwise.study.versions import COSTLY_STAGES, model_version, script_digest, stage_version
 from headwise.study.workspace import remove_placeholders
@@ -39,6 +41,7 @@ def write_fingerprints(study: Study, scripts: Path) -> None:
     params = study.params
     remove_placeholders(study.out.parent)
     _check_checkpoints(params, scripts.resolve().with_name("dvc.yaml"))
+    pin(_hub_names(study))
     lists = {stage: entries | _named_files(params, stage) for stage, entries in _code_of_stages(scripts).items()}
     classes = _classes(params)
     for stage in ("audit", "intervene"):
@@ -52,10 +55,14 @@ def write_fingerprints(study: Study, scripts: Path) -> None:
         if model.needs_tags:
             tagger = stage_version(scripts / "tag.py") | _named_files(params, "tag")
             lists[f"models/{name}"]["tagging"] = digest(params.tagging.model_dump(), lists["train_taggers"], tagger)
+        lists[f"models/{name}"] |= _new_revisions(study, name, lists[f"models/{name}"])
         if model.checkpoint and _replaces_faulty_weights(study, name, lists[f"models/{name}"]):
             lists[f"models/{name}"] |= _TRAINED_AGAIN
     for name, given in params.pretrained.items():
         lists[f"pretrained/{name}"] = {"settings": digest(given.checkpoint)} | _on_disk(*files_of(given))
+        lists[f"pretrained/{name}"] |= _revisions(*files_of(given))
+    if "tag" in lists:
+        lists["tag"] |= _revisions(params.tagging.pos, params.tagging.ner)
     for name in (*params.models, *params.pretrained):
         lists[f"interventions/{name}"] = {"settings": digest(params.interventions.of(name).model_dump())}
         lists[f"interventions/{name}"] |= lists.get(f"running/{name}", {})
@@ -86,7 +93,44 @@ def _replaces_faulty_weights(study: Study, model: str, entries: Entries) -> bool
         if fault := why_train_again(run.checkpoint):
             say(f"{model} will be trained again. {run.name} {fault}.")
             return True
-    recorded = hashlib.md5(_text(entries | _TRAINED_AGAIN).encode(), usedforsecurity=False).hexdigest()
+    return _is_recorded(entries | _TRAINED_AGAIN)
+
+
+def _hub_names(study: Study) -> dict[str, str | None]:
+    """Name the hub repositories that the study reads, each with any commit from which it has trained already."""
+    params = study.params
+    models: list[TrainedModel | PretrainedModel] = [*params.models.values(), *params.pretrained.values()]
+    names = [params.tagging.pos, params.tagging.ner, *(name for model in models for name in files_of(model))]
+    used = {params.models[name].checkpoint: _base_revision(study, name) for name in params.models}
+    return {
+        name: used.get(name)
+        for name in names
+        if isinstance(name, str) and name != "lexicon" and not Path(name).exists()
+    }
+
+
+def _base_revision(study: Study, model: str) -> str | None:
+    """Give the commit from which all of a model's stored seeds were trained, if there is one."""
+    records = (Path(run.checkpoint, TRAINING_FILE) for run in study.runs if run.model == model)
+    commits = {read_json(file).get("base_revision") for file in records if file.is_file()}
+    return commits.pop() if len(commits) == 1 else None
+
+
+def _revisions(*names: object) -> Entries:
+    return {f"revision of {name}": digest(pinned[name]) for name in names if isinstance(name, str) and name in pinned}
+
+
+def _new_revisions(study: Study, name: str, entries: Entries) -> Entries:
+    """A model that was trained before its base was pinned, from that very commit, keeps the fingerprint that it had."""
+    model = study.params.models[name]
+    if _base_revision(study, name) == pinned.get(str(model.checkpoint)) and _is_recorded(entries):
+        return {}
+    return _revisions(*files_of(model))
+
+
+def _is_recorded(entries: Entries) -> bool:
+    """Whether DVC has run a stage with this fingerprint."""
+    recorded = hashlib.md5(_text(entries).encode(), usedforsecurity=False).hexdigest()
     return (lock := Path("dvc.lock")).is_file() and recorded in lock.read_text(encoding="utf-8")
 
 

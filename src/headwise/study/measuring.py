@@ -69,9 +69,13 @@ def compare(study: Study) -> None:
 
 
 def validated_audit(settings: AuditSettings) -> Audit:
-    from headwise.study.validation import check_audit  # Great Expectations takes seconds to import.
+    from headwise.study.validation import (
+        check_audit,
+        failure_shown_beside,
+    )  # Great Expectations takes seconds to import.
 
-    result: Audit = run_job(settings, check_audit)
+    with failure_shown_beside(settings.out):
+        result: Audit = run_job(settings, check_audit)
     return result
 
 

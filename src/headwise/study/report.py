@@ -1,5 +1,7 @@
 """The stage that sums a study up: its page, its table of results, what DVC shows, and the tables to publish."""
 
+import tempfile
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -7,20 +9,24 @@ from typing import Any
 
 import pandas as pd
 
+from headwise.corpus.reading import SPLITS
+from headwise.corpus.splits import load_split
 from headwise.effects.verdicts import NO, UNDECIDED, YES
 from headwise.errors import HeadwiseError
-from headwise.files import write_json
+from headwise.files import read_json_lines, write_json
 from headwise.jobs.audit.report import Audit
-from headwise.jobs.compare.report import Comparison
+from headwise.jobs.compare.report import ASKED_ROLES, Comparison
 from headwise.jobs.explain.report import Explanation
 from headwise.jobs.faithfulness.report import Faithfulness
 from headwise.jobs.intervene.report import InterventionResults
+from headwise.jobs.intervention_report import reliance_figure
 from headwise.jobs.timeline.report import Timeline
 from headwise.metrics.families.positions import NEIGHBOR
 from headwise.metrics.families.tags import ENTITY_COLUMNS
 from headwise.metrics.head_table import HEAD_KEY
+from headwise.report.drawing import CaptionedFigure, save_figures
 from headwise.report.formatting import counted, listed
-from headwise.report.pages import address, among, render
+from headwise.report.pages import address, among, embedded, render
 from headwise.results.findings import Finding
 from headwise.results.result_folder import Output, ResultFolder
 from headwise.results.staging import staged_folder
@@ -29,6 +35,8 @@ from headwise.study.runs import Run, Study
 from headwise.tables import write_csv
 
 MOST_ANSWERS = 5
+DECIMALS = 4  # A figure under git has so many, so that a difference in rounding is no change.
+_RELIANCE = ("relied_on_heads", "max_kl")
 DIGITS = 5  # A published number has so many significant digits.
 # What is published is named one by one, since other tables quote summaries.
 _PUBLISHED_COMPARISONS = ("runs", "kinds", "roles", "configurations", "differences", "matching")
@@ -50,7 +58,8 @@ def report(study: Study) -> None:
     comparison = Comparison(study.comparison)
     findings = answer(audits, interventions, comparison)
     _write_page(study, findings, audits, interventions, comparison)
-    _write_for_dvc(study, audits)
+    _write_for_dvc(study, audits, interventions)
+    _write_validation(study, audits)
     results = pd.DataFrame(result_row(run, audits[run.name]) for run in study.runs).astype({"seed": "Int64"})
     write_csv(results, study.out / "results.csv")
     if study.params.publish:
@@ -131,6 +140,10 @@ def _write_page(
     # A study's dvc.yaml may lack the stages that write these folders.
     timelines = {name: Timeline(folder) for name in study.timelined if (folder := study.timeline_folder(name)).is_dir()}
     checks = {name: Faithfulness(folder) for name in audits if (folder := study.faithfulness / name).is_dir()}
+    caveats = defaultdict(list)
+    for name, audit in audits.items():
+        for each in audit.findings_at("caveat"):
+            caveats[each.claim].append(name)
     with among(study.pages("Study")):
         render(
             "study/templates/page.html",
@@ -145,17 +158,36 @@ def _write_page(
             checks=checks,
             explanations={name: explanations(name) for name in audits},
             link=partial(address, page=page),
-            ROLES=Audit.ROLES,
+            ROLES=ASKED_ROLES,
+            reliance=_reliance_picture(study, interventions),
+            validation=study.validation,
+            caveats=caveats,
         )
 
 
-def _write_for_dvc(study: Study, audits: Audits) -> None:
+def _reliance_picture(study: Study, interventions: Interventions) -> str | None:
+    """Plot the ablated heads of all runs, and give the plot as the address of an image."""
+    heads = [head for own in interventions.values() for head in own.needs.values()]
+    if not heads:
+        return None
+
+    def figures() -> Iterator[CaptionedFigure]:
+        yield CaptionedFigure("reliance", "", reliance_figure(heads, study.params.interventions.min_kl, labelled=0))
+
+    with tempfile.TemporaryDirectory() as folder:
+        save_figures(figures(), Path(folder))
+        return embedded(Path(folder, "reliance.svg"))
+
+
+def _write_for_dvc(study: Study, audits: Audits, interventions: Interventions) -> None:
     """Write the files that `dvc metrics show` and `dvc plots show` read. A plot takes its colours from `series`."""
     for name in ("metrics", "plots"):
         (study.out / name).mkdir(exist_ok=True)
     unmeasured = dict.fromkeys([*(f"{role}_heads" for role in Audit.ROLES), *(f"max_{name}" for name in Audit.LARGEST)])
     for name, audit in audits.items():
-        write_json(study.out / "metrics" / f"{name}.json", unmeasured | audit.headline())
+        metrics = unmeasured | audit.headline() | _loss_and_reliance(study.run(name), audit, interventions[name])
+        short = {key: value if value is None else round(value, DECIMALS) for key, value in metrics.items()}
+        write_json(study.out / "metrics" / f"{name}.json", short)
     losses = [
         (row["step"], row["value"], f"{run.name} {row['curve']}")
         for run in study.runs
@@ -163,9 +195,43 @@ def _write_for_dvc(study: Study, audits: Audits) -> None:
         for row in read_curves(study.model_folder(run.name) / "curves.csv").to_dict("records")
         if row["curve"] != "learning_rate"
     ]
-    write_csv(pd.DataFrame(losses, columns=["step", "loss", "series"]), study.out / "plots/loss.csv")
+    reliance = [
+        (place, head["reliance"], name)
+        for name, each in interventions.items()
+        for place, head in enumerate(sorted(each.needs.values(), key=lambda head: -head["reliance"]), 1)
+    ]
     heads = pd.concat(audit.heads.assign(series=name) for name, audit in audits.items()).dropna(subset="pos_kl_excess")
-    write_csv(heads[["series", *HEAD_KEY, "role", "pos_kl_excess", "nep_excess"]], study.out / "plots/heads.csv")
+    for name, table in {
+        "loss": pd.DataFrame(losses, columns=["step", "loss", "series"]),
+        "reliance": pd.DataFrame(reliance, columns=["place", "kl", "series"]),
+        "heads": heads[["series", *HEAD_KEY, "role", "pos_kl_excess", "nep_excess"]],
+    }.items():
+        write_csv(table.round(DECIMALS), study.out / "plots" / f"{name}.csv")
+
+
+def _loss_and_reliance(run: Run, audit: Audit, intervened: InterventionResults) -> dict[str, float | None]:
+    training, measured = audit.run["model"].get("training", {}) if run.seed is not None else {}, intervened.metrics()
+    return {"validation_loss": training.get("validation_loss")} | {name: measured.get(name) for name in _RELIANCE}
+
+
+def _write_validation(study: Study, audits: Audits) -> None:
+    """Validate the stored tables once more, for their Data Docs. So the pages are of what the report rests on."""
+    from headwise.study import validation  # Great Expectations takes seconds to import.
+
+    tags = [row for split in ("test", "validation") for _, row in read_json_lines(study.tags / f"{split}.jsonl")]
+    pages = {
+        "splits": ("the splits", validation.check_splits({name: load_split(study.splits, name) for name in SPLITS})),
+        "tags": ("the tags", validation.check_tags(tags)),
+    }
+    for name in audits:
+        audit = Audit(study.audit_folder(name))  # Its scores are large, so only one run's are held at a time.
+        heads = [head for kind in audit.kinds.values() for head in kind.all_heads()]
+        results = validation.check_scores(audit.scores, audit.articles["id"].tolist(), heads)
+        pages[f"audit-{name}"] = f"the attention tables of {name}", results
+    study.validation.mkdir(exist_ok=True)
+    with among({"Study": study.out / "report.html"}):
+        for name, (what, results) in pages.items():
+            validation.write_data_docs(results, f"Validation of {what}", study.validation / f"{name}.html")
 
 
 def result_row(run: Run, audit: Audit) -> dict[str, Any]:

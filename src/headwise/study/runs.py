@@ -6,8 +6,10 @@ from pathlib import Path
 from headwise.config import Decoding, Loading
 from headwise.errors import HeadwiseError
 from headwise.study.params import Params, load_params
+from headwise.study.revisions import use_revisions
 
 CORPUS = Path("data")
+RUNS_IN_BAR = 3  # With more runs, only the study's page links to each.
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,10 @@ class Study:
 
     def __init__(self, params: Params | None = None) -> None:
         self.params = params or load_params()
+        use_revisions()
         self.out = Path("out") / self.params.profile
         self.splits, self.taggers, self.tags = self.out / "splits", self.out / "taggers", self.out / "tags"
-        self.comparison = self.out / "comparison"
+        self.comparison, self.validation = self.out / "comparison", self.out / "validation"
         self.faithfulness, self.explanations = self.out / "faithfulness", self.out / "explanations"
 
     def fingerprint(self, name: str) -> Path:
@@ -90,7 +93,10 @@ class Study:
             folders = {"Audit": self.audit_folder(run.name), "Interventions": self.intervention_folder(run.name)}
         else:
             names = [each.name for each in self.runs if model in (None, each.model)]
-            folders = {f"Audit of {name}": self.audit_folder(name) for name in names}
+            folders = {}
+            for name in names if len(names) <= RUNS_IN_BAR else ():
+                folders[f"Audit of {name}"] = self.audit_folder(name)
+                folders[f"Interventions on {name}"] = self.intervention_folder(name)
         for name in self.timelined:
             if model in (None, name):
                 folders["Timeline" if model else f"Timeline of {name}"] = self.timeline_folder(name)

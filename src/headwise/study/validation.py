@@ -1,13 +1,19 @@
 """Great Expectations suites for the splits, the tags and the attention tables. A failure stops the run."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import great_expectations as gx
 import great_expectations.expectations as expect
 import pandas as pd
+from great_expectations.core import ExpectationSuiteValidationResult
 from great_expectations.data_context.types.base import ProgressBarsConfig
+from great_expectations.render.renderer import ValidationResultsPageRenderer
+from great_expectations.render.view import DefaultJinjaSectionView
+from markupsafe import Markup
 
 from headwise.corpus.reading import SPLITS
 from headwise.errors import HeadwiseError
@@ -15,6 +21,7 @@ from headwise.heads.head import Head, Kind
 from headwise.metrics.class_scores import class_column
 from headwise.metrics.families.positions import TENTHS
 from headwise.metrics.registry import REQUIRED, SHOWN, with_nulls
+from headwise.report.pages import render
 from headwise.results.result_folder import Output
 from headwise.tagging.tagset import ENTITY_CLASSES, OUTSIDE, POS_TAGS
 
@@ -24,9 +31,45 @@ TOLERANCE = 1e-3
 logging.getLogger("great_expectations").setLevel(logging.WARNING)
 
 Suite = Mapping[str, Any]  # The keys say what each expectation promises.
+Results = list[Any]  # Great Expectations' result for each expectation.
 
 
-def check_splits(splits: Mapping[str, Any]) -> None:
+class ValidationError(HeadwiseError):
+    def __init__(self, message: str, results: Results) -> None:
+        super().__init__(message)
+        self.results = results
+
+
+@contextmanager
+def failure_shown_beside(folder: Path) -> Iterator[None]:
+    """If validation stops `folder` from being written, write a page of what failed, and name it in the error."""
+    try:
+        yield
+    except ValidationError as error:
+        page = folder.resolve().with_name(f"{folder.resolve().name}-failed-validation.html")
+        write_data_docs(error.results, f"What stopped {folder}", page)
+        raise HeadwiseError(f"{error}\nEvery expectation is on the page {page}") from None
+
+
+def write_data_docs(results: Results, title: str, page: Path) -> None:
+    """Write Great Expectations' Data Docs of these results, in a frame that loads nothing from the network."""
+    # Without an id or a time, equal results give equal pages.
+    meta = {"run_id": {"run_name": title}, "great_expectations_version": gx.__version__}
+    passed = sum(bool(each.success) for each in results)
+    statistics = {
+        "evaluated_expectations": len(results),
+        "successful_expectations": passed,
+        "unsuccessful_expectations": len(results) - passed,
+        "success_percent": 100 * passed / len(results),
+    }
+    whole = ExpectationSuiteValidationResult(passed == len(results), results, title, statistics=statistics, meta=meta)
+    _overview, *columns = ValidationResultsPageRenderer().render(whole).sections
+    view = DefaultJinjaSectionView()
+    sections = [Markup(view.render({"section": each.to_json_dict(), "section_loop": {"index": 1}})) for each in columns]
+    render("study/templates/validation.html", page, title=title, passed=passed, total=len(results), sections=sections)
+
+
+def check_splits(splits: Mapping[str, Any]) -> Results:
     """`splits` are the prepared data sets. Only their ids, digests and flags are loaded."""
     columns = ["id", "digest", "has_article", "has_summary"]
     parts = [table.select_columns(columns).to_pandas().assign(split=name) for name, table in splits.items()]
@@ -39,10 +82,10 @@ def check_splits(splits: Mapping[str, Any]) -> None:
         "no article is in two splits": _between("splits_of_article", 1, 1),
     }
     advice = "Mend those rows, or import the corpus again with --drop-bad."
-    _validate("splits", frame, suite, ["split", "id"], advice)
+    return _validate("splits", frame, suite, ["split", "id"], advice)
 
 
-def check_tags(rows: Sequence[Mapping[str, Any]]) -> None:
+def check_tags(rows: Sequence[Mapping[str, Any]]) -> Results:
     """Each row has an article's `id`, its number of `words`, and its `pos` and `ner` labels."""
     counts = [(row["id"], row["words"], len(row["pos"]), len(row["ner"])) for row in rows]
     suite = {
@@ -50,14 +93,15 @@ def check_tags(rows: Sequence[Mapping[str, Any]]) -> None:
         "every word has one part of speech": expect.ExpectColumnPairValuesToBeEqual(column_A="pos", column_B="words"),
         "every word has one entity label": expect.ExpectColumnPairValuesToBeEqual(column_A="ner", column_B="words"),
     }
-    _validate("tags", pd.DataFrame(counts, columns=["id", "words", "pos", "ner"]), suite, ["id"])
+    results = _validate("tags", pd.DataFrame(counts, columns=["id", "words", "pos", "ner"]), suite, ["id"])
     for task, known in (("pos", POS_TAGS), ("ner", (*ENTITY_CLASSES, OUTSIDE))):
         labels = pd.DataFrame([(row["id"], label) for row in rows for label in set(row[task])], columns=["id", task])
         suite = {
             "every label is known": expect.ExpectColumnValuesToBeInSet(column=task, value_set=list(known)),
             "no label is missing": expect.ExpectColumnValuesToNotBeNull(column=task),
         }
-        _validate("tags", labels, suite, ["id", task])
+        results += _validate("tags", labels, suite, ["id", task])
+    return results
 
 
 def check_audit(output: Output) -> None:
@@ -67,7 +111,7 @@ def check_audit(output: Output) -> None:
         check_scores(view.tables["scores"], view.tables["articles"]["id"].tolist(), heads)
 
 
-def check_scores(scores: pd.DataFrame, ids: Sequence[str], heads: Sequence[Head]) -> None:
+def check_scores(scores: pd.DataFrame, ids: Sequence[str], heads: Sequence[Head]) -> Results:
     names = ["id", "kind", "layer", "head"]
     tags = [f"pos_{tag}" for tag in POS_TAGS]
     if missing := [
@@ -77,8 +121,8 @@ def check_scores(scores: pd.DataFrame, ids: Sequence[str], heads: Sequence[Head]
     ]:
         raise HeadwiseError(f"The attention tables failed validation: they lack the columns {missing}.")
     if not heads:
-        _validate("attention tables", scores, {"there is no head": expect.ExpectTableRowCountToEqual(value=0)}, names)
-        return
+        none = {"there is no head": expect.ExpectTableRowCountToEqual(value=0)}
+        return _validate("attention tables", scores, none, names)
     ranged = {name: column for name, column in with_nulls(SHOWN).items() if name in scores}
     ranged = {name: column for name, column in ranged.items() if scores[name].notna().any()}
 
@@ -119,7 +163,7 @@ def check_scores(scores: pd.DataFrame, ids: Sequence[str], heads: Sequence[Head]
             for name, column in ranged.items()
         },
     }
-    _validate("attention tables", frame, suite, names)
+    results = _validate("attention tables", frame, suite, names)
 
     per_head = scores.groupby(names[1:])["id"].agg(rows="size", articles="nunique")
     expected = pd.MultiIndex.from_tuples(heads, names=names[1:])
@@ -129,23 +173,24 @@ def check_scores(scores: pd.DataFrame, ids: Sequence[str], heads: Sequence[Head]
         "no head has two rows for an article": _between("rows", None, len(ids)),
         "there is no other head": expect.ExpectTableRowCountToEqual(value=len(heads)),
     }
-    _validate("attention tables", present, suite, names[1:])
+    return results + _validate("attention tables", present, suite, names[1:])
 
 
 def _between(column: str, low: float | None, high: float) -> Any:
     return expect.ExpectColumnValuesToBeBetween(column=column, min_value=low, max_value=high)
 
 
-def _validate(what: str, frame: pd.DataFrame, suite: Suite, naming: list[str], advice: str = "") -> None:
+def _validate(what: str, frame: pd.DataFrame, suite: Suite, naming: list[str], advice: str = "") -> Results:
     context = gx.get_context(mode="ephemeral")
     context.variables.progress_bars = ProgressBarsConfig(globally=False)
     asset = context.data_sources.add_pandas("headwise").add_dataframe_asset(what)
     batch = asset.add_batch_definition_whole_dataframe("all").get_batch({"dataframe": frame})
-    expectations = [item.copy(update={"meta": {"promise": promise}}) for promise, item in suite.items()]
+    expectations = [item.copy(update={"description": f"Expected that {promise}"}) for promise, item in suite.items()]
     options = {"result_format": "SUMMARY", "partial_unexpected_count": ROWS_NAMED}
     results = batch.validate(gx.ExpectationSuite(what, expectations), result_format=options).results
     if failures := [_describe(result, frame, naming) for result in results if not result.success]:
-        raise HeadwiseError("\n".join([f"The {what} failed validation:", *failures, advice]).rstrip())
+        raise ValidationError("\n".join([f"The {what} failed validation:", *failures, advice]).rstrip(), results)
+    return list(results)
 
 
 def _describe(result: Any, frame: pd.DataFrame, naming: list[str]) -> str:
@@ -155,4 +200,4 @@ def _describe(result: Any, frame: pd.DataFrame, naming: list[str]) -> str:
         detail = f"{outcome['unexpected_count']} rows fail, such as ({', '.join(naming)}): {'; '.join(named)}"
     else:
         detail = f"found {outcome.get('observed_value', result.exception_info)}"
-    return f"  Expected that {config.meta['promise']} ({config.type}): {detail}"
+    return f"  {config.description} ({config.type}): {detail}"

@@ -1,11 +1,14 @@
 """Making a study's folder, switching its profile, and keeping data.dvc current."""
 
+import difflib
 import filecmp
+import hashlib
 import itertools
 import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,12 +16,17 @@ import headwise
 from headwise.corpus.demo.generate import write_demo
 from headwise.errors import HeadwiseError
 from headwise.files import read_versioned, write_json
+from headwise.study.requirements import requirements
 
 _PLACEHOLDERS, PLACEHOLDERS_FORMAT = ".placeholders.json", 1
 # What a killed process leaves beside its output must not count as a change of the folder that holds it.
 # Nor may DVC read the dvc.yaml that an update has put aside.
 _LEFTOVERS = "__pycache__\n.*.partial\n.*.old\n.*.unfinished\n.*.????????.lock\nstages.*.bak\n"
-_GITIGNORE = f"/data\n/out/\n/mlruns/*\n!/mlruns/README.md\n/mlflow.db\n/dvc_plots/\n/params.*.bak.yaml\n{_LEFTOVERS}"
+# Of the outputs, git holds the metrics and the plots' tables, so that a pull request shows how they changed.
+_OUTPUTS = "/out/.*\n/out/*/*\n!/out/*/metrics/\n!/out/*/plots/\n"
+_GITIGNORE = f"/.venv/\n/data\n{_OUTPUTS}/mlruns/*\n!/mlruns/README.md\n/mlflow.db\n/dvc_plots/\n/params.*.bak.yaml\n"
+SHIPPED = Path("pipeline/shipped.yaml")  # This is the dvc.yaml that Headwise last gave the study, without any edits.
+_RELEASED = ("78699acc6b8079b4", "56984b83fd71942f")  # The digests of dvc.yaml in the releases that wrote no such copy.
 
 
 def template_folder() -> Path:
@@ -40,7 +48,8 @@ def init_study(folder: Path) -> None:
     for name in ("dvc.yaml", "mlruns/README.md"):
         shutil.copyfile(template / name, folder / name)
     shutil.copyfile(template / "profiles/demo.yaml", folder / "params.yaml")
-    (folder / ".gitignore").write_text(_GITIGNORE)
+    (folder / ".gitignore").write_text(_GITIGNORE + _LEFTOVERS)
+    _write(folder, _own_files(folder))
     _run(folder, "git", "init", "--quiet")
     _dvc(folder, "init")
     for option in ("core.analytics", "core.check_update"):
@@ -55,17 +64,17 @@ def init_study(folder: Path) -> None:
 def update_study(folder: Path) -> tuple[list[str], Path | None]:
     """Give a study this release's stages. Return the files written, and the folder with those that they replaced.
 
-    Profiles and sweeps are the user's settings, so only missing ones are added.
+    Profiles and sweeps are the user's settings, so only missing ones are added. Edits of dvc.yaml are kept.
     """
     if not all((folder / name).is_file() for name in ("dvc.yaml", "params.yaml", "pipeline/fingerprint.py")):
         raise HeadwiseError(f"{folder} is not a study. `headwise init DIR` makes one.")
-    template = template_folder()
+    template, stages = template_folder(), _merged_stages(folder)
 
     def shipped(name: str) -> list[Path]:
         files = (file for file in sorted((template / name).rglob("*")) if "__pycache__" not in file.parts)
         return [file.relative_to(template) for file in files if file.is_file()]
 
-    code = [Path("dvc.yaml"), *shipped("pipeline")]
+    code = shipped("pipeline")
     added = [name for name in (*code, *shipped("profiles"), *shipped("sweeps")) if not (folder / name).exists()]
     replaced = [name for name in code if name not in added and not filecmp.cmp(template / name, folder / name, False)]
     backup = _first_free(folder, "stages.{}.bak")
@@ -74,13 +83,59 @@ def update_study(folder: Path) -> tuple[list[str], Path | None]:
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source / name, target / name)
     written = [name.as_posix() for name in replaced + added]
-    for file in (folder / ".gitignore", folder / ".dvcignore"):
-        lines = file.read_text().splitlines() if file.exists() else []
-        if missing := [line for line in _LEFTOVERS.splitlines() if line not in lines]:
-            file.write_text("\n".join(lines + missing) + "\n")
-            written.append(file.name)
+    texts = {Path("dvc.yaml"): stages} | _own_files(folder)
+    for name, wanted in ((".gitignore", _OUTPUTS + _LEFTOVERS), (".dvcignore", _LEFTOVERS)):
+        lines = [line for line in _text(folder / name).splitlines() if line != "/out/"]
+        texts[Path(name)] = "\n".join([*lines, *(line for line in wanted.splitlines() if line not in lines), ""])
+    written += _write(folder, texts)
     lay_placeholders(folder)
     return written, backup if replaced else None
+
+
+def _own_files(folder: Path) -> dict[Path, str]:
+    """Give the texts by which a clone can repeat the study. A README or a workflow that is there already stays."""
+    templates, python = Path(__file__).with_name("templates"), f"{sys.version_info.major}.{sys.version_info.minor}"
+    once = {
+        Path("README.md"): _text(templates / "README.md"),
+        Path(".github/workflows/study.yml"): _text(templates / "workflow.yml").replace("PYTHON", python),
+    }
+    return {name: text for name, text in once.items() if not (folder / name).exists()} | {
+        Path("requirements.txt"): requirements(_text(folder / "requirements.txt")),
+        SHIPPED: _text(template_folder() / "dvc.yaml"),
+    }
+
+
+def _merged_stages(folder: Path) -> str:
+    """Give this release's dvc.yaml with the user's edits. If git cannot merge the two, stop and show the difference."""
+    own, base, new = folder / "dvc.yaml", folder / SHIPPED, template_folder() / "dvc.yaml"
+    if _text(own) == _text(new) or hashlib.sha256(_text(own).encode()).hexdigest().startswith(_RELEASED):
+        return _text(new)
+    if base.is_file():
+        merged = subprocess.run(
+            ["git", "merge-file", "--stdout", own, base, new], capture_output=True, encoding="utf-8"
+        )
+        if not merged.returncode:
+            return merged.stdout
+    lines = (_text(file).splitlines(keepends=True) for file in (own, new))
+    difference = "".join(difflib.unified_diff(next(lines), next(lines), "your dvc.yaml", "this release's"))
+    shutil.copyfile(new, base)
+    raise HeadwiseError(
+        f"Your edits of dvc.yaml cannot be merged with this release's, so nothing was updated.\n{difference}\n"
+        "Carry over the lines that you want, and run this again. It will then keep dvc.yaml as you leave it."
+    )
+
+
+def _text(file: Path) -> str:
+    return file.read_text(encoding="utf-8") if file.is_file() else ""
+
+
+def _write(folder: Path, texts: Mapping[Path, str]) -> list[str]:
+    """Write the texts that differ from their files, and name those."""
+    changed = [name for name, text in texts.items() if _text(folder / name) != text]
+    for name in changed:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(texts[name], encoding="utf-8")
+    return [name.as_posix() for name in changed]
 
 
 def check_is_study(folder: Path) -> None:

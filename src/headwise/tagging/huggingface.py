@@ -9,6 +9,7 @@ import torch
 from transformers import AutoModelForTokenClassification, AutoTokenizer
 
 from headwise.errors import HeadwiseError
+from headwise.models.checkpoint_files import pinned
 from headwise.models.devices import chosen_device
 from headwise.tagging.base import Tagger, windows
 from headwise.tagging.tagset import OUTSIDE, Task, canonical
@@ -22,10 +23,9 @@ logging.getLogger("transformers.modeling_utils").addFilter(lambda record: not _U
 
 class HuggingFaceTagger(Tagger):
     def __init__(self, name: str, task: Task, device: str | None = None) -> None:
-        self.tokenizer = AutoTokenizer.from_pretrained(name, add_prefix_space=True, trust_remote_code=False)
-        self.model, loading = AutoModelForTokenClassification.from_pretrained(
-            name, trust_remote_code=False, output_loading_info=True
-        )
+        source: Any = {"revision": pinned.get(name), "trust_remote_code": False}
+        self.tokenizer = AutoTokenizer.from_pretrained(name, add_prefix_space=True, **source)
+        self.model, loading = AutoModelForTokenClassification.from_pretrained(name, output_loading_info=True, **source)
         if loading["missing_keys"] or not self.tokenizer.is_fast:
             raise HeadwiseError(f"{name} is not a trained token classifier with a fast tokenizer.")
         self.model.eval().to(chosen_device(device))

@@ -46,6 +46,7 @@ _DECODED = (f"decoded_articles {with_intervals('changed')}", with_intervals(*(f"
 
 
 class AblateSection(Section):
+    TITLE = "Ablation"
     TABLES = {
         "verdicts": Columns(
             "kind role relies relies_on_attention",

@@ -27,6 +27,7 @@ _ATTACK = [*Head._fields, "group", "adversary", "epsilon"]  # Rows that agree in
 
 
 class AttackSection(Section):
+    TITLE = "Attack"
     TABLES = {
         "attack": Columns("id kind role group summary_before summary_after", _NUMBERS, "same_summary"),
         "attack_curve": Columns("id kind role group adversary", _NUMBERS, "same_summary"),

@@ -194,10 +194,8 @@ class Audit(AuditFiles):
     def paper_tables(self) -> dict[str, Row]:
         """Table 1 for each kind that attends to the article, with cross-attention first, as in the paper."""
         names = [name for name, kind in self.kinds.items() if kind.keys == "article"]
-        return {
-            name: {"caption": table_caption(self), "columns": table_columns(self, name)}
-            for name in sorted(names, key=lambda name: name != "cross")
-        }
+        tables = {name: table_columns(self, name) for name in sorted(names, key=lambda name: name != "cross")}
+        return {name: {"caption": table_caption(self, own), "columns": own} for name, own in tables.items()}
 
     def attachments(self) -> dict[str, str]:
         return {f"table1-{kind}.tex": latex_table(self, kind) for kind in self.paper_tables()}

@@ -1,7 +1,7 @@
 """Makes the paper's Figures 3 and 4 and its Table 1, and the figure of the attention over the article's tenths."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from string import ascii_letters, digits, punctuation
@@ -19,8 +19,9 @@ from headwise.metrics.class_scores import class_column
 from headwise.metrics.families.positions import NEIGHBOR, TENTHS
 from headwise.metrics.families.tags import ENTITY_COLUMNS, POS_COLUMNS
 from headwise.metrics.roles import REST, TAG_NAMES, reads_article, role_names, tag_view, taken_out
-from headwise.report.drawing import COLOURS
+from headwise.report.formatting import listed
 
+_HEADS = ("#332288", "#7768b8", "#bdb4e0")  # No role has these colours.
 FIGURES = {
     "figure3-positions": "Figure 3. The share of words whose most attended word is a neighbour, for each head.",
     "figure4-tags": "Figure 4. Where the three heads with the highest POS-KL (left) and NEP (right) attend, of those "
@@ -96,7 +97,7 @@ def _tenths(audit: AuditFiles) -> Figure:
     left, right = figure.subplots(1, 2)
     model, by_part = model_tenths(audit), attention_by_part(audit)
     assert model is not None and by_part is not None  # Otherwise this figure has no caption, and is not drawn.
-    left.bar(places, model.loc[names, "share"], color=COLOURS[0])
+    left.bar(places, model.loc[names, "share"], color=_HEADS[1])
     left.vlines(places, model.loc[names, "low"], model.loc[names, "high"], color="black")
     left.axhline(EVEN, color="#666666", linestyle="--", linewidth=1, label="even attention")
     left.set(xlabel="tenth of the article", ylabel="share of the attention on the article", xticks=places)
@@ -117,7 +118,7 @@ def _bars(
 ) -> None:
     places, width = np.arange(len(columns)), 0.17
     slots: Iterator[np.ndarray] = (places + (slot - 2) * width for slot in range(5))
-    for colour, (_, head) in zip(COLOURS, heads.dropna(subset=metric).nlargest(3, metric).iterrows(), strict=False):
+    for colour, (_, head) in zip(_HEADS, heads.dropna(subset=metric).nlargest(3, metric).iterrows(), strict=False):
         at = next(slots)
         name = f"{head['kind']}.{head['layer']}.{head['head']}{head['mark']} ({label} {head[metric]:.2f})"
         axes.bar(at, head[list(columns)].to_numpy(float), width, color=colour, label=name)
@@ -195,8 +196,10 @@ def _cell(value: float, digits: int, deviation: float) -> Cell:
     return Cell(f"{value:.{digits}f}" + ("" if math.isnan(deviation) else f" ± {deviation:.{digits}f}"), value)
 
 
-def table_caption(audit: AuditFiles) -> str:
-    said = ["Means over articles, some ± their standard deviation. A column's three highest are bold."]
+def table_caption(audit: AuditFiles, columns: Mapping[str, Sequence[Cell]]) -> str:
+    said = ["Means over articles, some ± their standard deviation."]
+    if bold := [heading for heading, cells in columns.items() if any(cell.bold for cell in cells)]:
+        said.append(f"The three highest are bold under {listed(bold)}.")
     if audit.run["taggers"]:
         said.append(
             "POS-KL, NEP and NE-KL describe the attention on the article, however little that is. "
@@ -237,7 +240,7 @@ def latex_table(audit: AuditFiles, kind: str) -> str:
     names, rows = list(columns), list(zip(*columns.values(), strict=True))
     run, view = audit.run, {"norm": " (norm-weighted)", "use": " (by use)"}.get(audit.run["view"], "")
     title = f"The {kind} heads of {run['model']['name']} on {run['articles']} articles{view}"
-    caption = f"{title}. {table_caption(audit)}"
+    caption = f"{title}. {table_caption(audit, columns)}"
     if taggers := run["taggers"]:
         caption += f" Taggers: {taggers['pos']}; {taggers['ner']}."
     text = "".join(

@@ -25,12 +25,14 @@ from headwise.metrics.class_scores import class_metric
 from headwise.metrics.roles import class_named, family_of, role_name
 from headwise.report.drawing import CaptionedFigure
 from headwise.report.formatting import counted, listed
+from headwise.report.model_map import role_order
 from headwise.results.findings import Estimate, Finding
 from headwise.results.result_folder import ResultFolder, Row, Tables
 from headwise.results.stored import Columns, Resampling, TableFacts, Versions, damaged, with_intervals
 from headwise.statistics.across_seeds import ALPHA, MOST_SEEDS
 
 ENOUGH_SEEDS = 5
+ASKED_ROLES = ("positional", "copying", "pos", "entity")
 MOST_ANSWERS, MOST_NAMED, MOST_PAIRS = 5, 4, 3  # These limit the answer's sentences, and the names and pairs in them.
 MOVED_HEADS, MATCHED_CONFIGURATIONS = 10, 4  # These limit the page's lists of changed and of matched heads.
 _MINOR = ("rouge2", "rougeL", "rougeLsum")  # These scores are shown only where they differ.
@@ -213,15 +215,30 @@ class Comparison(ResultFolder):
         ]
         return Finding(f"The roles of {title}:", table=table)
 
+    @cached_property
+    def asked_roles(self) -> list[str]:
+        """The roles that are tested across seeds. They are fixed beforehand, so one seed's stray role costs nothing."""
+        own = {role for row in self.table("roles") if class_named(role := row["role"]) is not None}
+        unheld = len(self.tables["runs"].filter(regex="^class_.*_heads$").columns) - len(own)
+        return [*ASKED_ROLES, *sorted(own), *[""] * unheld]
+
     def _most_seeds(self, name: str) -> Iterator[str]:
         if not (rows := self.roles[name]) or rows[0]["seeds"] == 1:
             return
-        seeds = "most seeds" if len(self.roles) == 1 else f"most seeds of {_called(name)}"
-        if rows[0]["seeds"] < (fewest := math.ceil(math.log(_level(rows), 0.5))):
+        seeds, asked = "most seeds" if len(self.roles) == 1 else f"most seeds of {_called(name)}", self.asked_roles
+        if rows[0]["seeds"] < (fewest := math.ceil(math.log(ALPHA / len(asked), 0.5))):
             yield f"Cannot tell whether {seeds} would have any of these roles: that takes {fewest} seeds or more."
         elif self.calibrated:
-            roles = listed(map(role_name, in_most_seeds(rows)))
-            yield f"Roles that {seeds} would have: {roles}." if roles else f"No role is shown to arise in {seeds}."
+            counts, shown = seeds_with(rows, asked), in_most_seeds(rows, asked)
+            said = {
+                role: f"{role_name(role)} ({count} of {rows[0]['seeds']})" for role, count in counts.items() if count
+            }
+            others = listed(said[role] for role in said if role not in shown)
+            yield (
+                f"Roles that {seeds} would have: {listed(map(said.__getitem__, shown))}."
+                if shown
+                else f"No role is shown to arise in {seeds}."
+            ) + f" That is not shown for {others}." * bool(others)
 
     def _matched_heads(self) -> Iterator[Finding]:
         def between(row: Row) -> str:
@@ -256,7 +273,7 @@ class Comparison(ResultFolder):
 
     def _role_counts(self) -> pd.DataFrame:
         """Count the heads in each role and run. A role that a run was not tested for is NaN."""
-        roles = sorted({row["role"] for rows in self.roles.values() for row in rows})
+        roles = sorted(sorted({row["role"] for rows in self.roles.values() for row in rows}), key=role_order)
         counts = pd.DataFrame(0.0, [run for runs in self.seeds.values() for run in runs], roles)
         for name, rows in self.roles.items():
             for row in rows:
@@ -364,15 +381,20 @@ def _recurring_roles(name: str, rows: Sequence[Row]) -> Iterator[str]:
             yield f"Roles that only some have: {_named(others)}."
 
 
-def in_most_seeds(rows: Sequence[Row]) -> list[str]:
-    """Give the roles that more than half of all possible seeds would have, by a binomial test of each."""
-    chances = (stats.binom.sf(row["seeds_with_role"] - 1, row["seeds"], 0.5) for row in rows)
-    return [row["role"] for row, p in zip(rows, chances, strict=True) if p <= _level(rows)]
+def seeds_with(rows: Sequence[Row], asked: Sequence[str]) -> dict[str, int]:
+    """Count the seeds that have each role. A family such as `pos` counts whichever part of speech a head favours."""
+
+    def count(role: str) -> int:
+        heads = (row["heads_per_seed"].split() for row in rows if role in (row["role"], family_of(row["role"])))
+        return sum(any(map(int, of_seed)) for of_seed in zip(*heads, strict=True))
+
+    return {role: count(role) for role in asked}
 
 
-def _level(roles: Sequence[Row]) -> float:
-    """Each role's one-sided test has this level, so that a sentence holds for all of them together."""
-    return ALPHA / max(2, len(roles))
+def in_most_seeds(rows: Sequence[Row], asked: Sequence[str] = ASKED_ROLES) -> list[str]:
+    """Give the roles that more than half of all possible seeds would have, by binomial tests that hold together."""
+    counts = seeds_with(rows, asked).items()
+    return [role for role, n in counts if n and stats.binom.sf(n - 1, rows[0]["seeds"], 0.5) <= ALPHA / len(asked)]
 
 
 def _difference(row: Row) -> Estimate:

@@ -6,12 +6,14 @@ import textwrap
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
+from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from headwise.metrics.registry import described
 from headwise.metrics.roles import role_name
-from headwise.report.drawing import COLOURS
 from headwise.report.formatting import counted
+from headwise.report.model_map import colour_of, colours_of, head_colour
 
 PANELS_IN_A_ROW = 4
 _LABELS = {
@@ -43,13 +45,15 @@ def roles_figure(counts: pd.DataFrame) -> Figure:
     """`counts` has a row for each run and a column for each role. It is NaN where the role was not tested."""
     figure = Figure((10, 1.4 + 0.24 * len(counts)), layout="constrained")
     axes, most, crowded = figure.subplots(), counts.max(axis=None), counts.shape[1] > 10
-    axes.imshow(counts.fillna(0) ** 0.5, cmap="Blues", vmin=0, aspect="auto")
+    colours = np.tile(to_rgba_array(list(map(colour_of, counts))), (len(counts), 1, 1))
+    colours[..., 3] = 0.75 * (counts.fillna(0) / max(1, most)) ** 0.5
+    axes.imshow(colours, aspect="auto")
     labels = [textwrap.fill(role_name(role), 24 if crowded else 14) for role in counts]
     axes.set_xticks(range(len(labels)), labels, rotation=30 if crowded else 0, ha="right" if crowded else "center")
     axes.set_yticks(range(len(counts)), counts.index)
     for (row, column), count in np.ndenumerate(counts.to_numpy()):
         text = "not tested" if math.isnan(count) else str(int(count) or "")
-        axes.text(column, row, text, ha="center", va="center", color="white" if count > 0.4 * most else "black")
+        axes.text(column, row, text, ha="center", va="center")
     return figure
 
 
@@ -62,7 +66,7 @@ def scores_figure(scores: pd.DataFrame) -> Figure:
     for axes in panels[len(metrics) :]:
         axes.set_visible(False)
     for axes, (metric, rows) in zip(panels, metrics, strict=False):
-        axes.hlines(rows["configuration"].map(places), rows["runs_low"], rows["runs_high"], color=COLOURS[5], lw=3)
+        axes.hlines(rows["configuration"].map(places), rows["runs_low"], rows["runs_high"], color="#aab2bb", lw=3)
         seeds = rows.assign(value=rows["per_seed"].str.split()).explode("value")
         axes.plot(seeds["value"].astype(float), seeds["configuration"].map(places), "o", color="black", ms=3.5)
         axes.set(xlabel=textwrap.fill(metric_label(metric), 36), ylim=(len(places) - 0.5, -0.5))
@@ -110,11 +114,11 @@ def matches_figure(matches: pd.DataFrame) -> Figure:
     figure = Figure((min(10, 1 + 3 * len(kinds)), 3.3), layout="constrained")
     panels = figure.subplots(1, len(kinds), sharex=True, sharey=True, squeeze=False)[0]
     for axes, (kind, rows) in zip(panels, kinds, strict=True):
-        for has_role, label in ((False, "no role"), (True, "has a role")):
-            chosen = rows[rows["role"].astype(bool) == has_role]
-            axes.plot(chosen["chance"], chosen["distance"], "o", ms=4, color=COLOURS[has_role], alpha=0.7, label=label)
+        axes.scatter(rows["chance"], rows["distance"], 16, list(map(head_colour, rows["role"])), ec="grey", lw=0.3)
         axes.axline((0, 0), slope=1, color="grey", linestyle="--", linewidth=1)
         axes.set(title=kind, xlabel="distance by chance", xlim=(0, 0.85), ylim=(-0.02, 0.85))
     panels[0].set_ylabel("distance to its match")
-    panels[0].legend(frameon=False, loc="upper left")
+    keys = [Line2D([], [], marker="o", ls="", color=c, label=name) for name, c in colours_of(matches["role"]).items()]
+    if keys:
+        panels[0].legend(handles=keys, frameon=False, loc="upper left", fontsize=7)
     return figure

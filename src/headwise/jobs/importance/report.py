@@ -11,6 +11,7 @@ from headwise.results.stored import Columns, with_intervals
 
 
 class ImportanceSection(Section):
+    TITLE = "Importance"
     TABLES = {
         "importance": Columns(
             "kind role",

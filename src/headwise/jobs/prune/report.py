@@ -50,6 +50,7 @@ _CURVE = Columns(
 
 
 class PruneSection(Section):
+    TITLE = "Pruning"
     TABLES = {"pruned": Columns("kind role", "layer head round estimate kl need"), "curve": _CURVE}
     THINGS, AXIS = "heads", "share of heads removed"
     PUBLISHED = ("pruned", "curve")

@@ -247,6 +247,7 @@ def relied_on(heads: Sequence[Row]) -> str:
 
 
 class RankSection(Section):
+    TITLE = "Ranking"
     TABLES, PUBLISHED = COLUMNS, ("ranking", "ranking_sets")
     OVERVIEW = {"specialisation": "Specialisation against reliance.", "most-needed": "The heads that are needed most."}
 

@@ -21,6 +21,7 @@ _PER_ARTICLE = Columns(
 
 
 class SteerSection(Section):
+    TITLE = "Steering"
     TABLES = {
         "steering": _PER_ARTICLE,
         "steering_controls": _PER_ARTICLE,

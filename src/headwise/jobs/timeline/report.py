@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from itertools import cycle
 from typing import Any
 
 import pandas as pd
@@ -22,7 +21,7 @@ from headwise.metrics.roles import (
     role_strength,
     tested_families,
 )
-from headwise.report.drawing import COLOURS, CaptionedFigure
+from headwise.report.drawing import CaptionedFigure
 from headwise.report.formatting import counted, cut_notes, for_script, listed
 from headwise.results.findings import Estimate, Finding
 from headwise.results.result_folder import Point, ResultFolder, Row, Tables
@@ -286,10 +285,9 @@ class Timeline(ResultFolder):
         yield from cut_notes(run["counts"], run["settings"]["max_words"])
 
     def figures(self) -> Iterator[CaptionedFigure]:
-        colours = dict(zip(self.families, cycle((*COLOURS, "#888888", "#7A5C00"))))
         for number, (run, holders) in enumerate(self.holders.items(), 1):
             heads = {row["role"]: self.heads[run][row["name"]] for row in holders.values()}
-            figure = run_figure(self.of(run, "steps"), self.of(run, "curves"), heads, colours)
+            figure = run_figure(self.of(run, "steps"), self.of(run, "curves"), heads)
             roles = ", and the first head to keep each role. A filled dot has the role" if holders else ""
             yield CaptionedFigure(f"run-{number}", f"{run}: the loss{roles}.", figure)
 
@@ -307,7 +305,9 @@ class Timeline(ResultFolder):
                 continue
             values = self.heads[row["run"]][row["name"]][role_strength(row["role"])]
             ends = {"start": values.iloc[0], "end": values.iloc[-1], "metric": strength_label(row["role"])}
-            yield row | ends | {"story": story, "step": step}
+            # The date is that of the family. A head may come to favour its present tag or token much later.
+            held = role_name(row["family"]) + f" (last: {role_name(row['role'])})" * (row["role"] != row["family"])
+            yield row | ends | {"story": story, "step": step, "held": held}
 
     def _explorer(self) -> dict[str, Any]:
         """Give what explorer.js plots. It opens on the head that is first to keep a role."""

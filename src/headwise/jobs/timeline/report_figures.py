@@ -8,6 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from headwise.metrics.registry import described
 from headwise.metrics.roles import families_of, family_of, role_name, role_strength
+from headwise.report.model_map import colour_of
 
 _LOGGED = {"train_loss": ("training", "#bbb", "-"), "validation_loss": ("validation", "#666", "--")}
 
@@ -22,9 +23,7 @@ def strength_label(role: str) -> str:
     return described().get(metric := role_strength(role), (metric,))[0]
 
 
-def run_figure(
-    losses: pd.DataFrame, logged: pd.DataFrame, holders: Mapping[str, pd.DataFrame], colours: Mapping[str, str]
-) -> Figure:
+def run_figure(losses: pd.DataFrame, logged: pd.DataFrame, holders: Mapping[str, pd.DataFrame]) -> Figure:
     """`holders` has, for each role, the rows of the first head to keep it."""
     steps, ablated = losses["step"].tolist(), any(own["kl"].notna().any() for own in holders.values())
     panels = 1 + bool(holders) + ablated
@@ -38,7 +37,7 @@ def run_figure(
     axes[0].legend(frameon=False, fontsize=8)
     for role, own in holders.items():
         family = family_of(role)
-        head, metric, colour = own["name"].iloc[0], role_strength(role), colours[family]
+        head, metric, colour = own["name"].iloc[0], role_strength(role), colour_of(role)
         held = own[[family in families_of(roles) for roles in own["role"]]]
         label = f"{head}, {role_name(family)}: {strength_label(role)}"
         axes[1].plot(steps, own[metric], "o-", color=colour, mfc="white", ms=4, label=label)
@@ -54,7 +53,7 @@ def run_figure(
         axes[-1].set_xticks(marked := steps[:: -(-len(steps) // 6)], map(str, marked))
     else:
         axes[-1].xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    axes[-1].set(xlabel="step")
+    axes[-1].set(xlabel="step" + " (logarithmic)" * is_logarithmic(steps))
     if holders:
         figure.legend(*axes[1].get_legend_handles_labels(), loc="outside lower left", frameon=False, fontsize=8)
     return figure

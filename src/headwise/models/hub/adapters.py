@@ -11,6 +11,7 @@ import transformers
 from torch import Tensor, nn
 
 from headwise.errors import HeadwiseError
+from headwise.models.checkpoint_files import pinned
 from headwise.models.devices import evaluating, input_device
 from headwise.models.hub.wrapping import agree, plain_outputs
 from headwise.models.weights import check_finite
@@ -23,7 +24,8 @@ _EMBEDDINGS = re.compile(
 def adapter_shapes(adapter: str) -> dict[str, torch.Size]:
     from peft import load_peft_weights
 
-    return {key: tensor.shape for key, tensor in load_peft_weights(adapter, device="cpu").items()}
+    weights = load_peft_weights(adapter, device="cpu", revision=pinned.get(adapter))
+    return {key: tensor.shape for key, tensor in weights.items()}
 
 
 def add_adapter(model: Any, adapter: str, shapes: dict[str, torch.Size]) -> None:
@@ -37,7 +39,7 @@ def add_adapter(model: Any, adapter: str, shapes: dict[str, torch.Size]) -> None
         warnings.filterwarnings("ignore", ".*tie_word_embeddings")  # `merge_adapter` takes care of tied weights.
         # A missing weight would keep its random value, and an unexpected one would be left out.
         warnings.filterwarnings("error", ".*Found (missing|unexpected) adapter keys")
-        wrapper = PeftModel.from_pretrained(model, adapter, torch_device="cpu")
+        wrapper = PeftModel.from_pretrained(model, adapter, torch_device="cpu", revision=pinned.get(adapter))
     _repeat_layer_settings(model)
     check_finite(model, adapter)
     check_unwrapped(wrapper, adapter)

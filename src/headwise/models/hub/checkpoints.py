@@ -25,7 +25,7 @@ from transformers.utils import cached_file
 from headwise.config import Loading
 from headwise.console import say
 from headwise.errors import HeadwiseError
-from headwise.models.checkpoint_files import WHOLE_WEIGHTS, read_object
+from headwise.models.checkpoint_files import WHOLE_WEIGHTS, pinned, read_object
 from headwise.models.devices import chosen_device
 from headwise.models.hub.adapters import adapter_shapes, add_adapter, check_unwrapped, merge_adapter
 from headwise.models.hub.base import HubModel
@@ -61,7 +61,7 @@ def from_files(name: str, config: Mapping[str, Any], loading: Loading) -> HubMod
     base = config["base"]
     tokenizer = load_tokenizer(source := tokenizer_source(name, loading.tokenizer, base))
     if base is None:
-        check_finite(model := load_network(name, loading), name)
+        check_finite(model := load_network(name, loading, config["revision"]), name)
     else:
         shapes = adapter_shapes(name)
         add_adapter(model := load_network(base, loading, config["revision"], shapes), name, shapes)
@@ -213,16 +213,19 @@ def has_tokenizer(name: str) -> bool:
     """Look for a tokenizer's files, without which transformers 5 makes an empty one. ByT5's needs no vocabulary."""
     if not (folder := Path(name)).exists():
         files = ("tokenizer_config.json", "tokenizer.json", "vocab.json", "spiece.model")
-        return any(cached_file(name, file, _raise_exceptions_for_missing_entries=False) for file in files)
+        optional: Any = {"revision": pinned.get(name), "_raise_exceptions_for_missing_entries": False}
+        return any(cached_file(name, file, **optional) for file in files)
     settings = folder / "tokenizer_config.json"
     has_vocabulary = any(any(folder.glob(pattern)) for pattern in _VOCABULARIES)
     return has_vocabulary or (settings.is_file() and b"ByT5" in settings.read_bytes())
 
 
 def load_tokenizer(source: str) -> Any:
-    tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    tokenizer = AutoTokenizer.from_pretrained(source, revision=pinned.get(source), trust_remote_code=False)
     # A model that also reads images may keep its chat template only in its processor's file.
     optional: Any = {"_raise_exceptions_for_missing_entries": False, "_raise_exceptions_for_connection_errors": False}
-    if not tokenizer.chat_template and (file := cached_file(source, "chat_template.json", **optional)):
+    if not tokenizer.chat_template and (
+        file := cached_file(source, "chat_template.json", revision=pinned.get(source), **optional)
+    ):
         tokenizer.chat_template = read_object(Path(file)).get("chat_template")
     return tokenizer

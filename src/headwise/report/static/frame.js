@@ -15,10 +15,10 @@ if (framed) {
 document.addEventListener("click", (event) => {
   const link = event.target.closest("a[href^='#']");
   if (!link || event.defaultPrevented || link.getAttribute("href").includes("=")) return;
-  if (!framed && !location.hash.includes("=")) return;
-  event.preventDefault();
   const place = document.getElementById(decodeURIComponent(link.getAttribute("href").slice(1))) ?? document.body;
   place.closest("details")?.setAttribute("open", "");
+  if (!framed && !location.hash.includes("=")) return;
+  event.preventDefault();
   document.querySelector(".sought-row")?.classList.remove("sought-row");
   place.closest("tr")?.classList.add("sought-row");
   place.scrollIntoView();

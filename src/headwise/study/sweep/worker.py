@@ -22,7 +22,9 @@ from headwise.console import say
 from headwise.corpus.splits import describe_splits
 from headwise.errors import HeadwiseError, check_format
 from headwise.files import digest, digest_path
+from headwise.models.checkpoint_files import pinned
 from headwise.process import under_torchrun
+from headwise.study.revisions import use_revisions
 from headwise.study.sweep.plan import SweepPlan
 from headwise.study.sweep.results import Results, write_results
 from headwise.study.sweep.runs import SweepRuns
@@ -37,7 +39,7 @@ SECONDS_BETWEEN_LOOKS = 2
 STORED_FORMAT = 2
 # With this, the server frees the locks of a host that has vanished within two minutes, not two hours.
 _KEEPALIVE = "SET tcp_keepalives_idle = 60; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 6"
-CODE, FILES = "training code", "named files"
+CODE, FILES, REVISIONS = "training code", "named files", "hub revisions"
 # These settings under `analysis` always count toward a sweep's identity.
 _FIRST_ANALYSIS = set(
     """batch_size partners resamples min_articles false_discovery_rate positional_ratio pos_kl_excess nep_ratio
@@ -55,6 +57,7 @@ def run_sweep(sweep: Sweep) -> Results:
         storage = Storage(plan.folder, server)
         with FileLock(plan.folder.with_name(".repro.lock")):  # DVC refuses to run twice at once.
             reproduce("tag")
+            use_revisions()  # That run may have pinned some.
             identity = _identity(plan)
         return _Worker(plan, storage, identity).work()
 
@@ -78,11 +81,13 @@ def _identity(plan: SweepPlan) -> dict[str, str]:
         "corpus": describe_splits(plan.study.splits)["data_hash"],
         CODE: digest(training_version(params.models[plan.model]) if plan.trains else {}),
         FILES: digest([digest_path(Path(name)) for name in plan.named_files() if Path(name).exists()]),
+        REVISIONS: digest([pinned[name] for name in plan.named_files() if name in pinned]),
     }
 
 
 def _upgraded(stored: dict[str, Any], identity: dict[str, str]) -> dict[str, Any]:
     """Format 1 has one digest of Headwise's source and the named files together, which cannot be made again."""
+    stored = {REVISIONS: identity[REVISIONS]} | stored  # A sweep from before they were pinned takes today's.
     if stored["format"] > 1:
         return stored
     origin = digest({part: value for part, value in stored.items() if part not in ("format", "id")})

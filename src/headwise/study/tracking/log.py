@@ -12,6 +12,7 @@ from headwise.files import digest, digest_path
 from headwise.results.stored import read_curves
 from headwise.study.tracking import values
 from headwise.study.tracking.folders import AUDITS, Part, audit_key, folder_key, look_up
+from headwise.study.tracking.lineage import Lineage, log_lineage
 from headwise.study.tracking.store import ARTIFACTS, CURRENT, FOLDERS, FORMAT, RESULT, RUN, RUN_FORMAT, TRAINING, Store
 
 MOST_FOLDERS = 380  # The keys of so many fit in a tag.
@@ -47,6 +48,7 @@ class Entry:
     trained: bool = True  # Whether the model's training belongs to this run.
     curves: Path | None = None  # The curves.csv of that training.
     texts: dict[str, str] = field(default_factory=dict)  # Artifacts that are no copy of a file, by their names.
+    lineage: Lineage | None = None
 
     @property
     def parts(self) -> list[Part]:
@@ -73,6 +75,8 @@ def log_entry(store: Store, entry: Entry, known: Sequence[Any]) -> str:
         _log_parts(store, entry, run)
     else:
         run = _log_new(store, entry, unfinished)
+    if entry.lineage:
+        log_lineage(store, run.info.run_id, entry.lineage)
     for other in unfinished:
         if other.info.run_id != run.info.run_id:
             store.discard(other)

@@ -13,6 +13,7 @@ from headwise.errors import HeadwiseError
 from headwise.files import digest, read_json, write_json
 from headwise.study.runs import Run, Study
 from headwise.study.tracking.folders import INTERVENTIONS, Part, audit_key, look_up, metrics_key, read_facts
+from headwise.study.tracking.lineage import lineage_of
 from headwise.study.tracking.log import Entry, log_entry, upgrade_runs
 from headwise.study.tracking.store import ARTIFACTS, CURRENT, DATABASE, FOLDER, RUN, Store, in_temporary_copy
 from headwise.study.tracking.ui import runs_link, save_view
@@ -84,7 +85,10 @@ def study_entries(study: Study, runs: Collection[Run] | None = None) -> list[Ent
         entries.append(Entry("comparison", key, part, tags | {RUN: "comparison"}, params={"runs": names}))
     if (report := study.out / "report.html").is_file():
         places = {file: (entry.name, name) for entry in entries for name, file in entry.files.items()}
-        entries[-1] = replace(entries[-1], texts={"study-report.html": _without_dead_links(report, places)})
+        places |= {study.out / name: (entry.name, name) for entry in entries for name in entry.texts}
+        entries[-1] = replace(
+            entries[-1], texts=entries[-1].texts | {"study-report.html": _without_dead_links(report, places)}
+        )
     return entries
 
 
@@ -113,7 +117,10 @@ def _run_entry(study: Study, run: Run, tags: dict[str, str]) -> Entry:
             others.append(part)
     params = {"model": run.model, "seed": run.seed, "checkpoint": None if trained else run.checkpoint}
     curves = study.model_folder(run.name) / "curves.csv" if trained else None
-    return Entry(run.name, key, Part(audit), tags | {RUN: run.name}, others, params, trained, curves)
+    pages = (study.validation / f"{name}.html" for name in ("splits", "tags", f"audit-{run.name}"))
+    texts = {f"validation/{page.name}": _without_dead_links(page, {}) for page in pages if page.is_file()}
+    tags, lineage = tags | {RUN: run.name}, lineage_of(study, run, ours)
+    return Entry(run.name, key, Part(audit), tags, others, params, trained, curves, texts, lineage)
 
 
 def _stages(study: Study) -> list[Path]:
@@ -155,6 +162,6 @@ def _without_dead_links(report: Path, places: Mapping[Path, tuple[str, str]]) ->
         where = html.escape(f"{'In MLflow' if run else 'In the study'}: {where}")
         if "data-dot=" in link[0]:  # A dot on the model's map keeps its own tooltip.
             return link[0].replace(f'href="{link[2]}{link[3]}"', "")
-        return f'<span title="{where}">{text}</span>' if link[3] else f'{text}. <span class="note">{where}</span>'
+        return f'<span title="{where}">{text}</span>' if link[3] else f'{text} <span class="note">({where})</span>'
 
     return _LINK_TO_FILE.sub(described, _OTHER_PAGES.sub("", report.read_text(encoding="utf-8"), count=1))

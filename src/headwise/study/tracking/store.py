@@ -55,14 +55,14 @@ class Store:
             if server:
                 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")  # MLflow's own seven take four minutes.
                 logging.getLogger("urllib3").setLevel(logging.ERROR)
-                self.client: Any = MlflowClient(server)
+                self.client: Any = MlflowClient(server, server)
                 self.experiment = self._open_experiment(experiment, None)
                 return
             FOLDER.mkdir(exist_ok=True)
             with FileLock(FOLDER / "create.lock"):  # Processes that create the database together crash.
                 if not DATABASE.exists():
                     create_database(DATABASE, ARTIFACTS)
-                self.client = MlflowClient(sqlite_uri(DATABASE))
+                self.client = MlflowClient(sqlite_uri(DATABASE), sqlite_uri(DATABASE))
                 self.experiment = self._open_experiment(experiment, ARTIFACTS.resolve().as_uri())
                 move_artifacts(DATABASE, ARTIFACTS)
         with suppress(OSError):  # A bare `mlflow ui` looks for the database in the working directory.
@@ -183,5 +183,9 @@ def move_artifacts(file: Path, artifacts: Path) -> None:
             "WHERE artifact_location LIKE :ours AND artifact_location != :here",
             "UPDATE runs SET artifact_uri = :here || '/' || run_uuid || '/artifacts' "
             "WHERE artifact_uri LIKE :ours || '/%' AND instr(artifact_uri, :here || '/') != 1",
+            "UPDATE logged_models SET artifact_location = :here || '/models/' || model_id || '/artifacts' "
+            "WHERE artifact_location LIKE :ours || '/%'",
+            "UPDATE model_versions SET storage_location = :here || '/models/' || substr(source, 9) || '/artifacts' "
+            "WHERE storage_location LIKE :ours || '/%' AND source LIKE 'models:/m-%'",
         ):
             database.execute(change, places)
