@@ -44,13 +44,12 @@ def stored_rates() -> list[Rate]:
 
 
 def table(rates: Sequence[Rate]) -> Iterator[Sequence[str]]:
-    """A row for each claim, with the worst rate of each measure, and the case that strains its target most."""
-    yield "claim", "cases", "false, at most", "found, at least", "covers, at least", "hardest case"
+    """A row for each claim, with the worst rate of each measure."""
+    yield "claim", "false", "found", "covers"
     for claim in dict.fromkeys(rate.claim for rate in rates):
         own = sorted((rate for rate in rates if rate.claim == claim and rate.trials), key=_strain, reverse=True)
         worst = [next((rate for rate in own if rate.measure == measure), None) for measure in ERRORS_ALLOWED]
-        hardest = own[0].case if own and errors(own[0]) else ""
-        yield claim, str(len({rate.case for rate in own})), *map(_percent, worst), hardest
+        yield claim, *map(_percent, worst)
 
 
 def _strain(rate: Rate) -> tuple[bool, float]:

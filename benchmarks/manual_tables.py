@@ -16,6 +16,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 import click
+from pydantic_core import to_jsonable_python
 
 from headwise.cli.commands import parameter
 from headwise.config.options import on_command_line
@@ -46,7 +47,8 @@ def key_rows(kind: Any) -> Iterator[tuple[str, ...]]:
     for name, field in kind.model_fields.items():
         if not field.description:
             raise SystemExit(f"{kind.__name__}.{name} has no description.")
-        default = "" if field.is_required() else f"`{json.dumps(field.get_default(call_default_factory=True))}`"
+        value = field.get_default(call_default_factory=True)
+        default = "" if field.is_required() else f"`{json.dumps(to_jsonable_python(value))}`"
         yield f"`{name}`", default, field.description
 
 
@@ -75,4 +77,5 @@ def with_tables(page: str) -> str:
 
 if __name__ == "__main__":
     for file in DOCS.rglob("*.md"):
-        file.write_text(with_tables(file.read_text()))
+        text = with_tables(file.read_text())
+        file.write_text(text)

@@ -34,7 +34,7 @@ def test_correlations_and_sweeps(texts):
 
 def test_a_row_shows_the_worst_case_and_marks_a_miss():
     rates = [Rate("a", "easy", "false", 1, 200), Rate("a", "hard", "false", 62, 200), Rate("a", "x", "covers", 91, 100)]
-    assert list(calibration.table(rates))[1] == ("a", "3", "**31%**", "", "91%", "hard")
+    assert list(calibration.table(rates))[1] == ("a", "**31%**", "", "91%")
 
 
 def test_the_manuals_table_is_that_of_the_stored_rates():

@@ -67,7 +67,8 @@ def test_a_registered_model_is_tied_to_its_data_and_outlives_another_training(st
         said = run(study, "headwise", "summarize", name, "data", "--limit", "2", "--max-words", "40")
         return [json.loads(line)["summary"] for line in said.splitlines() if line.startswith("{")]
 
-    first = written("out/demo/models/copy-1")
+    first, weights = written("out/demo/models/copy-1"), study / "out/demo/models/copy-1/model.safetensors"
+    trained = weights.read_bytes()
     (study / "register.py").write_text(
         "import mlflow\nmlflow.set_tracking_uri('sqlite:///mlflow.db')\n"
         f"mlflow.register_model('models:/{model.model_id}', 'news')\n"
@@ -76,7 +77,8 @@ def test_a_registered_model_is_tied_to_its_data_and_outlives_another_training(st
     assert re.search(r"^\[['\"].+\]$", run(study, sys.executable, "register.py"), re.MULTILINE)
     edit(study, models={"copy": {"training": {"learning_rate": 0.05}}})
     run(study, "dvc", "repro", "train")
-    assert len(first) == 2 and written("models:/news/1") == first != written("out/demo/models/copy-1")
+    assert len(first) == 2 and written("models:/news/1") == first
+    assert (study / "out/.registry" / model.model_id / weights.name).read_bytes() == trained != weights.read_bytes()
     assert "MLflow has no model" in run(study, "headwise", "summarize", "models:/news@best", "data", fails=True)
     shutil.rmtree(study / ".dvc/cache")
     assert "not in DVC's cache" in run(study, "headwise", "summarize", "models:/news/latest", "data", fails=True)

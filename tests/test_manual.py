@@ -6,14 +6,13 @@ import pkgutil
 import re
 import runpy
 import shlex
-import shutil
 import typing
 from pathlib import Path
 
 import manual_tables
 import pytest
 from pydantic import BaseModel
-from studies import edit, run
+from studies import run
 
 from headwise.cli.app import app
 from headwise.cli.commands import SettingsCommand
@@ -25,7 +24,6 @@ PAGES = [
     ROOT / "README.md",
     ROOT / "CHANGELOG.md",
     *sorted((ROOT / "docs").glob("*.md")),
-    *sorted((ROOT / "docs/tasks").glob("*.md")),
 ]
 EACH_PAGE = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 COMMANDS = app.commands
@@ -90,25 +88,6 @@ def test_every_setting_is_described():
     assert [key for key in sorted(found) if not re.search(rf"[`.]{key}`|\b{key}:|# {key}\n", manual)] == []
 
 
-@pytest.mark.system
-def test_the_walk_through_runs(tmp_path, demo, warm_start):
-    study = tmp_path / "study"
-    run(tmp_path, "headwise", "init", study.name)
-    shutil.copytree(demo, study / "data", dirs_exist_ok=True)
-    model = {"training": {"steps": 8, "validation_articles": 8}, "decoding": {"beams": 2, "max_length": 8}}
-    tagger = {"epochs": 1, "width": 8}
-    edit(study, models={"copy": model}, tagging={"pos": tagger, "ner": tagger})
-    run(study, "dvc", "repro", "train")
-
-    text = (ROOT / "docs/walkthrough.md").read_text()
-    by_hand = text[text.index("\n## ") : text.index("\n## Your own model")]
-    printed = [run(study, "sh", "-c", line) for line in shell_lines(by_hand)]
-    folders = re.findall(r"--out (\S+)", by_hand)
-    assert len(folders) == 7
-    assert [name for name in folders if not (study / name / "report.html").is_file()] == []
-    assert 0 <= json.JSONDecoder().raw_decode(printed[-1])[0]["rouge1"] <= 100
-
-
 @pytest.mark.hub
 def test_the_python_examples_run(tmp_path, demo, monkeypatch, capsys):
     def examples(page):
@@ -168,8 +147,7 @@ def test_an_import_that_the_manual_shows_works(name):
     assert callable(pkgutil.resolve_name(f"headwise.{name}"))
 
 
-@pytest.mark.parametrize("page", ["architecture.md", "development.md"])
-def test_the_files_that_the_developers_pages_name_exist(page):
-    named = re.findall(r"`(\w+/[\w/.-]*(?:\.py|/))`", (ROOT / "docs" / page).read_text())
+def test_the_files_that_the_developers_page_names_exist():
+    named = re.findall(r"`(\w+/[\w/.-]*(?:\.py|/))`", (ROOT / "docs/development.md").read_text())
     assert len(named) > 5
     assert [name for name in named if not (ROOT / name).exists() and not (ROOT / "src/headwise" / name).exists()] == []

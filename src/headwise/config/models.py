@@ -122,27 +122,37 @@ class Lesson(Settings):
 
 
 class Training(Settings):
-    steps: Positive = 200_000
-    batch_tokens: BatchTokens = 4096
-    accumulate: Annotated[int, Field(ge=1, le=10_000)] = 1
-    max_summary_words: Positive = 100
-    schedule: Literal["noam", "linear"] = "noam"
-    learning_rate: Annotated[float, Field(gt=0, le=MAX_LEARNING_RATE)] = 2.0
-    warmup_steps: Count = 8000
-    adam_beta2: Fraction = 0.998
-    weight_decay: Weight = 0.0
-    max_grad_norm: Weight = 0.0
-    label_smoothing: Fraction = 0.0
-    validate_every: Positive = 10_000
-    validation_articles: Positive = 1000
-    keep_every: Positive | None = None
-    keep_early: Annotated[int, Field(ge=0, le=30)] = 0
-    data_seed: Seed | None = None
-    compile: bool = False
-    precision: Literal["float32", "bfloat16"] | None = None  # By default it is bfloat16 on a GPU that has it.
-    copy_warmup: CopyWarmup = CopyWarmup()
-    curriculum: list[Lesson] = []
-    supervision: list[Supervision] = []
+    steps: Positive = Field(default=200_000, description="Updates on whole articles, after any warm-up and curriculum.")
+    batch_tokens: BatchTokens = Field(default=4096, description="Words in a batch, with padding.")
+    accumulate: Annotated[int, Field(ge=1, le=10_000)] = Field(
+        default=1, description="Batches per update. Every token weighs the same."
+    )
+    max_summary_words: Positive = Field(default=100, description="Training summaries are cut here.")
+    schedule: Literal["noam", "linear"] = Field(
+        default="noam", description="`noam` is OpenNMT-py's. `linear` rises and falls to 0."
+    )
+    learning_rate: Annotated[float, Field(gt=0, le=MAX_LEARNING_RATE)] = Field(
+        default=2.0, description="The peak, or under `noam` a factor."
+    )
+    warmup_steps: Count = Field(default=8000, description="The steps up to the peak.")
+    adam_beta2: Fraction = Field(default=0.998, description="For AdamW.")
+    weight_decay: Weight = Field(default=0.0, description="For AdamW.")
+    max_grad_norm: Weight = Field(default=0.0, description="0 turns clipping off.")
+    label_smoothing: Fraction = Field(default=0.0, description="Not for a Hugging Face model.")
+    validate_every: Positive = Field(default=10_000, description="The checkpoint with the lowest loss is kept.")
+    validation_articles: Positive = Field(default=1000, description="The first so many of the split.")
+    keep_every: Positive | None = Field(default=None, description="Keep the weights so often, for a timeline.")
+    keep_early: Annotated[int, Field(ge=0, le=30)] = Field(
+        default=0, description="Add so many halvings of `keep_every`."
+    )
+    data_seed: Seed | None = Field(default=None, description="Fixes data order and dropout. By default the seed.")
+    compile: bool = Field(default=False, description="Train under `torch.compile`.")
+    precision: Literal["float32", "bfloat16"] | None = Field(
+        default=None, description="By default bfloat16 on a GPU that has it."
+    )
+    copy_warmup: CopyWarmup = Field(default=CopyWarmup(), description="The copying drill, which comes first.")
+    curriculum: list[Lesson] = Field(default=[], description="Lessons on the articles' first words.")
+    supervision: list[Supervision] = Field(default=[], description="Draws heads toward a target.")
 
     @property
     def total_steps(self) -> int:
@@ -197,10 +207,14 @@ class Decoding(Settings):
 
 
 class Lora(Settings):
-    rank: Annotated[int, Field(ge=1, le=4096)] = 8
-    alpha: Annotated[float, Field(gt=0, le=MAX_NUMBER)] = 16.0
-    dropout: Fraction = 0.0
-    modules: Annotated[list[str], Field(min_length=1)] | None = None  # By default, all linear layers but the last.
+    rank: Annotated[int, Field(ge=1, le=4096)] = Field(default=8, description="The rank of a layer's update.")
+    alpha: Annotated[float, Field(gt=0, le=MAX_NUMBER)] = Field(
+        default=16.0, description="The update is scaled by `alpha` / `rank`."
+    )
+    dropout: Fraction = Field(default=0.0, description="On the adapter's input.")
+    modules: Annotated[list[str], Field(min_length=1)] | None = Field(
+        default=None, description="The ends of layers' paths. By default all linear ones but the last."
+    )
 
 
 def named_file(given: str) -> str | None:

@@ -23,10 +23,12 @@ PARAMS_FORMAT = 2
 
 
 class Corpus(Settings):
-    max_words: Positive | None = None
-    test_articles: Positive = 1000
-    validation_articles: Positive = 100
-    draw: Literal["random", "first"] = "random"  # This says which articles of a split are taken.
+    max_words: Positive | None = Field(default=None, description="Articles are cut here, for training and audits.")
+    test_articles: Positive = Field(default=1000, description="So many are tagged and audited.")
+    validation_articles: Positive = Field(default=100, description="So many are tagged, for interventions and sweeps.")
+    draw: Literal["random", "first"] = Field(
+        default="random", description="Which ones: a fixed `random` sample, or the `first`."
+    )
 
 
 # The two are told apart by type, so that an error speaks of the one that was meant. Errors omit the bracketed tags.
@@ -54,9 +56,9 @@ _ADDRESSES = {
 class Machines(Settings):
     """Where a study runs. Only `processes` changes a result, since each process draws its own dropout."""
 
-    processes: Annotated[int, Field(ge=1, le=256)] = 1
-    tracking_uri: str | None = None
-    sweep_storage: str | None = None
+    processes: Annotated[int, Field(ge=1, le=256)] = Field(default=1, description="So many train and audit a run.")
+    tracking_uri: str | None = Field(default=None, description="An MLflow server, in place of mlruns/.")
+    sweep_storage: str | None = Field(default=None, description="A PostgreSQL database, in place of SQLite.")
 
     @model_validator(mode="before")
     @classmethod
