@@ -27,15 +27,15 @@ models:
       copy_warmup: {steps: 500, batch_size: 128, window: 48, span: 16}
       curriculum:
         - {steps: 1300, max_words: 120, batch_tokens: 15360}
-      steps: 1000
+      steps: 700
       batch_tokens: 38400
       schedule: linear
-      learning_rate: 0.002
+      learning_rate: 0.0015
       warmup_steps: 200
       adam_beta2: 0.98
       weight_decay: 0.1
       max_grad_norm: 1.0
-      validate_every: 700
+      validate_every: 1000
       validation_articles: 500
     decoding:
       beams: 5

@@ -1,5 +1,14 @@
 """What a reader of a page can see."""
 
+import html
+import re
+
+
+def text_of(folder):
+    """The words of a result's page, with one space between any two."""
+    page = re.sub(r"(?s)<(script|style).*?</\1>|<[^>]*>", " ", (folder / "report.html").read_text())
+    return " ".join(html.unescape(page).split())
+
 
 def in_view(page, selector):
     box = page.locator(selector).first.bounding_box()

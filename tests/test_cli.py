@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import tiny
 from click.testing import CliRunner
+from pages import text_of
 
 import headwise
 from headwise.cli.app import app
@@ -50,7 +51,9 @@ def test_summaries_go_from_summarize_to_rouge_and_audit(demo, checkpoints, flair
     scores = json.loads(call("rouge", tmp_path / "out.jsonl", demo / "validation.jsonl"))
     command = ["audit", checkpoints["t5"], demo / "validation.jsonl", "--pos-tagger", "lexicon"]
     command += ["--ner-tagger", flair_taggers["ner_tagger"]]
-    assert "Parts of speech: lexicon" in call(*command, "--out", tmp_path / "decoded", "--beams", 1)
+    *answer, caveats, report = call(*command, "--out", tmp_path / "decoded", "--beams", 1).splitlines()
+    assert len(answer) <= 5 and "caveats" in caveats and report == f"Report: {tmp_path / 'decoded/report.html'}"
+    assert "Parts of speech: lexicon" in text_of(tmp_path / "decoded")
     assert "were given" in call(*command, "--out", tmp_path / "given", "--summaries", tmp_path / "out.jsonl")
     given, decoded = (Audit(tmp_path / name) for name in ("given", "decoded"))
     assert given.articles.equals(decoded.articles)

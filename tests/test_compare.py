@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 import tiny
 from click.testing import CliRunner
+from pages import text_of
 from scipy import stats
 from scipy.spatial.distance import jensenshannon
 from statsmodels.stats.power import TTestPower
@@ -116,7 +117,9 @@ def test_every_match_is_listed_and_the_command_ends_with_the_difference(audits, 
     printed = CliRunner().invoke(
         app, ["compare", *(str(audits / n) for n in ("plain", "blind-1")), *names, f"--out={tmp_path}"]
     )
-    assert "1 of 1" not in printed.stdout and re.search(r"\nAgainst blind, plain is .*\.\n$", printed.stdout)
+    assert "1 of 1" not in printed.stdout and re.search(
+        r"\nAgainst blind, plain is .*\.\n(Before.*\n)?Report: .*\n$", printed.stdout
+    )
     matches, page = pd.read_csv(tmp_path / "matches.csv"), opened(Comparison(tmp_path), browser)
     assert (
         Path(url2pathname(urlsplit(page.evaluate("pages.querySelector('a').href")).path))
@@ -225,10 +228,9 @@ def test_the_command_counts_recurrence_and_differences(audits, tmp_path):
             tmp_path / name / "heads.csv", index=False
         )
     arguments = ["compare", *(str(tmp_path / name) for name in names), "--out", str(tmp_path / "out")]
-    printed = CliRunner().invoke(app, [*arguments, *["--configuration", "one"] * 3], catch_exceptions=False).output
-    assert re.search(
-        r"Heads in plain +Heads in blind-1 +Heads in blind-2\n +names of places +2 of 3 +1 +2 +0\n", printed
-    )
+    CliRunner().invoke(app, [*arguments, *["--configuration", "one"] * 3], catch_exceptions=False)
+    printed = text_of(tmp_path / "out")
+    assert re.search(r"Heads in plain +Heads in blind-1 +Heads in blind-2 names of places 2 of 3 1 2 0 ", printed)
     assert "Fewer than 5 seeds" in printed
     assert json.loads((tmp_path / "out/metrics.json").read_text())["one/seeds_with_entity_LOC"] == 2
 

@@ -13,6 +13,7 @@ import torch
 from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
+from pages import text_of
 from scipy import optimize
 from sklearn.metrics import roc_auc_score
 from studies import unpack
@@ -212,8 +213,8 @@ def test_a_probe_applies_to_other_articles_and_counts_none_of_its_own(fitted, ch
     rows.assign(article=rows["article"] + " Read more.").to_csv(corpus, index=False, sep=";", encoding="utf-8-sig")
     arguments = [str(checkpoints["t5"]), str(corpus), "--summaries", "references", "--out", str(tmp_path / "out")]
     ran = CliRunner().invoke(app, ["faithfulness", *arguments, "--probe", str(fitted.folder / "probe.json")])
-    assert "4 summaries are of articles that the probe was fitted on" in ran.output, ran
-    assert "1 summaries have no labels" in ran.output
+    assert "4 summaries are of articles that the probe was fitted on" in text_of(tmp_path / "out"), ran
+    assert "1 summaries have no labels" in text_of(tmp_path / "out")
     evaluation = pd.read_csv(tmp_path / "out/evaluation.csv").set_index(["level", "score"])
     assert evaluation.loc[("summaries", "all"), ["auroc", "cases", "groups"]].tolist() == [1, 6, 3]
 

@@ -9,6 +9,7 @@ import pytest
 import tiny
 from click.testing import CliRunner
 from intervening import intervene
+from pages import text_of
 
 import headwise
 from headwise.cli.app import app
@@ -61,7 +62,7 @@ def test_ablate_follows_an_audit_on_other_articles(checkpoints, corpus, audit, t
         "ablate", tmp_path / "copy", corpus, "--out", tmp_path / "out", "--audit", audit, "--limit", 10, *SHORT
     )
     assert "Leaving out 3 articles" in printed and re.search(
-        r"cross.0.1 .* (yes|no) +undecided +names of places\n", printed
+        r"cross.0.1 .* (yes|no) +undecided +names of places ", text_of(tmp_path / "out")
     )
     assert f"Of all {len(model.heads())} heads" in printed
     articles = pd.read_csv(tmp_path / "out/ablation_articles.csv")["id"].unique()
@@ -83,7 +84,7 @@ def test_a_role_is_ablated_alone_and_copies_of_an_article_count_once(checkpoints
     ]
     (file := tmp_path / "copies.jsonl").write_text("".join(json.dumps(row) + "\n" for row in copies))
     arguments = ("ablate", checkpoints["copy"], file, "--out", tmp_path / "out", "--audit", audit, *SHORT)
-    printed = command(*arguments, "--role", "entity:LOC")
+    printed = command(*arguments, "--role", "entity:LOC") + text_of(tmp_path / "out")
     assert all(each in printed for each in ("Leaving out 1 articles", "They count as 2", "at least 10 different"))
     assert [each.name for each in (tmp_path / "out").glob("*.csv")] == ["ablation_roles.csv"]
     table = pd.read_csv(tmp_path / "out/ablation_roles.csv")

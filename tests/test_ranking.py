@@ -15,6 +15,7 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 from intervening import said
+from pages import text_of
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import LlamaConfig, LlamaForCausalLM
 
@@ -342,7 +343,8 @@ def test_a_count_of_heads_never_stands_for_undecided_ones():
 
 def test_an_audit_ranks_on_its_own_page(language_model, demo, tmp_path, browser):
     options = ["--limit", 2, "--max-words", 20, "--summaries", "references", "--taggers", "none", "--exact", 0]
-    printed = command("audit", language_model, demo, *options, "--rank", "--out", tmp_path)
+    command("audit", language_model, demo, *options, "--rank", "--out", tmp_path)
+    printed = text_of(tmp_path)
     ranking = pd.read_csv(tmp_path / "ranking.csv")
     assert len(ranking) == 8 * 3 and ranking["delta_nll"].isna().all() and "For 8 there is only the estimate" in printed
     assert json.loads((tmp_path / "run.json").read_text())["ranking"]["articles"] == 2

@@ -194,7 +194,7 @@ def test_the_first_screen_answers_and_counts_every_role(page, audit):
 
 
 def test_terms_have_a_tooltip_and_an_entry_and_users_words_have_none(page):
-    entry = page.locator("#glossary div", has=page.get_by_text("NEP", exact=True)).locator("dd").inner_text()
+    entry = page.locator("#glossary div", has=page.get_by_text("NEP", exact=True)).locator("dd").text_content()
     assert entry.startswith("Named-entity proportion")
     assert (
         page.locator("table[data-kind=cross] th button", has_text="NEP").first.get_attribute("title") == f"NEP: {entry}"

@@ -19,7 +19,7 @@ from headwise.study.sweep.plan import Space, SweepPlan
 from headwise.study.sweep.results import write_results
 from headwise.study.sweep.settings import Metric, Range, TrialPruning, load_sweep
 from headwise.study.sweep.trial import CURVE, METRICS, comparable_metrics, trails
-from headwise.study.sweep.worker import FILES, Storage, _identity, _Worker
+from headwise.study.sweep.worker import FILES, REVISIONS, Storage, _identity, _Worker
 from headwise.tables import read_csv
 
 ROOT = Path(__file__).parents[1]
@@ -134,7 +134,7 @@ def test_a_sweep_does_not_mix_two_definitions_of_its_objective():
     study.set_user_attr("headwise", {"format": 1, "id": "a", "code or named files": "b"})
     study.add_trial(optuna.create_trial(value=0.2, user_attrs={METRICS: {"articles": 40, "max_nep_excess": 0.2}}))
     with pytest.raises(HeadwiseError, match="defined max_nep_excess otherwise"):
-        _Worker(chosen, storage, {FILES: "c"})
+        _Worker(chosen, storage, {FILES: "c", REVISIONS: "d"})
 
 
 @pytest.mark.parametrize("version", ["0.3.0", "0.4.0"])

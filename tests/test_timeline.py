@@ -15,6 +15,7 @@ import torch
 import transformers as hf
 from click.testing import CliRunner
 from huggingface_hub.hf_api import GitRefInfo, GitRefs
+from pages import text_of
 from scipy import stats
 from scipy.spatial.distance import jensenshannon
 from test_fine_tuning import PROMPT
@@ -226,7 +227,10 @@ def test_the_command_takes_seeds_of_adapters_with_their_base_and_prompt_and_tags
         "timeline s1 news.csv --also s2 --also copy --out out --exact-articles 0 --pos-tagger lexicon --ner-tagger"
     )
     said = CliRunner().invoke(app, [*command.split(), flair_taggers["ner_tagger"]], catch_exceptions=False).stdout
-    assert "do not count as further seeds: copy." in said and "last checkpoint's own summaries" in said
+    assert (
+        "do not count as further seeds: copy." in text_of(tmp_path / "out")
+        and "last checkpoint's own summaries" in said
+    )
     assert len(tagged) == 2
     result = Timeline(tmp_path / "out")
     assert result.of("s2", "steps")["checkpoint"].tolist() == [str(language_model), "s2/checkpoint-4"]

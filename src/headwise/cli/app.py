@@ -35,7 +35,10 @@ def run_and_print(settings: JobSettings) -> None:
     from headwise.api import run
 
     result = run(settings)
-    print(*(each.in_full() for each in result.findings_at("answer")), f"Report: {result.report}", sep="\n")
+    print(*(each.in_full() for each in result.findings_at("answer")), sep="\n")
+    if caveats := len(result.findings_at("caveat")):
+        print(f"Before you quote this, read the report's {'caveat' if caveats == 1 else f'{caveats} caveats'}.")
+    print(f"Report: {result.report}")
 
 
 def print_summaries(settings: SummarizeSettings) -> None:
