@@ -24,10 +24,10 @@ models:
       feed_forward: 1024
       dropout: 0.1
     training:
-      copy_warmup: {steps: 500, batch_size: 128, window: 48, span: 16}
+      copy_warmup: {steps: 400, batch_size: 128, window: 48, span: 16}
       curriculum:
-        - {steps: 1300, max_words: 120, batch_tokens: 15360}
-      steps: 700
+        - {steps: 1000, max_words: 120, batch_tokens: 15360}
+      steps: 450
       batch_tokens: 38400
       schedule: linear
       learning_rate: 0.0015

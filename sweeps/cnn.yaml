@@ -9,4 +9,4 @@ objectives: {rougeLsum: maximize}
 space:
   models.copy.decoding.min_length: [35, 45, 55]
   models.copy.decoding.coverage_penalty: [5.0, 0.0]
-  models.copy.training.copy_warmup.steps: [500, 0]
+  models.copy.training.copy_warmup.steps: [400, 0]

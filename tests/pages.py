@@ -1,13 +1,11 @@
 """What a reader of a page can see."""
 
-import html
-import re
+from headwise.study.tracking.folders import open_folder
 
 
 def text_of(folder):
-    """The words of a result's page, with one space between any two."""
-    page = re.sub(r"(?s)<(script|style).*?</\1>|<[^>]*>", " ", (folder / "report.html").read_text())
-    return " ".join(html.unescape(page).split())
+    """All of a result's findings, which its page shows, with one space between any two words."""
+    return " ".join(word for each in open_folder(folder).findings() for word in each.in_full().split())
 
 
 def in_view(page, selector):

@@ -54,7 +54,8 @@ def test_summaries_go_from_summarize_to_rouge_and_audit(demo, checkpoints, flair
     *answer, caveats, report = call(*command, "--out", tmp_path / "decoded", "--beams", 1).splitlines()
     assert len(answer) <= 5 and "caveats" in caveats and report == f"Report: {tmp_path / 'decoded/report.html'}"
     assert "Parts of speech: lexicon" in text_of(tmp_path / "decoded")
-    assert "were given" in call(*command, "--out", tmp_path / "given", "--summaries", tmp_path / "out.jsonl")
+    call(*command, "--out", tmp_path / "given", "--summaries", tmp_path / "out.jsonl")
+    assert "were given" in text_of(tmp_path / "given")
     given, decoded = (Audit(tmp_path / name) for name in ("given", "decoded"))
     assert given.articles.equals(decoded.articles)
     # A random model writes tokens that its text does not split back into, and only the encoder never sees them.

@@ -51,6 +51,7 @@ def test_a_clone_repeats_nothing_and_a_change_shows_in_dvcs_diffs(study, tmp_pat
 def test_a_registered_model_is_tied_to_its_data_and_outlives_another_training(study):
     run(study, "dvc", "repro")  # The copy has another place.
     client, (_, seed) = mlflow_runs(study)
+    assert seed.data.tags["headwise.uncommitted_changes"] == "false"
     data = YAML().load(study / "data.dvc")["outs"][0]["md5"]
     assert {(each.dataset.name, each.dataset.digest) for each in seed.inputs.dataset_inputs} == {
         (split, data) for split in ("train", "validation", "test")

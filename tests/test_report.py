@@ -82,6 +82,7 @@ def shading(page, side="article"):
 
 
 def test_findings_name_the_planted_heads(page):
+    page.click("text=The strongest heads of each role")
     text = page.inner_text("#evidence")
     assert re.search(r"encoder\.0\.1\s+positional\s+100%\s+32\s+Most often that is the previous word", text)
     assert re.search(r"cross\.0\.1\s+names of places\s+\d\d%\s+[\d.]+%\s+\+\d\d\.\d% \S+ to \S+\s+32", text)
@@ -206,6 +207,7 @@ def test_terms_have_a_tooltip_and_an_entry_and_users_words_have_none(page):
 
 @pytest.mark.parametrize("link", ["#evidence a[data-head='cross.0.1']", "[data-dot='cross.0.1']"])
 def test_back_returns_to_where_the_head_was_clicked(page, audit, link):
+    page.click("text=The strongest heads of each role")
     page.locator(link).first.scroll_into_view_if_needed()
     before = page.evaluate("scrollY")
     page.locator(link).first.click()

@@ -11,10 +11,10 @@ models:
     architecture: {
       vocabulary: 50000, encoder_layers: 4, decoder_layers: 4, heads: 8, width: 512, feed_forward: 2048, dropout: 0.2}
     training:
-      copy_warmup: {steps: 600, batch_size: 128, window: 48, span: 16}
+      copy_warmup: {steps: 500, batch_size: 128, window: 48, span: 16}
       curriculum:
-        - {steps: 1400, max_words: 120, batch_tokens: 15360}
-      steps: 1200
+        - {steps: 1000, max_words: 120, batch_tokens: 15360}
+      steps: 600
       batch_tokens: 38400
       schedule: linear
       learning_rate: 0.001  # the peak of the paper's schedule

@@ -236,7 +236,8 @@ def reliance_figure(heads: Sequence[Row], threshold: float, labelled: int = LABE
     keys = [
         Line2D([], [], marker=marker, ls="", color="black", mfc="none", label=kind) for kind, marker in markers.items()
     ]
-    roles = colours_of(head["role"] for head in heads).items()
+    drawn = {head_colour(head["role"]) for head in heads}
+    roles = [each for each in colours_of(head["role"] for head in heads).items() if each[1] in drawn]
     keys += [Line2D([], [], marker="o", ls="", color=colour, label=name) for name, colour in roles]
     figure.legend(handles=keys, loc="outside upper center", ncols=min(8, len(keys)), frameon=False)
     return figure

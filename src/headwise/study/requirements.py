@@ -46,5 +46,6 @@ def _own_source() -> str:
     if not (source := json.loads(own.read_text("direct_url.json") or "{}")):
         return f"headwise=={own.version}"
     if checkout := source.get("vcs_info"):
-        return f"headwise @ {checkout['vcs']}+{source['url']}@{checkout['commit_id']}"
+        url = source["url"].replace("file:///", "file://localhost/")  # An older pip wants a host here.
+        return f"headwise @ {checkout['vcs']}+{url}@{checkout['commit_id']}"
     return f"headwise @ {source['url']}"

@@ -6,7 +6,6 @@ import textwrap
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
-from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
@@ -43,17 +42,18 @@ def metric_label(metric: str) -> str:
 
 def roles_figure(counts: pd.DataFrame) -> Figure:
     """`counts` has a row for each run and a column for each role. It is NaN where the role was not tested."""
-    figure = Figure((10, 1.4 + 0.24 * len(counts)), layout="constrained")
-    axes, most, crowded = figure.subplots(), counts.max(axis=None), counts.shape[1] > 10
-    colours = np.tile(to_rgba_array(list(map(colour_of, counts))), (len(counts), 1, 1))
-    colours[..., 3] = 0.75 * (counts.fillna(0) / max(1, most)) ** 0.5
-    axes.imshow(colours, aspect="auto")
+    figure = Figure((10, 1.2 + 0.3 * len(counts)), layout="constrained")
+    axes, most, crowded = figure.subplots(), max(1, counts.max(axis=None)), counts.shape[1] > 10
+    axes.set(xlim=(-0.5, counts.shape[1] - 0.3), ylim=(len(counts) - 0.4, -0.6))
     labels = [textwrap.fill(role_name(role), 24 if crowded else 14) for role in counts]
     axes.set_xticks(range(len(labels)), labels, rotation=30 if crowded else 0, ha="right" if crowded else "center")
     axes.set_yticks(range(len(counts)), counts.index)
     for (row, column), count in np.ndenumerate(counts.to_numpy()):
-        text = "not tested" if math.isnan(count) else str(int(count) or "")
-        axes.text(column, row, text, ha="center", va="center")
+        if count > 0:
+            axes.plot(column, row, "o", ms=5 + 10 * (count / most) ** 0.5, color=colour_of(counts.columns[column]))
+            axes.annotate(f"{count:.0f}", (column, row), (10, 0), textcoords="offset points", va="center")
+        else:
+            axes.text(column, row, "–" if count == 0 else "not tested", ha="center", va="center", color="grey")
     return figure
 
 

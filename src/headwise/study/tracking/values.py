@@ -56,10 +56,11 @@ def source_tags() -> dict[str, str]:
         except (OSError, subprocess.CalledProcessError):
             return ""
 
+    written = (":!dvc.lock", ":!out", ":!revisions.json")  # The run itself changes these.
     tags = {
         "mlflow.source.git.commit": git("rev-parse", "HEAD"),
         "headwise.version": __version__,
-        "headwise.uncommitted_changes": str(bool(git("status", "--porcelain", "--", ".", ":!dvc.lock"))).lower(),
+        "headwise.uncommitted_changes": str(bool(git("status", "--porcelain", "--", ".", *written))).lower(),
         "dvc.experiment": os.environ.get("DVC_EXP_NAME", ""),
     }
     return {name: value for name, value in tags.items() if value}
