@@ -33,15 +33,20 @@ def publish(out: Path) -> None:
     if (out / "comparison").is_dir():
         audits = {name: Audit(out / name) for name in PRETRAINED}
         publish_tables(audits, {}, Comparison(out / "comparison"), RESULTS / "pretrained")
-    if (out / "ranked").is_dir():
-        rankings = {name: InterventionResults(out / "ranked" / name).tables["ranking"] for name in PRETRAINED}
-        ranked = pd.concat(rankings, names=["run"]).reset_index("run").query("mode == 'zero'").drop(columns="role")
-        write_csv(ranked.round(5), RESULTS / "ranking.csv")
+        write_csv(pd.concat(map(ranked_heads, audits, audits.values())).round(5), RESULTS / "ranking.csv")
     if (study := out / "study/out/seeds").is_dir():
         names = sorted(folder.name for folder in (study / "audits").glob("copy-*"))
         audits = {name: Audit(study / "audits" / name) for name in names}
         intervened = {name: InterventionResults(study / "interventions" / name) for name in names}
         publish_tables(audits, intervened, Comparison(study / "comparison"), RESULTS / "seeds")
+
+
+def ranked_heads(run: str, audit: Audit) -> pd.DataFrame:
+    """Give each head's verdict, beside its roles by use and the size of its favourite token's value."""
+    assert audit.ranking is not None and audit.use_weighted is not None
+    verdicts = audit.ranking.query("mode == 'zero'")[[*HEAD_KEY, "kl", "kl_low", "kl_high", "relies", "matters"]]
+    used = audit.use_weighted.heads[[*HEAD_KEY, "role"]].rename(columns={"role": "role_by_use"})
+    return audit.heads[[*HEAD_KEY, "top_piece_value_ratio"]].merge(verdicts).merge(used).assign(run=run)
 
 
 def published(name: str) -> pd.DataFrame:
@@ -61,7 +66,7 @@ def interval(row: Row, name: str, digits: int = 2) -> str:
 
 def rouge() -> Rows:
     yield "model", "articles", "ROUGE-1", "ROUGE-2", "ROUGE-1 over the first three sentences"
-    for run in published("runs").to_dict("records"):
+    for run in published("runs").dropna(subset="rouge1").to_dict("records"):
         yield (
             run["run"],
             run["articles"],
@@ -73,10 +78,10 @@ def roles() -> Rows:
     labels = {
         "positional": "a neighbouring word",
         "copying": "the token being written",
-        "(?:piece|sink):": "one fixed token",
+        "piece:": "one token",
         "pos:": "parts of speech",
         "entity:": "names",
-        "sink$": "hardly any word",
+        "sink": "a sink",
     }
     yield "model", "heads", *labels.values()
     for run, heads in published("heads").groupby("run", sort=False):
@@ -103,7 +108,21 @@ def reliance() -> Rows:
         yield run, len(needed), with_role, *others, Head(*(top[key] for key in HEAD_KEY)), interval(top, "kl", 3)
 
 
-TABLES: Sequence[Callable[[], Rows]] = (roles, reliance, measures, rouge)
+def use() -> Rows:
+    yield "model", "parts of speech", "names", "one token", "a sink on one token"
+    audited = published("heads")[["run", *HEAD_KEY, "role"]]
+    for run, heads in published("ranking").merge(audited).groupby("run", sort=False):
+        cells = []
+        for attended, used in (("pos:", "pos:"), ("entity:", "entity:"), ("piece:", "piece:"), ("sink:", "piece:")):
+            holders = heads[heads["role"].str.contains(attended)]
+            pairs = zip(holders["role"], holders["role_by_use"].fillna(""), strict=True)
+            token = r"(\S+)" if used == "piece:" else "()"  # By use, it must be the same token.
+            held = sum(used + re.findall(attended + token, own)[0] in other for own, other in pairs)
+            cells.append(f"{held} of {len(holders)}" if len(holders) else "–")
+        yield run, *cells
+
+
+TABLES: Sequence[Callable[[], Rows]] = (roles, use, reliance, measures, rouge)
 
 
 def markdown(header: Sequence[Any], *body: Iterable[Any]) -> str:

@@ -8,9 +8,8 @@ corpus=$(realpath "${1:?Give the folder of the CNN corpus}")
 mkdir -p "${2:?Give a folder for the results}" && cd "$2"
 
 audit() {
-  inputs=("$2" "$corpus" --limit 64 --max-words 400)
-  test -e "$1/report.html" || headwise audit "${inputs[@]}" --taggers light --out "$1" >"$1.txt"
-  test -e "ranked/$1/report.html" || headwise rank "${inputs[@]}" --out "ranked/$1" >>"$1.txt"
+  test -e "$1/report.html" ||
+    headwise audit "$2" "$corpus" --limit 40 --summaries references --taggers light --rank --out "$1" >"$1.txt"
 }
 
 if [ "${3:-pretrained}" = pretrained ]; then

@@ -1,5 +1,5 @@
-# The ten seeds of docs/findings.md: Baan et al.'s 4 + 4 layers of 8 heads, at half their width. It needs a GPU.
-# sweeps/cnn.yaml chose its recipe.
+# Ten seeds of Baan et al.'s 4 + 4 layers of 8 heads, at half their width, on CNN. It needs a GPU, and has not been run
+# at this size. Its recipe is reasoned, and not tuned: run sweeps/cnn.yaml first.
 format: 2
 profile: cnn
 seeds: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]

@@ -200,7 +200,7 @@ def test_every_page_of_two_configurations_links_to_the_others_and_fits_a_phone(s
     assert [address for address, links in seen.items() if home not in links] == [home]
     page.goto(home)
     assert 3 <= page.locator("#answer li").count() <= 5 and "copy and t5" in page.inner_text("#answer")
-    assert page.locator("#rouge tr", has_text="t5").locator("td", has_text="not tested").count() == 2
+    assert page.locator("#rouge tr", has_text="t5").locator("td", has_text="not tested").count() == 3
     assert (page.locator(".model-map").count(), problems) == (3, [])
 
 
