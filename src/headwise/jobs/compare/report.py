@@ -12,11 +12,19 @@ from typing import Any
 import pandas as pd
 from scipy import stats
 
+from headwise.jobs.compare.report_differences import (
+    MINOR,
+    MOST_NAMED,
+    MOST_PAIRS,
+    PAIR,
+    called,
+    difference_claims,
+    difference_table,
+)
 from headwise.jobs.compare.report_figures import (
     changes_by_score,
     changes_figure,
     matches_figure,
-    metric_label,
     roles_figure,
     score_label,
     scores_figure,
@@ -29,17 +37,13 @@ from headwise.report.model_map import role_order
 from headwise.results.findings import Estimate, Finding
 from headwise.results.result_folder import ResultFolder, Row, Tables
 from headwise.results.stored import Columns, Resampling, TableFacts, Versions, damaged, with_intervals
-from headwise.statistics.across_seeds import ALPHA, MOST_SEEDS
+from headwise.statistics.across_seeds import ALPHA
 
-ENOUGH_SEEDS = 5
 ASKED_ROLES = ("positional", "copying", "pos", "entity")
-MOST_ANSWERS, MOST_NAMED, MOST_PAIRS = 5, 4, 3  # These limit the answer's sentences, and the names and pairs in them.
+MOST_ANSWERS = 5
 MOVED_HEADS, MATCHED_CONFIGURATIONS = 10, 4  # These limit the page's lists of changed and of matched heads.
-_MINOR = ("rouge2", "rougeL", "rougeLsum")  # These scores are shown only where they differ.
 _HEADLINE = r".*/(rouge1|seeds_with_(positional|pos|entity|copying))"
-_LARGE = ("rouge", "summary_words")  # These scores are no shares, and need fewer digits.
 _PARTS = {"max_words": "where they cut the articles", "view": "the view of attention that was audited"}
-_PAIR = itemgetter("first", "second")
 _COLUMNS = {
     "runs": Columns("run configuration", "seed articles positional_heads pos_heads entity_heads sink_heads"),
     "kinds": Columns("run kind"),
@@ -142,12 +146,12 @@ class Comparison(ResultFolder):
         return {name: value for name, value in self.metrics().items() if re.fullmatch(_HEADLINE, name)}
 
     def findings(self) -> Iterator[Finding]:
-        pairs, answer = _grouped(self.tests("differences"), _PAIR), self._answer()
+        pairs, answer = _grouped(self.tests("differences"), PAIR), self._answer()
         yield from (Finding(claim, "answer") for claim in answer)
         for name, rows in self.roles.items():
             yield self._role_table(name, rows)
             yield from (Finding(claim) for claim in self._most_seeds(name) if claim not in answer)
-        yield from (_difference_table(rows, self._differ_in(rows[0])) for rows in pairs.values())
+        yield from (difference_table(rows, self._differ_in(rows[0])) for rows in pairs.values())
         yield from self._matched_heads()
         if not self.calibrated:
             yield Finding("This comparison's tests found too much, and are left out. Compare again.", "caveat")
@@ -162,10 +166,10 @@ class Comparison(ResultFolder):
             return [*_recurring_roles(name, rows), *self._most_seeds(name), *_closer_kinds(self.tests("matches"))]
         held = [{row["role"] for row in rows} for rows in self.roles.values()]
         shared = [row["role"] for row in next(iter(self.roles.values())) if all(row["role"] in each for each in held)]
-        every = f"both {listed(map(_called, self.roles))}" if len(held) == 2 else f"all {len(held)} configurations"
+        every = f"both {listed(map(called, self.roles))}" if len(held) == 2 else f"all {len(held)} configurations"
         roles = [f"Roles that were found in {every}: {_named(shared)}." if shared else f"No role was found in {every}."]
         roles += [next(_recurring_roles(name, own)) for name, own in self.roles.items() if own and own[0]["seeds"] > 1]
-        differences = _differences(_grouped(self.tests("differences"), _PAIR))
+        differences = difference_claims(_grouped(self.tests("differences"), PAIR))
         pairs = self.tests("differences")[:1] if len(self.roles) == 2 else []
         opening = [*filter(None, map(self._differ_in, pairs)), *list(self._changed_heads())[:1]]
         return [*[*opening, *roles][: MOST_ANSWERS - len(differences)], *differences]
@@ -173,8 +177,8 @@ class Comparison(ResultFolder):
     def _differ_in(self, pair: Row) -> str:
         """Say what two configurations differ in, if the folder says."""
         for *names, parts in self.run.get("differ_in", ()):
-            if tuple(names) == _PAIR(pair):
-                both, others = listed(map(_called, names)), listed(_PARTS.get(part, f"their {part}") for part in parts)
+            if tuple(names) == PAIR(pair):
+                both, others = listed(map(called, names)), listed(_PARTS.get(part, f"their {part}") for part in parts)
                 if "weights" in parts:
                     return f"The runs {both} differ in {others}."
                 return f"The runs {both} are of one model, and differ in {others or 'nothing that an audit records'}."
@@ -189,7 +193,7 @@ class Comparison(ResultFolder):
 
     def _changed_heads(self) -> Iterator[str]:
         for rows in self.changes:
-            first, second = map(_called, _PAIR(rows.iloc[0]))
+            first, second = map(called, PAIR(rows.iloc[0]))
             if not (scores := changes_by_score(rows)):
                 yield f"From {first} to {second}, none of the {len(rows):,} heads is shown to have changed."
                 continue
@@ -203,7 +207,7 @@ class Comparison(ResultFolder):
 
     def _role_table(self, name: str, rows: Sequence[Row]) -> Finding:
         runs = ", ".join(run for run, own in self.run["runs"].items() if own == name)
-        title = name if runs == name else f"{_called(name)} ({runs})"
+        title = name if runs == name else f"{called(name)} ({runs})"
         if not rows:
             return Finding(f"No head of {title} was given a role. Each audit's report says what it could test.")
         labels = [f"Heads in {run}" for run in self.seeds[name]]
@@ -225,7 +229,7 @@ class Comparison(ResultFolder):
     def _most_seeds(self, name: str) -> Iterator[str]:
         if not (rows := self.roles[name]) or rows[0]["seeds"] == 1:
             return
-        seeds, asked = "most seeds" if len(self.roles) == 1 else f"most seeds of {_called(name)}", self.asked_roles
+        seeds, asked = "most seeds" if len(self.roles) == 1 else f"most seeds of {called(name)}", self.asked_roles
         if rows[0]["seeds"] < (fewest := math.ceil(math.log(ALPHA / len(asked), 0.5))):
             yield f"Cannot tell whether {seeds} would have any of these roles: that takes {fewest} seeds or more."
         elif self.calibrated:
@@ -242,7 +246,7 @@ class Comparison(ResultFolder):
 
     def _matched_heads(self) -> Iterator[Finding]:
         def between(row: Row) -> str:
-            first, second = (_called(self.run["runs"][run]) for run in _PAIR(row))
+            first, second = (called(self.run["runs"][run]) for run in PAIR(row))
             return f"the seeds of {first}" if first == second else f"{first} and {second}"
 
         groups, changes = _grouped(self.tests("matching"), between), _grouped(self.table("head_changes"), between)
@@ -266,7 +270,7 @@ class Comparison(ResultFolder):
         for rows in [each for each in self.changes if each["changed"].any()][:1]:
             yield CaptionedFigure("changes", "The heads that changed.", changes_figure(rows))
         scores = self.tables["configurations"]
-        if len(scores := scores[~scores["metric"].isin(_MINOR)]) and self.calibrated:
+        if len(scores := scores[~scores["metric"].isin(MINOR)]) and self.calibrated:
             yield CaptionedFigure("scores", "Each run's scores.", scores_figure(scores))
         if matches := self.matches(of_seeds=True):
             yield CaptionedFigure("matches", "Each head against its match.", matches_figure(pd.DataFrame(matches)))
@@ -300,7 +304,7 @@ class Comparison(ResultFolder):
     def largest_changes(self) -> list[Row]:
         """For each pair of runs, give the changed heads that moved farthest, and those whose roles differ."""
         heads = sorted(self.table("head_changes"), key=lambda row: (not row.get("changed"), -row["distance"]))
-        pairs = _grouped(heads, _PAIR).values()
+        pairs = _grouped(heads, PAIR).values()
         ranked = (each for rows in pairs for each in enumerate(rows))
         return [row for place, row in ranked if place < MOVED_HEADS or row["role"] != row["second_role"]]
 
@@ -359,11 +363,6 @@ def _grouped(items: Iterable[Any], key: Callable[[Any], Any]) -> dict[Any, list[
     return groups
 
 
-def _called(configuration: str) -> str:
-    """Put a name such as `a and 1 more` in quotes, so that it is not read as part of the sentence."""
-    return f"“{configuration}”" if " " in configuration else configuration
-
-
 def _named(roles: Iterable[str]) -> str:
     return listed(map(role_name, roles), MOST_NAMED)
 
@@ -375,7 +374,7 @@ def _recurring_roles(name: str, rows: Sequence[Row]) -> Iterator[str]:
         yield f"There is one model, so there are no seeds to compare; its roles are {_named(r['role'] for r in rows)}."
     else:
         shared = [row["role"] for row in rows if row["seeds_with_role"] == seeds]
-        every = f"{'both' if seeds == 2 else f'all {seeds}'} seeds of {_called(name)}"
+        every = f"{'both' if seeds == 2 else f'all {seeds}'} seeds of {called(name)}"
         yield f"Roles that {every} have: {_named(shared)}." if shared else f"No role is in {every}."
         if others := [row["role"] for row in rows if row["role"] not in shared]:
             yield f"Roles that only some have: {_named(others)}."
@@ -397,91 +396,6 @@ def in_most_seeds(rows: Sequence[Row], asked: Sequence[str] = ASKED_ROLES) -> li
     return [role for role, n in counts if n and stats.binom.sf(n - 1, rows[0]["seeds"], 0.5) <= ALPHA / len(asked)]
 
 
-def _difference(row: Row) -> Estimate:
-    style = "+.2f" if row["metric"].startswith(_LARGE) else "+.3f"
-    return Estimate(row["difference"], row["runs_low"], row["runs_high"], style)
-
-
-def _differences(pairs: Mapping[tuple[str, str], Sequence[Row]]) -> list[str]:
-    """Give a sentence for each pair of configurations, or one for all if there are many."""
-    if len(pairs) > MOST_PAIRS:
-        if all(row["seeded"] and math.isnan(row["q"]) for rows in pairs.values() for row in rows):
-            return ["Whether the configurations differ cannot be told from one seed."]
-        differing = [{row["metric"].startswith("rouge") for row in rows if row["shown"]} for rows in pairs.values()]
-        in_rouge, in_heads = (sum(is_rouge in each for each in differing) for is_rouge in (True, False))
-        return [
-            f"Of the {len(pairs)} pairs of configurations, {in_rouge} are shown to differ in ROUGE, and "
-            f"{in_heads} in other scores."
-        ]
-    claims = []
-    for names, rows in pairs.items():
-        first, second = map(_called, names)
-        found = sorted((row for row in rows if row["shown"]), key=lambda row: not _most_seeds_differ(row))
-        of_seeds = bool(found) and _most_seeds_differ(found[0])
-        shown = {row["metric"]: row["difference"] for row in found if _most_seeds_differ(row) == of_seeds}
-        sides = [
-            f"{'higher' if size > 0 else 'lower'} in {metric_label(metric)} "
-            f"({Estimate(size, style='+.1f' if metric.startswith(_LARGE) else '+.2f')})"
-            for metric, size in shown.items()
-            if not (metric in _MINOR and "rouge1" in shown)
-        ]
-        if sides:
-            claim = f"Against {second}, {'a typical run of ' * of_seeds}{first} is {listed(sides, MOST_NAMED)}"
-            if of_seeds:
-                claim += ". The means over all seeds may still be equal, since so few can miss a rare failure"
-            claims.append(f"{claim}{', in these seeds alone' * bool(rows[0]['seeded'] and not of_seeds)}.")
-        elif rows[0]["seeded"] and all(math.isnan(row["q"]) for row in rows):
-            claims.append(f"Whether {first} and {second} differ cannot be told from one seed.")
-        else:
-            claims.append(f"No difference between {first} and {second} is shown in any of {len(rows)} scores compared.")
-    return claims
-
-
-def _most_seeds_differ(row: Row) -> bool:
-    """A few seeds say nothing of the mean over all, but their order can say where a typical one lies."""
-    return bool(row["shown"] and row.get("p_of_seeds", math.nan) <= ALPHA)
-
-
-def _difference_table(rows: Sequence[Row], differ_in: str) -> Finding:
-    first, second = map(_called, _PAIR(rows[0]))
-    claim = f"The scores of {first} less those of {second}, with 95% intervals for these very runs."
-    claim += f" {differ_in}" * bool(differ_in)
-    if not rows[0]["seeded"] and "of one model" not in differ_in:
-        claim += " Each is one checkpoint, so this says nothing of how they were trained."
-    table = [
-        {"Score": metric_label(row["metric"]), "Difference": _difference(row), "q": Estimate(row["q"], style=".3f")}
-        | {"Do they differ?": _verdict(row)}
-        for row in rows
-        if row["shown"] or row["metric"] not in _MINOR
-    ]
-    return Finding(claim, table=table)
-
-
-def _verdict(row: Row) -> str:
-    """Say whether two configurations differ in a score, or else what it would take to show a gap of that size."""
-    if row["shown"]:
-        return "yes" + (", in a typical seed" if _most_seeds_differ(row) else ", in these seeds alone") * bool(
-            row["seeded"]
-        )
-    if math.isnan(row["runs_low"]):
-        return "cannot tell from one article"
-    if not (row["runs_low"] or row["runs_high"]):
-        return "these runs are equal on every article"
-    if math.isnan(row["q"]):
-        return f"cannot tell from one seed: train about {ENOUGH_SEEDS}"
-    if not math.isnan(seeds := row["seeds_needed"]):
-        needed = f"about {seeds:.0f} seeds" + (" of each" if row["seeded"] == 2 else "")
-    elif (articles := row["articles_needed"]) > 100_000:
-        needed = "over 100,000 articles"
-    elif not math.isnan(articles):
-        needed = f"{'at least' if row['seeded'] else 'about'} {float(f'{articles:.2g}'):,.0f} articles"
-    elif row["seeded"] and row["difference"]:
-        needed = f"over {MOST_SEEDS} seeds, or more articles"
-    else:
-        return "cannot tell"
-    return f"cannot tell: a gap of this size takes {needed}"
-
-
 def _closeness(matches: Sequence[Row]) -> str:
     if all(math.isnan(row["q"]) for row in matches):
         return "not tested: compare again"
@@ -501,7 +415,7 @@ def _numbering(between: str, matched: Sequence[Row], changes: Sequence[Row]) -> 
     comparable = [row for row in matched if not math.isnan(row["same_number"])]
     for alike, rows in _grouped(comparable, itemgetter("numbered_alike")).items():
         own, heads = (int(sum(row[key] for row in rows)) for key in ("same_number", "pairs"))
-        pairs, every = (len(set(map(_PAIR, each))) for each in (rows, comparable))
+        pairs, every = (len(set(map(PAIR, each))) for each in (rows, comparable))
         where = f"Between {between}" + (f", in {pairs} of {counted(every, 'pair')}" if every > 1 else "")
         count = f"{where}, {own:,} of {heads:,} heads match the head of their own number"
         if not alike:

@@ -13,7 +13,7 @@ import pandas as pd
 from headwise.errors import HeadwiseError
 from headwise.files import digest
 from headwise.jobs.audit.report import Audit
-from headwise.jobs.compare.report import ENOUGH_SEEDS
+from headwise.jobs.compare.report_differences import ENOUGH_SEEDS
 from headwise.jobs.job import distinct_names
 from headwise.metrics.roles import class_role, families_of
 from headwise.models.weights import same_setup, same_weights
