@@ -21,7 +21,7 @@ from headwise.metrics.families.tags import ENTITY_COLUMNS, POS_COLUMNS
 from headwise.metrics.roles import REST, TAG_NAMES, reads_article, role_names, tag_view, taken_out
 from headwise.report.formatting import listed
 
-_HEADS = ("#332288", "#7768b8", "#bdb4e0")  # No role has these colours.
+_HEADS = ("#6554c0", "#a094dc", "#d5d0f0")  # No role has these colours.
 FIGURES = {
     "figure3-positions": "Figure 3. The share of words whose most attended word is a neighbour, for each head.",
     "figure4-tags": "Figure 4. Where the three heads with the highest POS-KL (left) and NEP (right) attend, of those "
@@ -54,7 +54,8 @@ def captions(audit: AuditFiles) -> dict[str, str]:
 def _positions(audit: AuditFiles) -> Figure:
     kinds = audit.run["kinds"]
     layers, heads = (max(kind[size] for kind in kinds) for size in ("layers", "heads"))
-    figure = Figure((10, 1.3 + min(0.4, max(2.8 / heads, 0.12), 5 / layers) * layers), layout="constrained")
+    width = min(10, 1.5 + len(kinds) * max(2.9, 0.35 * heads))
+    figure = Figure((width, 1.3 + min(0.4, max(2.8 / heads, 0.12), 5 / layers) * layers), layout="constrained")
     shown = audit.heads
     if audit.decoder_only:
         shown = shown.assign(**{NEIGHBOR.name: audit.reading_heads[NEIGHBOR.name]})
