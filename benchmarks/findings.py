@@ -103,7 +103,7 @@ def reliance() -> Rows:
     audited = published("heads")[["run", *HEAD_KEY, "role"]]
     for run, heads in published("ranking").merge(audited).groupby("run", sort=False):
         needed, top = heads.query("relies == 'yes'"), heads.nlargest(1, "kl").to_dict("records")[0]
-        with_role = needed["role"].str.contains("(?:^| )(?!piece|sink)[a-z]").sum()
+        with_role = needed["role"].str.contains("(?:^| )(?!sink)[a-z]").sum()
         others = ((heads["relies"] == verdict).sum() for verdict in ("no", "undecided"))
         yield run, len(needed), with_role, *others, Head(*(top[key] for key in HEAD_KEY)), interval(top, "kl", 3)
 

@@ -9,7 +9,7 @@ mkdir -p "${2:?Give a folder for the results}" && cd "$2"
 
 audit() {
   test -e "$1/report.html" ||
-    headwise audit "$2" "$corpus" --limit 40 --summaries references --taggers light --rank --out "$1" >"$1.txt"
+    headwise audit "$2" "$corpus" --limit 40 --summaries references --taggers light --use-weighted --rank --out "$1" >"$1.txt"
 }
 
 if [ "${3:-pretrained}" = pretrained ]; then

@@ -5,7 +5,7 @@
 It needs torch, transformers 4.57 or 5, accelerate, entmax, pydantic, jaxtyping, regex, rich, segtok, ruamel.yaml,
 filelock, pytest and hypothesis.
 It needs no MLflow, DVC, Optuna, Flair, Great Expectations or datasets. The benchmark's text is generated.
-For a host that lacks some of these and has no network, see docs/gpu.md.
+For a host that lacks some of these and has no network, see docs/performance.md.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Pack a study for a GPU host that has no network. See docs/gpu.md.
+"""Pack a study for a GPU host that has no network. See docs/performance.md.
 
     python benchmarks/pack_gpu_kit.py STUDY
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The ten-seed study of docs/findings.md, arranged for one large GPU and 16 cores. Each step resumes.
+# The study of the profile `cnn`, arranged for one large GPU and 16 cores. Each step resumes.
 #
 #   python3 gpu-kit.zip bash ../benchmarks/gpu_kit/steps.sh STEP...
 #

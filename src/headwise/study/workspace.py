@@ -84,9 +84,9 @@ def update_study(folder: Path) -> tuple[list[str], Path | None]:
             shutil.copyfile(source / name, target / name)
     written = [name.as_posix() for name in replaced + added]
     texts = {Path("dvc.yaml"): stages} | _own_files(folder)
-    for name, wanted in ((".gitignore", _OUTPUTS + _LEFTOVERS), (".dvcignore", _LEFTOVERS)):
-        lines = [line for line in _text(folder / name).splitlines() if line != "/out/"]
-        texts[Path(name)] = "\n".join([*lines, *(line for line in wanted.splitlines() if line not in lines), ""])
+    for ignore, wanted in ((".gitignore", _OUTPUTS + _LEFTOVERS), (".dvcignore", _LEFTOVERS)):
+        lines = [line for line in _text(folder / ignore).splitlines() if line != "/out/"]
+        texts[Path(ignore)] = "\n".join([*lines, *(line for line in wanted.splitlines() if line not in lines), ""])
     written += _write(folder, texts)
     lay_placeholders(folder)
     return written, backup if replaced else None
