@@ -33,7 +33,7 @@ def publish(out: Path) -> None:
     if (out / "comparison").is_dir():
         audits = {name: Audit(out / name) for name in PRETRAINED}
         publish_tables(audits, {}, Comparison(out / "comparison"), RESULTS / "pretrained")
-        write_csv(pd.concat(map(ranked_heads, audits, audits.values())).round(5), RESULTS / "ranking.csv")
+        write_csv(pd.concat(map(ranked_heads, audits, audits.values())).round(7), RESULTS / "ranking.csv")
     if (study := out / "study/out/seeds").is_dir():
         names = sorted(folder.name for folder in (study / "audits").glob("copy-*"))
         audits = {name: Audit(study / "audits" / name) for name in names}

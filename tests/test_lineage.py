@@ -14,6 +14,7 @@ from studies import GIT, edit, mlflow_runs, new_study, read, run, stages
 from headwise.models import checkpoint_files
 from headwise.study import fingerprint, revisions
 from headwise.study.runs import Study
+from headwise.study.tracking.registry import CHECKPOINT
 
 ROOT = Path(__file__).parents[1]
 
@@ -82,7 +83,13 @@ def test_a_registered_model_is_tied_to_its_data_and_outlives_another_training(st
     assert (study / "out/.registry" / model.model_id / weights.name).read_bytes() == trained != weights.read_bytes()
     assert "MLflow has no model" in run(study, "headwise", "summarize", "models:/news@best", "data", fails=True)
     shutil.rmtree(study / ".dvc/cache")
-    assert "not in DVC's cache" in run(study, "headwise", "summarize", "models:/news/latest", "data", fails=True)
+    assert written("models:/news/latest") == first  # The study that logged the model still has its weights.
+    original = Path(json.loads(model.tags[CHECKPOINT])["study"], ".dvc/cache")
+    away = original.rename(study / "away")
+    try:
+        assert "not in DVC's cache" in run(study, "headwise", "summarize", "models:/news/1", "data", fails=True)
+    finally:
+        away.rename(original)
 
 
 @pytest.mark.hub
