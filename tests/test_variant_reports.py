@@ -70,6 +70,7 @@ def mixed(demo, flair_taggers, tmp_path_factory):
 def test_the_report_says_which_roles_survive_pruning_and_which_were_taught(mixed, browser):
     page, problems = opened(browser, mixed)
     held = mixed.heads["role"].str.contains("positional").sum()
+    page.click("text=The strongest heads of each role")
     findings = page.inner_text("#findings")
     assert "Pruning closed 1 of 14 heads." in findings and f"positional\t{held}\t{held - 1}" in findings
     assert "Training drew cross.0.1 toward LOC" in findings
