@@ -175,7 +175,8 @@ def test_dvcs_experiments_reach_the_studys_mlflow_also_from_a_temporary_copy(stu
     assert "report.html" in [item.path for item in client.list_artifacts(tried[1].info.run_id)]
     assert [each.info.run_id for each in current(runs)] == before
 
-    assert stages(run(study, "dvc", "exp", "run", "-S", "models.copy.training.steps=7")) == set()
+    # DVC's run cache restores every stage but the report, whose metrics and plots git holds.
+    assert stages(run(study, "dvc", "exp", "run", "-S", "models.copy.training.steps=7")) == {"report"}
     runs = mlflow_runs(study)[1]
     assert len(runs) == 4
     assert [each.info.run_id for each in current(runs)] == [each.info.run_id for each in tried]
