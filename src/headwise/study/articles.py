@@ -22,10 +22,8 @@ TAGS_CARD, TAGS_FORMAT = "tags.json", 1
 
 def prepare(study: Study) -> None:
     """Turn the corpus into Arrow splits, and validate them."""
-    from headwise.study.validation import (
-        check_splits,
-        failure_shown_beside,
-    )  # Great Expectations takes seconds to import.
+    # Great Expectations takes seconds to import.
+    from headwise.study.validation import check_splits, failure_shown_beside
 
     with failure_shown_beside(study.splits), staged_folder(study.splits, "splits") as folder:
         check_splits(prepare_splits(CORPUS, folder))

@@ -69,10 +69,8 @@ def compare(study: Study) -> None:
 
 
 def validated_audit(settings: AuditSettings) -> Audit:
-    from headwise.study.validation import (
-        check_audit,
-        failure_shown_beside,
-    )  # Great Expectations takes seconds to import.
+    # Great Expectations takes seconds to import.
+    from headwise.study.validation import check_audit, failure_shown_beside
 
     with failure_shown_beside(settings.out):
         result: Audit = run_job(settings, check_audit)
