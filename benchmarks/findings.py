@@ -19,7 +19,7 @@ from headwise.jobs.audit.report import Audit
 from headwise.jobs.compare.report import Comparison
 from headwise.jobs.intervene.report import InterventionResults
 from headwise.metrics.head_table import HEAD_KEY
-from headwise.study.report import publish_tables
+from headwise.study.report_tables import publish_tables
 from headwise.tables import read_csv, write_csv
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"

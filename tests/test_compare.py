@@ -112,6 +112,18 @@ def test_permuted_heads_are_matched_back_exactly(audits, tmp_path, browser):
     assert page.locator("tr:target td").nth(1).inner_text() in page.locator("#match-plot title").last.text_content()
 
 
+def test_the_gain_over_the_lead_is_a_paired_t_interval_of_the_seeds_mean(audits, tmp_path):
+    names = ["nudged", "plain"]
+    table = compare(audits, names, tmp_path, ["copy", "copy"]).tables["lead"].set_index("metric")
+    for metric in ("rouge1", "rougeLsum"):
+        articles = [Audit(audits / name).articles.set_index("id") for name in names]
+        own = sum(each["rouge"].str[metric] for each in articles) / 2
+        test = stats.ttest_rel(own, lead := articles[0]["lead_rouge"].str[metric][own.index])
+        expected = [2, (own - lead).mean(), *test.confidence_interval()]
+        row = table.loc[metric, ["seeds", "difference", "difference_low", "difference_high"]]
+        assert row.tolist() == pytest.approx(expected, abs=1e-4)
+
+
 def test_every_match_is_listed_and_the_command_ends_with_the_difference(audits, tmp_path, browser):
     names = [f"--configuration={name}" for name in ("plain", "blind")]
     printed = CliRunner().invoke(

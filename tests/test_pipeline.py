@@ -128,6 +128,13 @@ def test_publishing_repeats_only_the_report_and_gives_away_no_text(study, tmp_pa
     files = {file.name: file.read_text() for file in (copy / "docs/tables").iterdir()}
     assert {"runs.csv", "kinds.csv", "heads.csv", "verdicts.csv", "attacks.csv", "steering_effects.csv"} <= set(files)
     assert files["heads.csv"].count("\ncopy-2,") == files["verdicts.csv"].count("\ncopy-2,") == 24
+    verdicts, by_role = (
+        list(csv.DictReader(files[name].splitlines())) for name in ("verdicts.csv", "reliance_by_role.csv")
+    )
+    plain = [row["relies"] for row in verdicts if row["run"].startswith("copy") and not row["role"]]
+    (row,) = (row for row in by_role if (row["configuration"], row["role"]) == ("copy", "no role"))
+    counts = [len(plain), plain.count("yes"), plain.count("undecided")]
+    assert [int(row[f"{name}_heads"]) for name in ("ablated", "relied_on", "undecided")] == counts
     rows = [json.loads(line) for split in ("test", "validation") for line in (copy / f"data/{split}.jsonl").open()]
     with (study / "out/demo/interventions/copy-1/attack.csv").open() as file:
         texts = [row["summary_before"] for row in csv.DictReader(file)]
@@ -170,7 +177,8 @@ def test_dvc_shows_metrics_and_plots(study):
 def test_the_studys_report_is_short_and_leads_to_each_runs_pages(study, browser):
     page = browser.new_page()
     page.goto((study / "out/demo/report.html").as_uri())
-    assert page.locator("#rouge tbody tr").count() == 5
+    assert page.locator("#rouge tbody tr").count() == 7  # three runs, two leads, and each model against its lead
+    assert re.search(r"copy\s+no role\s+2 of 2\s+\d+\s+–\s+\d+ of \d+ ablated", page.inner_text("#by-role"))
     assert page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth > 0)") == [True] * 2
     assert page.evaluate("document.body.scrollHeight") < 4000
     page.click("#copy-2 >> text=Steering")

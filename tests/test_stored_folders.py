@@ -22,7 +22,7 @@ from headwise.jobs.intervene.report import InterventionResults
 from headwise.results.ownership import write_list
 from headwise.results.staging import claimed
 from headwise.results.stored import read_curves
-from headwise.study.report import Published
+from headwise.study.report_tables import Published
 from headwise.study.runs import Study
 
 ROOT, OUT = Path(__file__).parents[1], Path("out/demo")

@@ -92,6 +92,15 @@ def test_dvc_repro_reproduces_the_best_trial_and_the_sweep_still_resumes(searche
         assert (again / "model.safetensors").read_bytes() == (model / "model.safetensors").read_bytes()
     assert not re.search(r"Trial \d", run(study, *SWEEP))
     assert len(mlflow_runs(study, "demo sweeps")[1]) == 5
+
+    space = {"models.copy.training.weight_decay": [0.0, 0.5]}  # The first is the study's own, and is not trained again.
+    YAML().dump({"objectives": {"validation_loss": "minimize"}, "seeds": [3], "space": space}, study / "more.yaml")
+    run(study, "headwise", "sweep", "more.yaml")
+    (trained,) = study.glob("out/demo/sweeps/more/models/*/copy-3/training.json")
+    losses = [read(file)["validation_loss"] for file in (trained, study / "out/demo/models/copy-3/training.json")]
+    assert read(trained)["settings"]["training"]["weight_decay"] == 0.5
+    assert sorted(trials(study, "more")["validation_loss"]) == pytest.approx(sorted(losses))
+
     edit(study, models={"copy": {"training": {"steps": 7}}})
     assert "has changed since it began, in its settings" in run(study, *SWEEP, fails=True)
 

@@ -22,10 +22,11 @@ from headwise.models.loading import load_model
 from headwise.models.word.vocabulary import Vocabulary
 from headwise.training.batches import BatchSource, TokenBatches, TrainingSchedule
 from headwise.training.census import take_census
+from headwise.training.optimizers import build_optimizer, learning_rate, orthogonal
 from headwise.training.setup import build_model
 from headwise.training.sharding import share_out
 from headwise.training.train import train_model
-from headwise.training.trainer import build_trainer, learning_rate
+from headwise.training.trainer import build_trainer
 
 PAPER = Path(__file__).parents[1] / "profiles/paper.yaml"
 SMALL = Architecture(
@@ -51,6 +52,44 @@ def same_weights(first, second):
 def test_the_papers_schedule():
     rates = [learning_rate(step, Training(), 512) for step in (4000, 8000, 32000)]
     assert rates == pytest.approx([4.9411e-4, 9.8821e-4, 4.9411e-4], rel=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(8, 32), (32, 8)])
+def test_muon_keeps_a_matrixs_singular_vectors_and_evens_out_its_values(shape):
+    left, _, right = torch.linalg.svd(torch.randn(shape, generator=torch.Generator().manual_seed(0)), False)
+    sizes = left.T @ orthogonal((left * torch.logspace(0, -2, 8) @ right)[None])[0] @ right.T
+    assert torch.allclose(sizes, sizes.diag().diag(), atol=1e-4) and 0.65 < sizes.diag().min() < sizes.max() < 1.25
+
+
+def test_muon_moves_the_layers_as_torchs_own_does_and_the_rest_as_adamw_does():
+    ours, theirs = (build_model(SMALL, Vocabulary(map(str, range(50)))).model for _ in range(2))
+    theirs.load_state_dict(ours.state_dict())
+    start = {name: weight.clone() for name, weight in ours.named_parameters()}
+    hidden = {name for name, weight in start.items() if weight.ndim == 2 and re.match(r"(en|de)coder\.", name)}
+    matrices, rest = ([w for name, w in theirs.named_parameters() if (name in hidden) == inner] for inner in (1, 0))
+    optimizers = [
+        build_optimizer(ours, Training(optimizer="muon")),
+        torch.optim.Muon(matrices, lr=1, weight_decay=0, ns_steps=4, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(rest, lr=1, betas=(0.9, 0.998), eps=1e-9, weight_decay=0),
+    ]
+    torch.manual_seed(0)
+    for _ in range(3):
+        for one, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+            one.grad = torch.randn_like(one)
+            other.grad = one.grad.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    for (name, one), other in zip(ours.named_parameters(), theirs.parameters(), strict=True):
+        error = (one - other).norm() / (other - start[name]).norm()
+        assert error < (0.06 if name in hidden else 1e-4), name  # torch's Muon rounds to bfloat16.
+
+
+def test_with_a_residual_scale_of_0_a_new_models_layers_change_nothing():
+    model = build_model(SMALL.model_copy(update={"residual_scale": 0}), Vocabulary("abc")).model.eval()
+    states = torch.randn(1, 4, SMALL.width)
+    assert torch.equal(model.encoder[0](states, None), states)
+    first, second = (model.decode(torch.tensor([[5, 6]]), model.encode(torch.tensor([[word]])))[0] for word in (5, 7))
+    assert torch.equal(first, second) and model.decoder[0].cross_attention.query.weight.any()
 
 
 @given(st.lists(st.integers(1, 50), min_size=1, max_size=80), st.integers(1, 200), st.integers(0, 2))
@@ -204,19 +243,20 @@ def test_the_best_checkpoint_is_kept_and_its_loss_is_per_token(demo, overfitted)
 
 @ON_THE_CPU
 @pytest.mark.transformers_4
-def test_a_stopped_training_resumes_to_the_same_weights(demo, tmp_path):
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_a_stopped_training_resumes_to_the_same_weights(demo, tmp_path, optimizer):
     class Stop(TrainerCallback):
         def on_step_end(self, args, state, *_, **__):
             if state.global_step == 5:
                 raise KeyboardInterrupt
 
-    train(demo, tmp_path / "whole", validate_every=2)
+    train(demo, tmp_path / "whole", validate_every=2, optimizer=optimizer)
     work = {"work": tmp_path / "work"}
     with pytest.raises(KeyboardInterrupt):
-        train(demo, tmp_path / "resumed", validate_every=2, options=work | {"callbacks": [Stop()]})
+        train(demo, tmp_path / "resumed", validate_every=2, optimizer=optimizer, options=work | {"callbacks": [Stop()]})
     assert not (tmp_path / "resumed").exists()
     (tmp_path / "work/checkpoint-6").mkdir()  # as if cut off while it was written
-    assert train(demo, tmp_path / "resumed", validate_every=2, options=work)["resumed"]
+    assert train(demo, tmp_path / "resumed", validate_every=2, optimizer=optimizer, options=work)["resumed"]
     assert same_weights(tmp_path / "whole", tmp_path / "resumed")
 
 

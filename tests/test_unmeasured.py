@@ -15,7 +15,8 @@ from headwise.config import Decoding
 from headwise.jobs.audit.report import Audit
 from headwise.jobs.compare.report import Comparison
 from headwise.metrics.rouge import ROUGE
-from headwise.study.report import report, result_row
+from headwise.study.report import report
+from headwise.study.report_tables import result_row
 from headwise.study.runs import Run, Study
 from headwise.study.tracking.folders import open_folder
 

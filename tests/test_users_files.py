@@ -15,7 +15,7 @@ from headwise.corpus import store
 from headwise.corpus.demo.generate import write_demo
 from headwise.errors import HeadwiseError
 from headwise.results.staging import claimed, staged_folder
-from headwise.study.report import publish_results
+from headwise.study.report_tables import publish_results
 
 LIST = ".headwise-files.json"
 NAMES = ("heads.csv", "figures/a.svg", "norm/figures/a.svg")

@@ -42,6 +42,7 @@ class Architecture(Settings):
     width: Positive = 512
     feed_forward: Positive = 2048
     dropout: Fraction = 0.2
+    residual_scale: Weight = 1.0  # This multiplies the first weights of whatever a layer adds to its input.
     attention: dict[str, Mechanism] = {}  # The keys are kinds of attention.
     recurrent: Recurrent | None = None
     memory_hops: Annotated[int, Field(ge=0, le=MAX_LAYERS)] = 0
@@ -53,6 +54,11 @@ class Architecture(Settings):
         if self.recurrent:
             return [] if self.recurrent.attention == "none" else ["cross"]
         return ["encoder", "cross", "decoder", *["memory"] * bool(self.memory_hops), *COATTENTION * self.coattention]
+
+    @model_serializer(mode="wrap")
+    def _without_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Stored checkpoints and sweeps are named by a digest of this dump, so a scale of 1 must stay out of it."""
+        return {name: value for name, value in dump(self).items() if name != "residual_scale" or value != 1}
 
     @model_validator(mode="after")
     def _check_width(self) -> Self:
@@ -73,7 +79,7 @@ class Architecture(Settings):
 
     @model_validator(mode="after")
     def _check_kinds(self) -> Self:
-        for name in ("feed_forward", "memory_hops", "coattention") if self.recurrent else ():
+        for name in ("feed_forward", "residual_scale", "memory_hops", "coattention") if self.recurrent else ():
             if getattr(self, name) != Architecture.model_fields[name].default:
                 raise ValueError(f"{name} is for transformers: leave it out of a recurrent model")
         # Pruning a model without attention is refused as pruning its cross-attention.
@@ -135,8 +141,11 @@ class Training(Settings):
         default=2.0, description="The peak, or under `noam` a factor."
     )
     warmup_steps: Count = Field(default=8000, description="The steps up to the peak.")
+    optimizer: Literal["adamw", "muon"] = Field(
+        default="adamw", description="`muon` trains the layers' matrices with Muon, and the rest with AdamW."
+    )
     adam_beta2: Fraction = Field(default=0.998, description="For AdamW.")
-    weight_decay: Weight = Field(default=0.0, description="For AdamW.")
+    weight_decay: Weight = Field(default=0.0, description="For matrices and embeddings.")
     max_grad_norm: Weight = Field(default=0.0, description="0 turns clipping off.")
     label_smoothing: Fraction = Field(default=0.0, description="Not for a Hugging Face model.")
     validate_every: Positive = Field(default=10_000, description="The checkpoint with the lowest loss is kept.")
@@ -179,7 +188,7 @@ class Training(Settings):
     @model_serializer(mode="wrap")
     def _without_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """Stored checkpoints and sweeps are named by a digest of this dump, so unused keys must stay out of it."""
-        unused = () if self.keep_every else ("keep_every", "keep_early")
+        unused = ["keep_every", "keep_early"] * (not self.keep_every) + ["optimizer"] * (self.optimizer == "adamw")
         return {name: value for name, value in dump(self).items() if name not in unused}
 
 

@@ -29,6 +29,7 @@ from headwise.study.runs import CORPUS, Study
 from headwise.study.versions import COSTLY_STAGES, model_version, script_digest, stage_version
 from headwise.study.workspace import remove_placeholders
 from headwise.tagging.classes.definitions import load_classes
+from headwise.tagging.loading import LEXICON
 
 STAGES = "prepare train_taggers tag train audit intervene timeline check_summaries compare report".split()
 PACKAGE = Path(__file__).parents[1]
@@ -103,9 +104,7 @@ def _hub_names(study: Study) -> dict[str, str | None]:
     names = [params.tagging.pos, params.tagging.ner, *(name for model in models for name in files_of(model))]
     used = {params.models[name].checkpoint: _base_revision(study, name) for name in params.models}
     return {
-        name: used.get(name)
-        for name in names
-        if isinstance(name, str) and name != "lexicon" and not Path(name).exists()
+        name: used.get(name) for name in names if isinstance(name, str) and name != LEXICON and not Path(name).exists()
     }
 
 

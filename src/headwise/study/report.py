@@ -1,18 +1,16 @@
-"""The stage that sums a study up: its page, its table of results, what DVC shows, and the tables to publish."""
+"""The stage that sums a study up: its answer, its page, and what DVC shows."""
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from headwise.corpus.reading import SPLITS
 from headwise.corpus.splits import load_split
 from headwise.effects.verdicts import NO, UNDECIDED, YES
-from headwise.errors import HeadwiseError
 from headwise.files import read_json_lines, write_json
 from headwise.jobs.audit.report import Audit
 from headwise.jobs.compare.report import ASKED_ROLES, Comparison
@@ -21,35 +19,26 @@ from headwise.jobs.faithfulness.report import Faithfulness
 from headwise.jobs.intervene.report import InterventionResults
 from headwise.jobs.intervention_report import reliance_figure
 from headwise.jobs.timeline.report import Timeline
-from headwise.metrics.families.positions import NEIGHBOR
-from headwise.metrics.families.tags import ENTITY_COLUMNS
 from headwise.metrics.head_table import HEAD_KEY
 from headwise.report.drawing import CaptionedFigure, save_figures
 from headwise.report.formatting import counted, listed
 from headwise.report.pages import address, among, embedded, render
-from headwise.results.findings import Finding
-from headwise.results.result_folder import Output, ResultFolder
-from headwise.results.staging import staged_folder
+from headwise.results.findings import Estimate, Finding
 from headwise.results.stored import read_curves
+from headwise.study.report_tables import (
+    Audits,
+    Interventions,
+    publish_results,
+    publish_tables,
+    reliance_by_role,
+    result_row,
+)
 from headwise.study.runs import Run, Study
 from headwise.tables import write_csv
 
 MOST_ANSWERS = 5
 DECIMALS = 4  # A figure under git has so many, so that a difference in rounding is no change.
 _RELIANCE = ("relied_on_heads", "max_kl")
-DIGITS = 5  # A published number has so many significant digits.
-# What is published is named one by one, since other tables quote summaries.
-_PUBLISHED_COMPARISONS = ("runs", "kinds", "roles", "configurations", "differences", "matching")
-_PUBLISHED_COLUMNS = [
-    *HEAD_KEY,
-    *("role", "copy_head", "pos_kl", "pos_kl_null", "nep", "nep_null", "nep_from_pos"),
-    *(f"{name}_excess" for name in ENTITY_COLUMNS),
-    *(NEIGHBOR.name, "special_mass", "article_mass", "copy_score"),
-    *("previous_score", "duplicate_score", "induction_score", "top_piece_share"),
-]
-
-Audits = Mapping[str, Audit]  # The keys are the runs' names.
-Interventions = Mapping[str, InterventionResults]
 
 
 def report(study: Study) -> None:
@@ -71,7 +60,7 @@ def report(study: Study) -> None:
 
 def answer(audits: Audits, interventions: Interventions, comparison: Comparison) -> list[Finding]:
     """Sum the study up in a few findings: its ROUGE, then its roles, then whether the models rely on their heads."""
-    first = [Finding(claim, "answer") for claim in _rouge(audits)]
+    first = [Finding(claim, "answer") for claim in _rouge(audits, comparison)]
     last = [Finding(claim, "answer") for claim in (*_untested(audits), _reliance(interventions))]
     room = MOST_ANSWERS - len(first) - len(last)
     if len(audits) == 1:  # The audit says that it has not tested reliance, which the study has.
@@ -88,9 +77,10 @@ def _span(values: list[float], digits: int = 0) -> str:
     return " to ".join(dict.fromkeys(f"{value:.{digits}f}" for value in (min(values), max(values))))
 
 
-def _rouge(audits: Audits) -> Iterator[str]:
+def _rouge(audits: Audits, comparison: Comparison) -> Iterator[str]:
     """This takes only the runs with most articles, since scores on different articles do not compare."""
     scored = [audit.run for audit in audits.values() if audit.run["rouge"]]
+    gains = [row for row in comparison.table("lead") if row["metric"] == "rouge1"]
     if runs := [run for run in scored if run["articles"] == max(each["articles"] for each in scored)]:
         who = "the run scores" if len(audits) == 1 else f"{counted(len(runs), 'run')} score{'s' * (len(runs) == 1)}"
         noun = "generated article" if runs[0]["corpus"].get("generated") else "article"
@@ -98,6 +88,7 @@ def _rouge(audits: Audits) -> Iterator[str]:
             f"On {counted(runs[0]['articles'], noun)}, {who} a ROUGE-1 of "
             f"{_span([run['rouge']['rouge1'] for run in runs], 1)}, against "
             f"{runs[0]['lead_rouge']['rouge1']:.1f} for the articles' first three sentences."
+            + (f" The mean difference is {Estimate.of(gains[0], 'difference', '+.1f')}." if len(gains) == 1 else "")
         )
 
 
@@ -160,6 +151,7 @@ def _write_page(
             link=partial(address, page=page),
             ROLES=ASKED_ROLES,
             reliance=_reliance_picture(study, interventions),
+            by_role=reliance_by_role(audits, interventions, comparison).to_dict("records"),
             validation=study.validation,
             caveats=caveats,
         )
@@ -232,72 +224,3 @@ def _write_validation(study: Study, audits: Audits) -> None:
     with among({"Study": study.out / "report.html"}):
         for name, (what, results) in pages.items():
             validation.write_data_docs(results, f"Validation of {what}", study.validation / f"{name}.html")
-
-
-def result_row(run: Run, audit: Audit) -> dict[str, Any]:
-    """Give a run's row of results.csv, which holds no text of any article."""
-    metrics, heads = audit.headline(), audit.live_heads
-    training = audit.run["model"].get("training", {}) if run.seed is not None else {}
-    return {
-        "model": run.model,
-        "seed": run.seed,
-        **{name: metrics.get(name) for name in ("articles", "rouge1", "rouge2", "rougeLsum", "lead_rouge1")},
-        "sparsity": round(float(heads["sparsity"].mean()), 4) if "sparsity" in heads else None,
-        "heads": len(audit.heads),
-        "pruned_heads": len(audit.run.get("pruned_heads", ())),
-        **{f"{role}_heads": metrics.get(f"{role}_heads") for role in Audit.ROLES},
-        "roles": " ".join(sorted({role for roles in heads["role"] for role in roles.split()})),
-        "steps_per_cpu_second": training.get("steps_per_cpu_second"),
-        **audit.speed,
-    }
-
-
-def publish_results(results: pd.DataFrame, file: Path) -> None:
-    """Write the study's results.csv to a file, in place of an earlier one and of nothing else."""
-    if file.is_file() and file.stat().st_size:
-        with file.open(encoding="utf-8-sig", errors="replace") as earlier:
-            names = earlier.readline().strip().split(",")
-        if names[:2] != ["model", "seed"] or not set(names) <= set(results):
-            raise HeadwiseError(
-                f"{file} has other columns than a study's results.csv, which would replace it. "
-                "Move it, or name another file under `publish` in params.yaml."
-            )
-    file.parent.mkdir(parents=True, exist_ok=True)
-    write_csv(results, file)
-
-
-class Published(ResultFolder):
-    """A study's figures as tables to commit or to publish. None holds any text of an article or a summary."""
-
-    WHAT, FORMAT = "published tables", 1
-
-    @classmethod
-    def text_columns(cls) -> set[str]:
-        return Comparison.text_columns() | InterventionResults.text_columns()
-
-
-def publish_tables(audits: Audits, interventions: Interventions, comparison: Comparison, out: Path) -> Published:
-    tables = {name: table for name in _PUBLISHED_COMPARISONS if len(table := comparison.tables.get(name, ()))}
-    by_run: dict[str, dict[str, pd.DataFrame]] = {}
-    for run, audit in audits.items():
-        own = interventions[run].published() if run in interventions else {}
-        for name, table in {"heads": audit.live_heads.filter(_PUBLISHED_COLUMNS), **own}.items():
-            if len(table):
-                by_run.setdefault(name, {})[run] = table
-    tables |= {name: pd.concat(parts, names=["run"]).reset_index("run") for name, parts in by_run.items()}
-    settings = {name: each.run.get("settings", {}).get("interventions") for name, each in interventions.items()}
-    runs = {
-        name: {key: audit.run[key] for key in ("model", "taggers", "settings", "counts", "versions")}
-        | {"interventions": settings.get(name)}
-        for name, audit in audits.items()
-    }
-    with staged_folder(out, Published.WHAT) as folder:
-        Published.write(folder, Output({name: _rounded(table) for name, table in tables.items()}, {"runs": runs}))
-    return Published(out)
-
-
-def _rounded(table: pd.DataFrame) -> pd.DataFrame:
-    """Round to significant digits, so that a small p-value stays one. Counts with gaps were read as floats."""
-    floats = {name: table[name].map(lambda value: float(f"{value:.{DIGITS}g}")) for name in table.select_dtypes(float)}
-    counts = [name for name in floats if "heads" in name or name.endswith("articles") or name == "seed"]
-    return table.assign(**floats | {name: table[name].astype("Int64") for name in counts})

@@ -15,7 +15,7 @@ from headwise.errors import HeadwiseError
 from headwise.files import digest, digest_path
 from headwise.process import is_first_process
 from headwise.study.articles import study_taggers
-from headwise.study.runs import Study
+from headwise.study.runs import Run, Study
 from headwise.study.tracking.store import CURRENT, RUN, TRAINING, Store
 from headwise.study.tracking.values import log_curves, log_values
 from headwise.training.callbacks import TIME
@@ -27,13 +27,17 @@ from headwise.training.train import CURVES, train_model
 def train(study: Study, name: str) -> None:
     run, params = study.run(name), study.params
     assert run.seed is not None
-    settings, data = params.models[run.model], describe_splits(study.splits)["data_hash"]
-    # Trainer would resume a checkpoint made with other settings, data or code, so they name its folder.
-    code = [digest_path(study.fingerprint(part)) for part in ("train", f"models/{run.model}")]
-    key = digest(settings.model_dump(exclude=AFTER_TRAINING), run.seed, params.corpus.max_words, data, code)[:16]
-    work = study.out / "unfinished" / f"{name}-{key}"
+    key = training_key(study, run)
+    work = study.out / "unfinished" / f"{name}-{key}"  # Trainer would resume any checkpoint that it finds there.
     with live_run(params.profile, name, key, params.machines.tracking_uri) as curves:
-        train_seed(study, settings, run.seed, study.model_folder(name), work, [curves], key=key)
+        train_seed(study, params.models[run.model], run.seed, study.model_folder(name), work, [curves], key=key)
+
+
+def training_key(study: Study, run: Run) -> str:
+    """Give a digest of the settings, seed, data and code of a run's training."""
+    settings, data = study.params.models[run.model], describe_splits(study.splits)["data_hash"]
+    code = [digest_path(study.fingerprint(part)) for part in ("train", f"models/{run.model}")]
+    return digest(settings.model_dump(exclude=AFTER_TRAINING), run.seed, study.params.corpus.max_words, data, code)[:16]
 
 
 def train_seed(

@@ -15,9 +15,10 @@ from headwise.tagging.tagset import Task
 
 _FLAIR_FILES = (TAGGER_MODEL, "best-model.pt", "final-model.pt", "pytorch_model.bin")
 
+LEXICON = "lexicon"  # This names TextBlob's tagger, which is no hub repository.
 PRESETS = {
     "flair": ("flair/upos-english", "flair/ner-english"),
-    "light": ("lexicon", "dslim/bert-base-NER"),
+    "light": (LEXICON, "dslim/bert-base-NER"),
 }
 
 
@@ -65,7 +66,7 @@ class TaggerSource:
 
 def find_tagger(name: str, task: Task, device: str | None = None) -> TaggerSource:
     """Find a tagger: `lexicon`, a Flair model file, a Flair or Hugging Face folder, or a hub name of either kind."""
-    if name == "lexicon":
+    if name == LEXICON:
         if task == "ner":
             raise HeadwiseError(f"The lexicon tagger knows no entities. Name another, such as {PRESETS['light'][1]}.")
         return TaggerSource(name, task, "textblob", name, f"textblob {version('textblob')}")

@@ -61,10 +61,13 @@ def set_up(
 
 def build_model(architecture: Architecture, vocabulary: Vocabulary, **config: Any) -> CopySummarizer:
     """Build a model with random weights. `config` may give `label_smoothing` and `max_words`."""
-    values = architecture.model_dump(exclude={"vocabulary"})
+    values = architecture.model_dump(exclude={"vocabulary", "residual_scale"})
     variant = {name: value for name in _VARIANT_SETTINGS if (value := values.pop(name))}
-    model = RecurrentModel if architecture.recurrent else VariantTransformer if variant else CopyTransformer
-    return CopySummarizer(model(model.config_class(len(vocabulary), **values, **variant, **config)), vocabulary)
+    kind = RecurrentModel if architecture.recurrent else VariantTransformer if variant else CopyTransformer
+    model = kind(kind.config_class(len(vocabulary), **values, **variant, **config))
+    if isinstance(model, CopyTransformer):
+        model.scale_residuals(architecture.residual_scale)
+    return CopySummarizer(model, vocabulary)
 
 
 def _check_rows(source: BatchSource, what: str) -> None:

@@ -19,6 +19,7 @@ from headwise.models.devices import gpu_has_bfloat16
 from headwise.models.summarizer import IGNORED
 from headwise.training.batches import Batch
 from headwise.training.failures import writing
+from headwise.training.optimizers import build_optimizer, learning_rate
 from headwise.training.sharding import UNCOUNTED_LABELS, Batches, share_out
 from headwise.training.trainee import Loss, own_loss
 
@@ -124,15 +125,6 @@ def _lacks_bfloat16() -> bool:
     return not any(present for name, present in torch.cpu.get_capabilities().items() if "bf16" in name)
 
 
-def _optimizer(model: nn.Module, settings: Training) -> torch.optim.Optimizer:
-    """Build AdamW with a learning rate of 1, which the schedule scales. Biases and norms do not decay."""
-    groups = [
-        {"params": [weight for weight in model.parameters() if (weight.ndim > 1) == decays], "weight_decay": decay}
-        for decays, decay in ((True, settings.weight_decay), (False, 0.0))
-    ]
-    return torch.optim.AdamW(groups, lr=1.0, betas=(0.9, settings.adam_beta2), eps=1e-9, fused=True)
-
-
 def build_trainer(
     model: Any,
     course: Batches,
@@ -181,7 +173,7 @@ def build_trainer(
     )
     course, arguments.gradient_accumulation_steps = share_out(course, settings.accumulate, arguments.world_size)
     model.to(arguments.device)
-    optimizer = _optimizer(model, settings)
+    optimizer = build_optimizer(model, settings)
     width = model.get_input_embeddings().embedding_dim
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda done: learning_rate(done + 1, settings, width))
     arguments.use_cache = getattr(model.config, "use_cache", False)  # Trainer 5 writes it into the model's config.
@@ -191,12 +183,3 @@ def build_trainer(
     if arguments.process_index:  # Trainer seeds all alike, and each would drop the same units.
         torch.manual_seed(data_seed + arguments.process_index * 0x9E3779B1)
     return trainer
-
-
-def learning_rate(step: int, settings: Training, width: int) -> float:
-    """Return the rate at a step, counted from 1. The setting is the peak, or under `noam` a factor as in OpenNMT-py."""
-    warmup = max(1, settings.warmup_steps)
-    if settings.schedule == "noam":
-        return float(settings.learning_rate * width**-0.5 * min(step**-0.5, step * warmup**-1.5))
-    remaining = (settings.total_steps + 1 - step) / max(1, settings.total_steps + 1 - warmup)
-    return settings.learning_rate * max(0.0, min(step / warmup, remaining))

@@ -49,6 +49,7 @@ _COLUMNS = {
     "kinds": Columns("run kind"),
     "roles": Columns("configuration role kind heads_per_seed runs_with_role", "seeds_with_role seeds"),
     "configurations": Columns("configuration metric per_seed", "seeds articles mean low high"),
+    "lead": Columns("configuration metric", f"seeds articles {with_intervals('difference')}"),
     "differences": Columns("first second metric", "articles difference low high p q"),
     "matching": Columns(
         "first second kind", f"pairs articles distance chance {with_intervals('gain')} p q", "same_configuration"

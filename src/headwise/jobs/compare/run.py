@@ -64,6 +64,7 @@ class CompareJob(Job[CompareSettings]):
             "kinds": kind_table(runs),
             "roles": role_table(runs),
             **configuration_tables(runs, analysis.resamples),
+            "lead": lead_table(runs),
             **matched,
             "examples": example_table(firsts),
             "correlations": correlation_table(runs),
@@ -123,6 +124,19 @@ def run_measures(run: Run, seeds: Sequence[Run]) -> Row:
         theirs = np.mean([other.rouge("rouge1", ids) for other in others], 0)
         row |= averaged("rouge1_over_other_seeds", run.rouge("rouge1", ids) - theirs, ids)
     return row
+
+
+def lead_table(runs: Sequence[Run]) -> pd.DataFrame:
+    """Give the ROUGE of each configuration's mean run less the lead's, paired by article, with its interval."""
+    rows = []
+    for name, seeds in seeds_by_configuration(runs).items():
+        ids = shared_ids(seeds)
+        for metric in ROUGE if all(run.audit.own_rouge for run in seeds) else ():
+            gains = np.mean([run.rouge(metric, ids) - run.rouge(metric, ids, "lead_rouge") for run in seeds], 0)
+            gains = seeds[0].by_unit(gains, ids)
+            rows.append((name, metric, len(seeds), len(gains), gains.mean(), *t_interval(gains)))
+    columns = ["configuration", "metric", "seeds", "articles", "difference", "difference_low", "difference_high"]
+    return pd.DataFrame(rows, columns=columns)
 
 
 def kind_table(runs: Sequence[Run]) -> pd.DataFrame:

@@ -142,6 +142,13 @@ class CopyTransformer(WordModel):
         )
         self.post_init()
 
+    @torch.no_grad()
+    def scale_residuals(self, scale: float) -> None:
+        """Scale what each layer adds to its input. In a deep model that is random at first, it drowns the words."""
+        for module in self.modules():
+            if isinstance(module, Heads | FeedForward):
+                (module.output if isinstance(module, Heads) else module.contract).weight.mul_(scale)
+
     def kinds(self) -> list[Kind]:
         config, heads = self.config, self.config.heads
         kinds = transformer_kinds(config.encoder_layers, heads, config.decoder_layers, heads)

@@ -25,7 +25,7 @@ from headwise.study.params import Params
 from headwise.study.runs import Run, Study
 from headwise.study.sweep.plan import SweepPlan, untested_roles
 from headwise.study.sweep.settings import LOSS, TrialPruning
-from headwise.study.training import train_seed
+from headwise.study.training import train_seed, training_key
 from headwise.training.failures import UnfitSettings, judging_settings
 
 # These are a trial's attributes in Optuna. The curve is its first seed's validation loss, as pairs of step and value.
@@ -101,10 +101,13 @@ def _tagged_study(params: Params, shared: Params, cached: Callable[[str, object]
 def _trained(
     study: Study, run: Run, cached: Callable[[str, object], Path], callbacks: Sequence[TrainerCallback]
 ) -> Path:
-    """Give the model's folder, which trials share if they differ only in decoding or analysis."""
+    """Give the model's folder. Trials and the study share it if they differ only in decoding or analysis."""
     assert run.seed is not None
     params, settings = study.params, study.params.models[run.model].keeping_nothing()
     tagging = params.tagging.model_dump() if settings.needs_tags else None
+    studied = study.model_folder(run.name) / TRAINING_FILE
+    if not tagging and studied.is_file() and read_json(studied).get("key") == training_key(study, run):
+        return studied.parent
     folder = cached("models", [settings.model_dump(exclude=AFTER_TRAINING), params.corpus.max_words, tagging, run.seed])
     with FileLock(folder / "lock"):
         if not (folder / run.name).exists():
