@@ -1,5 +1,5 @@
-# Ten seeds of Baan et al.'s 4 + 4 layers of 8 heads, at half their width, on CNN. It needs a GPU, and has not been run
-# at this size. Its recipe is reasoned, and not tuned: run sweeps/cnn.yaml first.
+# Ten seeds of Baan et al.'s 4 + 4 layers of 8 heads, at a quarter of their width, on CNN news.
+# A seed trains in 25 minutes of one core. docs/scaling.md shows how to run several side by side.
 format: 2
 profile: cnn
 seeds: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]
@@ -16,49 +16,47 @@ tagging:  # the light taggers
 models:
   copy:
     architecture:
-      vocabulary: 10000
+      vocabulary: 5000
       encoder_layers: 4
       decoder_layers: 4
       heads: 8
-      width: 256
-      feed_forward: 1024
-      dropout: 0.1
+      width: 128
+      feed_forward: 256
+      dropout: 0.0
+      residual_scale: 0.1
     training:
-      copy_warmup: {steps: 400, batch_size: 128, window: 48, span: 16}
+      copy_warmup: {steps: 600, batch_size: 16, window: 48, span: 16}
       curriculum:
-        - {steps: 1000, max_words: 120, batch_tokens: 15360}
-      steps: 450
-      batch_tokens: 38400
+        - {steps: 1700, max_words: 128, batch_tokens: 2048}
+      steps: 400
+      batch_tokens: 6400
+      optimizer: muon
       schedule: linear
-      learning_rate: 0.0015
-      warmup_steps: 200
+      learning_rate: 0.003
+      warmup_steps: 100
       adam_beta2: 0.98
-      weight_decay: 0.1
+      weight_decay: 0.01
       max_grad_norm: 1.0
-      validate_every: 1000
-      validation_articles: 500
-    decoding:
-      beams: 5
-      min_length: 35
+      validate_every: 450
+      validation_articles: 100
+    decoding:  # sweeps/cnn.yaml chose it
+      beams: 4
+      min_length: 45
       max_length: 100
       length_penalty: 0.9
-      coverage_penalty: 5.0
-      block_ngrams: 3
+      coverage_penalty: 0.0
+      block_ngrams: 2
 
 pretrained: {}
 
 analysis:
-  batch_size: 128  # A step of the search costs a GPU's host about the same for one article as for these.
   use_weighted: true
 
 interventions:  # on validation articles
-  articles: 30
-  ablate: roles
-  modes: [zero]
+  articles: 20
   decode: false
   controls: 3
   decoded_articles: 20
-  heads: 2
   attack_articles: 2
   curve: []
   importance: false

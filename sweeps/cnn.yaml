@@ -1,12 +1,14 @@
-# For the cnn profile: the copying drill and the decoding. Trials that differ only in their decoding share one
-# training, so twelve trials train two models.
+# The decoding of the cnn profile. The first of each pair is the paper's. All trials share the study's first seed.
 format: 1
 model: copy
 seeds: [1]
 sampler: grid
 objectives: {rougeLsum: maximize}
 
+fixed:
+  analysis.use_weighted: false
+
 space:
-  models.copy.decoding.min_length: [35, 45, 55]
+  models.copy.decoding.block_ngrams: [3, 2]
+  models.copy.decoding.min_length: [35, 45]
   models.copy.decoding.coverage_penalty: [5.0, 0.0]
-  models.copy.training.copy_warmup.steps: [400, 0]

@@ -204,6 +204,10 @@ def test_every_page_of_two_configurations_links_to_the_others_and_fits_a_phone(s
         seen[address] = page.eval_on_selector_all("#pages a", "all => all.map(link => link.href)")
         waiting = list({*waiting, *seen[address]} - seen.keys())
         assert_fits_a_phone(page)
+        page.set_viewport_size({"width": 1280, "height": 700})  # Here only Table 1 may scroll sideways.
+        wide = "all => all.filter(t => t.offsetWidth > t.parentNode.clientWidth).map(t => t.rows[0].innerText)"
+        assert page.eval_on_selector_all("table:not(#paper table)", wide) == [], address
+        page.set_viewport_size({"width": 390, "height": 700})
     assert seen.keys() == {file.as_uri() for file in (study / "out/demo").rglob("report.html")}
     assert [address for address, links in seen.items() if home not in links] == [home]
     page.goto(home)

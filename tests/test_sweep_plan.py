@@ -49,7 +49,7 @@ def finish(chosen, score=lambda point: [0.0]):
 
 @pytest.mark.parametrize(
     ("name", "profile", "trials"),
-    [("demo", "demo", 6), ("paper", "paper", 30), ("seeds", "small", 5), ("cnn", "cnn", 12)],
+    [("demo", "demo", 6), ("paper", "paper", 30), ("seeds", "small", 5), ("cnn", "cnn", 8)],
 )
 def test_the_shipped_sweeps_fit_their_profiles(name, profile, trials):
     shutil.copyfile(ROOT / f"profiles/{profile}.yaml", "params.yaml")

@@ -15,7 +15,7 @@ prepare() { dvc repro tag >logs/prepare.txt 2>&1; }
 benchmark() { python ../benchmarks/gpu.py --skip-tests >logs/benchmark.txt 2>&1; }
 compiled() { python ../benchmarks/gpu.py --skip-tests --compile >logs/compiled.txt 2>&1; }
 tests() { python ../benchmarks/gpu.py --skip-benchmark >logs/tests.txt 2>&1; }
-sweep() { seq 12 | xargs -P0 -I{} sh -c 'headwise sweep sweeps/cnn.yaml >logs/sweep-{}.txt 2>&1'; }
+sweep() { seq 8 | xargs -P0 -I{} sh -c 'headwise sweep sweeps/cnn.yaml >logs/sweep-{}.txt 2>&1'; }
 train() { stage train; }
 audit() { stage audit; }
 # One article at a time is as quick on a core, so these leave the GPU to the audits.
