@@ -44,7 +44,7 @@ models:
       min_length: 45
       max_length: 100
       length_penalty: 0.9
-      coverage_penalty: 0.0
+      coverage_penalty: 5.0
       block_ngrams: 2
 
 pretrained: {}
