@@ -29,7 +29,7 @@ def build_optimizer(model: Any, settings: Training) -> torch.optim.Optimizer:
     return torch.optim.AdamW(groups, **adam)
 
 
-def _hidden_matrices(model: Any) -> list[nn.Parameter]:
+def _hidden_matrices(model: Any) -> list[Tensor]:
     """List the linear layers' matrices, without the output layer's and those that give a single number."""
     words = model.get_input_embeddings().num_embeddings
     layers = (module for module in model.modules() if isinstance(module, nn.Linear))
