@@ -104,9 +104,9 @@ def open_folder(folder: Path) -> ResultFolder:
 @cache
 def _kinds() -> dict[str, type[ResultFolder]]:
     """Find the result class of each job, by what its run.json says that it holds."""
-    names = [f"jobs.{file.parent.name}" for path in jobs.__path__ for file in Path(path).glob("*/report.py")]
+    names = [f"jobs.{file.parent.name}.report" for path in jobs.__path__ for file in Path(path).glob("*/report.py")]
     kinds = {}
-    for module in (import_module(f"headwise.{name}.report") for name in (*names, "study")):
+    for module in (import_module(f"headwise.{name}") for name in (*names, "study.report_tables")):
         for _, kind in inspect.getmembers(module, inspect.isclass):
             if issubclass(kind, ResultFolder) and kind.__module__ == module.__name__:
                 kinds[kind.WHAT] = kind
