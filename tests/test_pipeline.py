@@ -131,10 +131,10 @@ def test_publishing_repeats_only_the_report_and_gives_away_no_text(study, tmp_pa
     verdicts, by_role = (
         list(csv.DictReader(files[name].splitlines())) for name in ("verdicts.csv", "reliance_by_role.csv")
     )
-    plain = [row["relies"] for row in verdicts if row["run"].startswith("copy") and not row["role"]]
-    (row,) = (row for row in by_role if (row["configuration"], row["role"]) == ("copy", "no role"))
-    counts = [len(plain), plain.count("yes"), plain.count("undecided")]
-    assert [int(row[f"{name}_heads"]) for name in ("ablated", "relied_on", "undecided")] == counts
+    said = [row["relies"] for row in verdicts if "positional" in row["role"]]
+    names = [f"{name}_heads" for name in ("ablated", "relied_on", "undecided")]
+    counts = {row["configuration"]: [row[name] for name in names] for row in by_role if row["role"] == "positional"}
+    assert counts == {"copy": list(map(str, [48, said.count("yes"), said.count("undecided")])), "t5": ["0", "", ""]}
     rows = [json.loads(line) for split in ("test", "validation") for line in (copy / f"data/{split}.jsonl").open()]
     with (study / "out/demo/interventions/copy-1/attack.csv").open() as file:
         texts = [row["summary_before"] for row in csv.DictReader(file)]
@@ -178,7 +178,7 @@ def test_the_studys_report_is_short_and_leads_to_each_runs_pages(study, browser)
     page = browser.new_page()
     page.goto((study / "out/demo/report.html").as_uri())
     assert page.locator("#rouge tbody tr").count() == 7  # three runs, two leads, and each model against its lead
-    assert re.search(r"copy\s+no role\s+2 of 2\s+\d+\s+–\s+\d+ of \d+ ablated", page.inner_text("#by-role"))
+    assert re.search(r"copy\s+positional\s+2 of 2\s+48\s+–\s+\d+ of 48 ablated", page.inner_text("#by-role"))
     assert page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth > 0)") == [True] * 2
     assert page.evaluate("document.body.scrollHeight") < 4000
     page.click("#copy-2 >> text=Steering")

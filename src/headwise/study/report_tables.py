@@ -79,14 +79,22 @@ def reliance_by_role(audits: Audits, interventions: Interventions, comparison: C
             "heads": len(own),
             "heads_by_use": own["used"].dropna().sum() if own["used"].notna().all() else None,
             "ablated_heads": own["relies"].count(),
-            "relied_on_heads": (own["relies"] == YES).sum(),
-            "undecided_heads": (own["relies"] == UNDECIDED).sum(),
-            "seeds_relying": own.loc[own["relies"] == YES, "run"].nunique(),
         }
+        | _verdict_counts(own)
         for (model, role), own in heads.groupby(["configuration", "role"], sort=False)
     ]
     models, roles = list(comparison.seeds), [*FAMILIES, *sorted({*heads["role"]} - {*FAMILIES, NO_ROLE}), NO_ROLE]
     return pd.DataFrame(sorted(counts, key=lambda row: (models.index(row["configuration"]), roles.index(row["role"]))))
+
+
+def _verdict_counts(heads: pd.DataFrame) -> dict[str, int | None]:
+    needed = heads["relies"] == YES
+    counts = {
+        "relied_on_heads": needed.sum(),
+        "undecided_heads": (heads["relies"] == UNDECIDED).sum(),
+        "seeds_relying": heads.loc[needed, "run"].nunique(),
+    }
+    return {name: int(count) if heads["relies"].count() else None for name, count in counts.items()}
 
 
 def publish_results(results: pd.DataFrame, file: Path) -> None:
@@ -138,5 +146,7 @@ def publish_tables(audits: Audits, interventions: Interventions, comparison: Com
 def _rounded(table: pd.DataFrame) -> pd.DataFrame:
     """Round to significant digits, so that a small p-value stays one. Counts with gaps were read as floats."""
     floats = {name: table[name].map(lambda value: float(f"{value:.{DIGITS}g}")) for name in table.select_dtypes(float)}
-    counts = [name for name in floats if "heads" in name or name.endswith("articles") or name == "seed"]
+    counts = [
+        name for name in floats if "heads" in name or name.endswith("articles") or name in ("seed", "seeds_relying")
+    ]
     return table.assign(**floats | {name: table[name].astype("Int64") for name in counts})
