@@ -70,7 +70,7 @@ def reliance_by_role(audits: Audits, interventions: Interventions, comparison: C
                     used = audit.by_use.holds(role, head) if audit.by_use else None
                     rows.append((model, family, run, used, verdict))
     heads = pd.DataFrame(rows, columns=["configuration", "role", "run", "used", "relies"])
-    counts = [
+    counts: list[dict[str, Any]] = [
         {
             "configuration": model,
             "role": role,

@@ -144,7 +144,7 @@ class CopyTransformer(WordModel):
 
     @torch.no_grad()
     def scale_residuals(self, scale: float) -> None:
-        """Scale what each layer adds to its input. In a deep model that is random at first, it drowns the words."""
+        """Scale what each layer adds to its input, so that many untrained layers do not drown the embeddings."""
         for module in self.modules():
             if isinstance(module, Heads | FeedForward):
                 (module.output if isinstance(module, Heads) else module.contract).weight.mul_(scale)
