@@ -94,7 +94,8 @@ def test_dvc_repro_reproduces_the_best_trial_and_the_sweep_still_resumes(searche
     assert len(mlflow_runs(study, "demo sweeps")[1]) == 5
 
     space = {"models.copy.training.weight_decay": [0.0, 0.5]}  # The first is the study's own, and is not trained again.
-    YAML().dump({"objectives": {"validation_loss": "minimize"}, "seeds": [3], "space": space}, study / "more.yaml")
+    more = {"objectives": {"validation_loss": "minimize"}, "seeds": [3], "sampler": "grid", "space": space}
+    YAML().dump(more, study / "more.yaml")
     run(study, "headwise", "sweep", "more.yaml")
     (trained,) = study.glob("out/demo/sweeps/more/models/*/copy-3/training.json")
     losses = [read(file)["validation_loss"] for file in (trained, study / "out/demo/models/copy-3/training.json")]
