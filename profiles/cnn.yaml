@@ -39,7 +39,7 @@ models:
       max_grad_norm: 1.0
       validate_every: 450
       validation_articles: 100
-    decoding:  # sweeps/cnn.yaml chose it
+    decoding:  # sweeps/cnn.yaml chose min_length, coverage_penalty and block_ngrams
       beams: 4
       min_length: 45
       max_length: 100
