@@ -1,5 +1,5 @@
 # Ten seeds of Baan et al.'s 4 + 4 layers of 8 heads, at a quarter of their width, on CNN news.
-# A seed trains in 25 minutes of one core. docs/scaling.md shows how to run several side by side.
+# A seed takes 20 minutes of one core. docs/scaling.md shows how to run several side by side.
 format: 2
 profile: cnn
 seeds: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]
@@ -27,9 +27,9 @@ models:
     training:
       copy_warmup: {steps: 600, batch_size: 16, window: 48, span: 16}
       curriculum:
-        - {steps: 1700, max_words: 128, batch_tokens: 2048}
-      steps: 400
-      batch_tokens: 6400
+        - {steps: 1000, max_words: 128, batch_tokens: 2048}
+      steps: 250
+      batch_tokens: 3200
       optimizer: muon
       schedule: linear
       learning_rate: 0.003
@@ -37,7 +37,7 @@ models:
       adam_beta2: 0.98
       weight_decay: 0.01
       max_grad_norm: 1.0
-      validate_every: 450
+      validate_every: 370
       validation_articles: 100
     decoding:  # sweeps/cnn.yaml chose min_length, coverage_penalty and block_ngrams
       beams: 4
@@ -49,14 +49,13 @@ models:
 
 pretrained: {}
 
-analysis:
-  use_weighted: true
+analysis: {}
 
 interventions:  # on validation articles
   articles: 20
   decode: false
   controls: 3
   decoded_articles: 20
-  attack_articles: 2
+  attack_articles: 6
   curve: []
   importance: false

@@ -5,7 +5,7 @@ seeds: [1, 2]
 
 corpus:
   max_words: 400
-  test_articles: 1000
+  test_articles: 200
   validation_articles: 100
 
 tagging:  # the light taggers
@@ -22,23 +22,25 @@ models:
       width: 128
       feed_forward: 256
       dropout: 0.0
+      residual_scale: 0.1
     training:
       # So short a run learns to copy only if it is taught to. That shapes its heads, and the report says so.
-      copy_warmup: {steps: 700, batch_size: 32, window: 48, span: 16}
+      copy_warmup: {steps: 600, batch_size: 16, window: 48, span: 16}
       curriculum:
-        - {steps: 3000, max_words: 100, batch_tokens: 1600}
-      steps: 400
-      batch_tokens: 6400
+        - {steps: 1000, max_words: 128, batch_tokens: 2048}
+      steps: 250
+      batch_tokens: 3200
+      optimizer: muon
       schedule: linear
-      learning_rate: 0.002
-      warmup_steps: 150
+      learning_rate: 0.003
+      warmup_steps: 100
       adam_beta2: 0.98
       weight_decay: 0.01
       max_grad_norm: 1.0
-      validate_every: 500
+      validate_every: 370
       validation_articles: 100
     decoding:
-      beams: 10
+      beams: 4
       min_length: 35
       max_length: 100
       length_penalty: 0.9
@@ -48,7 +50,7 @@ models:
 pretrained:
   t5-small:
     checkpoint: google-t5/t5-small
-    articles: 200  # the first of the test articles; leave this out for all of them
+    articles: 50  # the first of the test articles; leave this out for all of them
 
 analysis:
   positional_ratio: 0.6
@@ -58,10 +60,10 @@ analysis:
   false_discovery_rate: 0.05
 
 interventions:  # on validation articles
-  articles: 100
-  decoded_articles: 30
-  heads: 4
-  attack_articles: 4
+  articles: 32
+  decoded_articles: 16
+  heads: 3
+  attack_articles: 2
   epsilon: 0.01
   per_model:
-    t5-small: {articles: 12, heads: 3, attack_articles: 2}
+    t5-small: {articles: 12, heads: 2, attack_articles: 1}

@@ -67,6 +67,13 @@ def test_order_and_batching_change_nothing(audit, demo, model):
     assert alone.run["rouge"] is None
 
 
+def test_the_summaries_that_are_tagged_do_not_depend_on_the_order(audit, demo, monkeypatch):
+    monkeypatch.setattr("headwise.jobs.audit.run.TAGGED_SUMMARIES", 1)
+    rows = [row | {"summary": text} for row, text in zip(tiny.rows(demo, "test"), (". . .", "said"), strict=False)]
+    shares = [audit("copy", rows[::step], summaries="references").run["summary_shares"] for step in (1, -1)]
+    assert shares[0] == shares[1] and shares[0]["pos_PUNC"] in (0, 1)
+
+
 @pytest.mark.parametrize("model", ["copy", "bart"])
 def test_undefined_values_are_missing_and_stay_out_of_means(audit, model):
     articles = ["It has been a hard year.", "the", "A storm struck Corford on Monday."]

@@ -20,7 +20,7 @@ from headwise.results.staging import staged_folder
 from headwise.study.runs import Run
 from headwise.tables import write_csv
 
-NO_ROLE = "no role"
+WITHOUT_ROLE = "no role"
 DIGITS = 5  # A published number has so many significant digits.
 # What is published is named one by one, since other tables quote summaries.
 _PUBLISHED_COMPARISONS = ("runs", "kinds", "roles", "configurations", "lead", "differences", "matching")
@@ -65,7 +65,7 @@ def reliance_by_role(audits: Audits, interventions: Interventions, comparison: C
             audit, needs = audits[run], interventions[run].needs if run in interventions else {}
             for head in audit.live_rows:
                 verdict = needs.get(head["name"], {}).get("relies")
-                for role in head["role"].split() or [NO_ROLE]:
+                for role in head["role"].split() or [WITHOUT_ROLE]:
                     family = family_of(role) if family_of(role) in FAMILIES else role
                     used = audit.by_use.holds(role, head) if audit.by_use else None
                     rows.append((model, family, run, used, verdict))
@@ -77,13 +77,14 @@ def reliance_by_role(audits: Audits, interventions: Interventions, comparison: C
             "seeds": len(comparison.seeds[str(model)]),
             "seeds_with_role": own["run"].nunique(),
             "heads": len(own),
-            "heads_by_use": own["used"].dropna().sum() if own["used"].notna().all() else None,
+            "heads_by_use": own["used"].sum() if own["used"].notna().all() else None,
             "ablated_heads": own["relies"].count(),
         }
         | _verdict_counts(own)
         for (model, role), own in heads.groupby(["configuration", "role"], sort=False)
     ]
-    models, roles = list(comparison.seeds), [*FAMILIES, *sorted({*heads["role"]} - {*FAMILIES, NO_ROLE}), NO_ROLE]
+    models, classes = list(comparison.seeds), sorted({*heads["role"]} - {*FAMILIES, WITHOUT_ROLE})
+    roles = [*FAMILIES, *classes, WITHOUT_ROLE]
     return pd.DataFrame(sorted(counts, key=lambda row: (models.index(row["configuration"]), roles.index(row["role"]))))
 
 

@@ -338,7 +338,7 @@ def _notes(audit: AuditFiles, role: str, head: Row) -> Iterator[str]:
     elif family == "entity":
         yield from _of_all(figures["nep"], figures["nep_of_all"])
         if written.get("nep") is not None:
-            yield f"Entities are {percent(written['nep'])} of the summaries' words."
+            yield f"Entities are about {percent(written['nep'])} of the summaries' words."
     elif family == CLASS:
         yield from _class_notes(audit, str(class_named(role)), head)
     elif family != "copying" and head.get("first_mass", nan) >= 0.5:
@@ -361,7 +361,7 @@ def _pos_notes(tag: str, head: Row, written: Row) -> Iterator[str]:
     yield f"Of its attention on the article's {words}, it gives {share(tag)}."
     yield from _of_all(figures[f"pos_{tag}"], figures["standout_pos_of_all"] if figures["standout_pos"] == tag else nan)
     if written.get(f"pos_{tag}") is not None:
-        yield f"That part of speech is {percent(written[f'pos_{tag}'])} of the summaries' words."
+        yield f"That part of speech is about {percent(written[f'pos_{tag}'])} of the summaries' words."
 
 
 def _class_notes(audit: AuditFiles, name: str, head: Row) -> Iterator[str]:

@@ -17,7 +17,7 @@ from headwise.corpus.records import Record
 from headwise.effects.states import NEEDS_VALUES
 from headwise.effects.use import can_measure_use
 from headwise.errors import HeadwiseError
-from headwise.files import write_json
+from headwise.files import digest, write_json
 from headwise.jobs.audit.report import Audit
 from headwise.jobs.audit.report_files import are_references
 from headwise.jobs.audit.run_packing import Packer
@@ -44,6 +44,7 @@ from headwise.text.words import Text, split_words
 
 Items = Mapping[str, AuditedArticle]  # By the article's id.
 Rouge = Mapping[str, np.ndarray | None]  # `rouge` and `lead_rouge`, with a row for each article.
+TAGGED_SUMMARIES = 200  # Their tags are only background to the heads', and cost half as much as a small model's audit.
 
 
 class AuditJob(ModelJob[AuditSettings]):
@@ -136,7 +137,7 @@ class AuditJob(ModelJob[AuditSettings]):
                 key: None if scores is None else summarize_scores(scores, analysis.resamples, inputs.units.tolist())
                 for key, scores in rouge.items()
             },
-            **_word_facts(inputs, summaries, recorded),
+            **_word_facts(inputs, dict(zip(items, summaries, strict=True)), recorded),
             **({"classes": classes} if classes else {}),
             **({"own_metrics": list(self.settings.metrics)} if self.settings.metrics else {}),
         }
@@ -172,15 +173,16 @@ def _write_rows(rows: Mapping[str, np.ndarray], file: Path) -> None:
     np.savez_compressed(file, allow_pickle=False, **rows)
 
 
-def _word_facts(inputs: Inputs, summaries: Sequence[Text], recorded: Recorded) -> dict[str, Any]:
+def _word_facts(inputs: Inputs, summaries: Mapping[str, Text], recorded: Recorded) -> dict[str, Any]:
     """Give the tags' shares of the articles and of the summaries, and counts of what was cut or is empty."""
-    summary_tags = inputs.taggers.tag(summaries, "summaries") if inputs.taggers else []
+    drawn = [summaries[name] for name in sorted(summaries, key=digest)[:TAGGED_SUMMARIES]]
+    summary_tags = inputs.taggers.tag(drawn, "summaries") if inputs.taggers else []
     return {
         "article_shares": word_shares(recorded.layouts.values()),
         "summary_shares": word_shares(Layout.of(tags.pos, tags.ner) for tags in summary_tags),
         "counts": {
-            "summary_words_past_model_limit": sum(map(len, summaries)) - recorded.summary_words,
-            "empty_summaries": sum(not text for text in summaries),
+            "summary_words_past_model_limit": sum(map(len, summaries.values())) - recorded.summary_words,
+            "empty_summaries": sum(not text for text in summaries.values()),
             "articles_without_entities": sum(set(tags.ner) == {"O"} for tags in inputs.tags) if inputs.tags else None,
         },
     }

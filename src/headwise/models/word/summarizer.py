@@ -212,8 +212,10 @@ class CopySummarizer(Trainable):
 
     def _encode(self, inputs: dict[str, Tensor]) -> Cache:
         """Encode the articles. `inputs` are also moved to the model's device in place, since callers use them again."""
+        is_padded = not inputs["attention_mask"].all()
         inputs.update({name: tensor.to(self.model.device) for name, tensor in inputs.items()})
-        return self.model.encode(inputs["input_ids"], inputs["attention_mask"], inputs.get("query_ids"))
+        mask = inputs["attention_mask"] if is_padded else None  # Masking takes as long as the softmax.
+        return self.model.encode(inputs["input_ids"], mask, inputs.get("query_ids"))
 
     def _force(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor | None]:
         encoded = self._encode(inputs)
