@@ -2,57 +2,42 @@
 
     python benchmarks/findings.py OUT   # without OUT, only the page's tables are rewritten
 
-Each table stands under a comment with its name, such as `<!-- rouge -->`. The text around them is written by hand.
+Each table stands under a comment with its name, such as `<!-- roles -->`. The text around them is left as it is.
 """
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from findings_publish import RESULTS, STUDIES, markdown, publish
 
 from headwise.heads.head import Head
-from headwise.jobs.audit.report import Audit
-from headwise.jobs.compare.report import Comparison
-from headwise.jobs.intervene.report import InterventionResults
 from headwise.metrics.head_table import HEAD_KEY
-from headwise.study.report_tables import publish_tables
-from headwise.tables import read_csv, write_csv
+from headwise.tables import read_csv
 
-DOCS = Path(__file__).resolve().parents[1] / "docs"
-RESULTS = DOCS / "results/findings"
-PRETRAINED = ("t5-small", "bart-large-cnn", "smollm2")
+PAGE = RESULTS.parents[1] / "findings.md"
+SCORES = {"rouge1": "ROUGE-1", "rouge2": "ROUGE-2", "rougeLsum": "ROUGE-Lsum"}
+ROLES = {"positional": "positions", "copying": "copying", "pos:": "parts of speech", "entity:": "names"}
 Row = Mapping[Any, Any]
 Rows = Iterator[Sequence[Any]]  # the header first
 
 
-def publish(out: Path) -> None:
-    if (out / "comparison").is_dir():
-        audits = {name: Audit(out / name) for name in PRETRAINED}
-        publish_tables(audits, {}, Comparison(out / "comparison"), RESULTS / "pretrained")
-        write_csv(pd.concat(map(ranked_heads, audits, audits.values())).round(7), RESULTS / "ranking.csv")
-    if (study := out / "study/out/seeds").is_dir():
-        names = sorted(folder.name for folder in (study / "audits").glob("copy-*"))
-        audits = {name: Audit(study / "audits" / name) for name in names}
-        intervened = {name: InterventionResults(study / "interventions" / name) for name in names}
-        publish_tables(audits, intervened, Comparison(study / "comparison"), RESULTS / "seeds")
+def published(name: str, *parts: str) -> pd.DataFrame:
+    """Read a table from the named folders of the results, or from their top."""
+    table = pd.concat(read_csv(RESULTS / part / f"{name}.csv") for part in parts or [""])
+    return table.fillna({"role": "", "role_by_use": ""})
 
 
-def ranked_heads(run: str, audit: Audit) -> pd.DataFrame:
-    """Give each head's verdict, beside its roles by use and the size of its favourite token's value."""
-    assert audit.ranking is not None and audit.use_weighted is not None
-    verdicts = audit.ranking.query("mode == 'zero'")[[*HEAD_KEY, "kl", "kl_low", "kl_high", "relies", "matters"]]
-    used = audit.use_weighted.heads[[*HEAD_KEY, "role"]].rename(columns={"role": "role_by_use"})
-    return audit.heads[[*HEAD_KEY, "top_piece_value_ratio"]].merge(verdicts).merge(used).assign(run=run)
+def has(roles: pd.Series, role: str) -> pd.Series:
+    return roles.str.contains(f"(?:^| )(?:{role})")
 
 
-def published(name: str) -> pd.DataFrame:
-    files = (RESULTS / part / f"{name}.csv" for part in ("", "pretrained", "seeds"))
-    table = pd.concat(read_csv(file) for file in files if file.is_file())
-    return table.assign(role=table["role"].fillna("")) if "role" in table else table
+def span(values: pd.Series, digits: int = 0) -> str:
+    return " to ".join(dict.fromkeys(number(value, digits) for value in (values.min(), values.max())))
 
 
 def number(value: float, digits: int = 2) -> str:
@@ -62,16 +47,6 @@ def number(value: float, digits: int = 2) -> str:
 def interval(row: Row, name: str, digits: int = 2) -> str:
     value, low, high = (number(row[name + end], digits) for end in ("", "_low", "_high"))
     return value if low == "–" else f"{value} ({low}{' to ' if '−' in low else '–'}{high})"
-
-
-def rouge() -> Rows:
-    yield "model", "articles", "ROUGE-1", "ROUGE-2", "ROUGE-1 over the first three sentences"
-    for run in published("runs").dropna(subset="rouge1").to_dict("records"):
-        yield (
-            run["run"],
-            run["articles"],
-            *(interval(run, name, 1) for name in ("rouge1", "rouge2", "rouge1_over_lead")),
-        )
 
 
 def roles() -> Rows:
@@ -84,8 +59,8 @@ def roles() -> Rows:
         "sink": "a sink",
     }
     yield "model", "heads", *labels.values()
-    for run, heads in published("heads").groupby("run", sort=False):
-        yield run, len(heads), *(heads["role"].str.contains(f"(?:^| ){role}").sum() for role in labels)
+    for run, heads in published("heads", "pretrained").groupby("run", sort=False):
+        yield run, len(heads), *(has(heads["role"], role).sum() for role in labels)
 
 
 def measures() -> Rows:
@@ -93,41 +68,97 @@ def measures() -> Rows:
     papers = {"cross": ("at least 4 of 32", "0.42 and 0.24", "", "0.27 and 0.24", ""), "encoder": ("at least 9 of 32",)}
     for kind, paper in papers.items():
         yield kind, "the paper's", *paper, *[""] * (5 - len(paper))
-        for row in published("kinds").query("kind == @kind").to_dict("records"):
+        for row in published("kinds", "pretrained").query("kind == @kind").to_dict("records"):
             scores = ((interval(row, name), number(row[f"{name}_null"])) for name in ("top_pos_kl", "top_nep"))
             yield "", row["run"], f"{row['positional_heads']} of {row['heads']}", *(x for pair in scores for x in pair)
+        own = published("kinds", "seeds").query("kind == @kind")
+        spans = (span(own[name + end], 2) for name in ("top_pos_kl", "top_nep") for end in ("", "_null"))
+        yield "", "the ten seeds", f"{span(own['positional_heads'])} of {own['heads'].max()}", *spans
 
 
 def reliance() -> Rows:
     yield "model", "relied on", "of those, with a role", "not relied on", "cannot be told", "needed most", "its `kl`"
-    audited = published("heads")[["run", *HEAD_KEY, "role"]]
+    audited = published("heads", "pretrained")[["run", *HEAD_KEY, "role"]]
     for run, heads in published("ranking").merge(audited).groupby("run", sort=False):
         needed, top = heads.query("relies == 'yes'"), heads.nlargest(1, "kl").to_dict("records")[0]
-        with_role = needed["role"].str.contains("(?:^| )(?!sink)[a-z]").sum()
+        with_role = has(needed["role"], "(?!sink)[a-z]").sum()
         others = ((heads["relies"] == verdict).sum() for verdict in ("no", "undecided"))
         yield run, len(needed), with_role, *others, Head(*(top[key] for key in HEAD_KEY)), interval(top, "kl", 3)
 
 
 def use() -> Rows:
     yield "model", "parts of speech", "names", "one token", "a sink on one token"
-    audited = published("heads")[["run", *HEAD_KEY, "role"]]
+    audited = published("heads", "pretrained")[["run", *HEAD_KEY, "role"]]
     for run, heads in published("ranking").merge(audited).groupby("run", sort=False):
         cells = []
         for attended, used in (("pos:", "pos:"), ("entity:", "entity:"), ("piece:", "piece:"), ("sink:", "piece:")):
             holders = heads[heads["role"].str.contains(attended)]
-            pairs = zip(holders["role"], holders["role_by_use"].fillna(""), strict=True)
+            pairs = zip(holders["role"], holders["role_by_use"], strict=True)
             token = r"(\S+)" if used == "piece:" else "()"  # By use, it must be the same token.
             held = sum(used + re.findall(attended + token, own)[0] in other for own, other in pairs)
             cells.append(f"{held} of {len(holders)}" if len(holders) else "–")
         yield run, *cells
 
 
-TABLES: Sequence[Callable[[], Rows]] = (roles, use, reliance, measures, rouge)
+def seeds() -> Rows:
+    yield "", *SCORES.values(), *(f"heads for {label}" for label in ROLES.values()), "heads relied on"
+    runs, heads = published("runs", *STUDIES), published("verdicts", *STUDIES)
+    for run in runs.to_dict("records"):
+        own = heads[heads["run"] == run["run"]]
+        counts = (has(own["role"], role).sum() for role in ROLES)
+        yield run["run"], *(number(run[name], 1) for name in SCORES), *counts, (own["relies"] == "yes").sum()
 
 
-def markdown(header: Sequence[Any], *body: Iterable[Any]) -> str:
-    lines = ["| " + " | ".join(map(str, row)) + " |" for row in (header, *body)]
-    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:], ""]).replace("|  ", "| ")
+def gains() -> Rows:
+    yield "the ten seeds' mean, less", *SCORES.values()
+    lead, opening = published("lead", "seeds").set_index("metric"), published("opening").set_index("metric")
+    for name, table in (("the first three sentences", lead), (f"the first {opening['words'].max()} words", opening)):
+        yield name, *(interval(table.loc[metric].to_dict(), "difference", 1) for metric in SCORES)
+
+
+def seed_roles() -> Rows:
+    yield "role", "seeds with it", "in the encoder", "in cross-attention", "heads", "relied on", "cannot be told"
+    heads = published("verdicts", "seeds")
+    groups = {label: heads[has(heads["role"], role)] for role, label in ROLES.items()}
+    for label, own in (groups | {"none": heads[heads["role"] == ""]}).items():
+        holders = (
+            each["run"].nunique() for each in (own, own.query("kind == 'encoder'"), own.query("kind == 'cross'"))
+        )
+        yield label, *holders, len(own), *((own["relies"] == verdict).sum() for verdict in ("yes", "undecided"))
+
+
+def seed_use() -> Rows:
+    yield "heads for", "by attention", "of those, by use too", "by use alone"
+    heads = published("seeds_ranking").query("run.str.startswith('copy')")
+    for role in ("pos:", "entity:"):
+        attended, used = has(heads["role"], role), has(heads["role_by_use"], role)
+        yield ROLES[role], attended.sum(), (attended & used).sum(), (used & ~attended).sum()
+
+
+def edits() -> Rows:
+    yield (
+        "edited head",
+        "heads",
+        "attacks that kept the summary",
+        "their `jsd`",
+        "mentions of persons gained",
+        "by the controls",
+    )
+    attacks = published("attacks", "seeds").query("adversary == 'optimised'")
+    steered = published("steering_effects", "seeds").query("to == 'PER'")
+    for label, is_copying in (("the copy head", True), ("others", False)):
+        attacked, moved = (each[has(each["role"], "copying") == is_copying] for each in (attacks, steered))
+        kept = attacked["survived"] * attacked["articles"]
+        yield (
+            label,
+            f"{len(attacked)} attacked, {len(moved)} steered",
+            f"{kept.sum():.0f} of {attacked['articles'].sum()}",
+            span(attacked["jsd_unchanged"], 2),
+            *(span(moved[name], 1) for name in ("delta_to", "delta_to_control")),
+        )
+
+
+TABLES: Sequence[Callable[[], Rows]] = (roles, use, reliance, seeds, gains, seed_roles, seed_use, edits, measures)
 
 
 def with_tables(page: str) -> str:
@@ -146,5 +177,4 @@ def _under_comment(table: str, match: re.Match[str]) -> str:
 if __name__ == "__main__":
     for folder in sys.argv[1:]:
         publish(Path(folder))
-    file = DOCS / "findings.md"
-    file.write_text(with_tables(file.read_text()))
+    PAGE.write_text(with_tables(PAGE.read_text()))

@@ -5,21 +5,27 @@
 #   python benchmarks/findings.py OUT
 set -euo pipefail
 corpus=$(realpath "${1:?Give the folder of the CNN corpus}")
-mkdir -p "${2:?Give a folder for the results}" && cd "$2"
+mkdir -p "${2:?Give a folder for the results}/ranked" && cd "$2"
 
-audit() {
+audit() { # the folder, the model and the number of articles
   test -e "$1/report.html" ||
-    headwise audit "$2" "$corpus" --limit 40 --summaries references --taggers light --use-weighted --rank --out "$1" >"$1.txt"
+    headwise audit "$2" "$corpus" --limit "$3" --summaries references --taggers light --rank --out "$1" >"$1.txt"
+}
+
+study() { # the folder, and an edit of the cnn profile
+  test -e "$1" || (headwise init "$1" && cd "$1" && headwise import "$corpus" && headwise use cnn && sed -i "$2" params.yaml)
+  (cd "$1" && dvc repro)
+  for model in "$1"/out/cnn/models/*; do audit "ranked/$(basename "$model")" "$model" 100; done
 }
 
 if [ "${3:-pretrained}" = pretrained ]; then
-  audit smollm2 HuggingFaceTB/SmolLM2-135M-Instruct
-  audit t5-small google-t5/t5-small
-  audit bart-large-cnn facebook/bart-large-cnn
+  audit smollm2 HuggingFaceTB/SmolLM2-135M-Instruct 40
+  audit t5-small google-t5/t5-small 40
+  audit bart-large-cnn facebook/bart-large-cnn 40
   headwise compare t5-small bart-large-cnn smollm2 --out comparison >comparison.txt
 fi
 
 if [ "${3:-seeds}" = seeds ]; then
-  test -e study || (headwise init study && cd study && headwise import "$corpus" && headwise use seeds)
-  cd study && dvc repro
+  study seeds ''
+  study no-drill 's/^seeds:.*/seeds: [1]/; s/^  copy:/  no-drill:/; s/copy_warmup: .*/copy_warmup: {steps: 0}/'
 fi

@@ -1,5 +1,5 @@
 # Ten seeds of Baan et al.'s 4 + 4 layers of 8 heads, at a quarter of their width, on CNN news.
-# A seed takes 20 minutes of one core. docs/scaling.md shows how to run several side by side.
+# A seed takes 17 minutes of one core. docs/scaling.md shows how to run several side by side.
 format: 2
 profile: cnn
 seeds: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]

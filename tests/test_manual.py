@@ -132,9 +132,10 @@ def test_the_findings_tables_are_the_published_figures():
     assert with_tables(re.sub(r"(?<=-->\n)(\|.*\n)+", "", page)) == page
     files = (ROOT / "docs/results/findings").glob("*/runs.csv")
     results = [row for file in files for row in csv.DictReader(file.read_text().splitlines())]
-    assert len(results) == 5
-    for row in (row for row in results if row.get("rouge1")):
-        assert f"| {row['run']} | {row['articles']} | {float(row['rouge1']):.1f} (" in page
+    scored = [row for row in results if row.get("rouge1")]
+    assert (len(results), len(scored)) == (14, 11)
+    for row in scored:
+        assert f"| {row['run']} | {float(row['rouge1']):.1f} | {float(row['rouge2']):.1f} |" in page
 
 
 @pytest.mark.parametrize(

@@ -178,7 +178,7 @@ def test_the_studys_report_is_short_and_leads_to_each_runs_pages(study, browser)
     page = browser.new_page()
     page.goto((study / "out/demo/report.html").as_uri())
     assert page.locator("#rouge tbody tr").count() == 7  # three runs, two leads, and each model against its lead
-    assert re.search(r"copy\s+positional\s+2 of 2\s+48\s+–\s+\d+ of 48 ablated", page.inner_text("#by-role"))
+    assert re.search(r"copy\s+positional\s+2 of 2\s+48\s+\d+ of 48 ablated", page.inner_text("#by-role"))
     assert page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth > 0)") == [True] * 2
     assert page.evaluate("document.body.scrollHeight") < 4000
     page.click("#copy-2 >> text=Steering")
