@@ -16,6 +16,7 @@ from headwise.jobs.intervene.report import InterventionResults
 from headwise.metrics.families.tags import overall_attention
 from headwise.metrics.head_table import HEAD_KEY
 from headwise.metrics.rouge import ROUGE, score_articles
+from headwise.models.word.summarizer import CopySummarizer
 from headwise.statistics.over_articles import t_interval
 from headwise.study.report_tables import publish_tables
 from headwise.tables import write_csv
@@ -90,6 +91,7 @@ def names_or_unknown_words(folder: Path, audit: Audit) -> Iterator[dict[str, Any
     if not heads:
         return
     model, articles = headwise.load(folder), audit.articles[:NAME_ARTICLES]
+    assert isinstance(model, CopySummarizer)
     attention, shares = np.zeros((len(heads), 2)), np.zeros(2)
     for labels, read in zip(articles["ner"], model.attend([*articles["text"]], [*articles["summary"]]), strict=True):
         is_name = np.array(labels) != "O"
