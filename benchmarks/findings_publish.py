@@ -1,6 +1,7 @@
 """Turns the runs of findings_runs.sh into the files of docs/results/findings. None holds any text of an article."""
 
 import shutil
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from headwise.tables import write_csv
 RESULTS = Path(__file__).resolve().parents[1] / "docs/results/findings"
 PRETRAINED = ("t5-small", "bart-large-cnn", "smollm2")
 STUDIES = ("seeds", "no-drill")
+PAPER_SIZE = "paper-size"  # This folder of the results holds the same two studies at the paper's size.
 FIGURES = {"copy-1": ("figure3-positions", "figure4-tags"), "copy-2": ("figure4-tags",)}
 NAME_ARTICLES = 60
 
@@ -41,10 +43,7 @@ def publish_studies(out: Path) -> None:
     ranked, names = [], []
     for study in STUDIES:
         folder = out / study / "out/cnn"
-        runs = list((comparison := Comparison(folder / "comparison")).run["runs"])
-        audits = {run: Audit(folder / "audits" / run) for run in runs}
-        intervened = {run: InterventionResults(folder / "interventions" / run) for run in runs}
-        publish_tables(audits, intervened, comparison, RESULTS / study)
+        audits = publish_study(folder, RESULTS / study)
         for run, audit in audits.items():
             shorter = Audit(out / "ranked" / run)
             ranked.append(ranked_heads(run, shorter).merge(shorter.heads[[*HEAD_KEY, "role"]]))
@@ -52,10 +51,30 @@ def publish_studies(out: Path) -> None:
             for figure in FIGURES.get(run, ()):
                 shutil.copy(audit.folder / "figures" / f"{figure}.svg", RESULTS / f"{run}-{figure}.svg")
         if study == "seeds":
-            write_csv(pd.DataFrame(against_the_opening([*audits.values()])).round(3), RESULTS / "opening.csv")
-            (RESULTS / "table1.md").write_text("\n".join(table_1(audits)))
+            publish_over_seeds(audits, RESULTS)
     write_csv(pd.concat(ranked).round(7), RESULTS / "seeds_ranking.csv")
     write_csv(pd.DataFrame(names).round(3), RESULTS / "names.csv")
+
+
+def publish_paper_size(kit: Path) -> None:
+    """Publish the two studies of gpu_kit/steps.sh, on the GPU host."""
+    (out := RESULTS / PAPER_SIZE).mkdir(parents=True, exist_ok=True)
+    audits = publish_study(kit / "study/out/cnn", out / "seeds")
+    publish_study(kit / "no-drill/out/cnn", out / "no-drill")
+    publish_over_seeds(audits, out)
+
+
+def publish_over_seeds(audits: Mapping[str, Audit], out: Path) -> None:
+    write_csv(pd.DataFrame(against_the_opening([*audits.values()])).round(3), out / "opening.csv")
+    (out / "table1.md").write_text("\n".join(table_1(audits)))
+
+
+def publish_study(folder: Path, out: Path) -> dict[str, Audit]:
+    runs = list((comparison := Comparison(folder / "comparison")).run["runs"])
+    audits = {run: Audit(folder / "audits" / run) for run in runs}
+    intervened = {run: InterventionResults(folder / "interventions" / run) for run in runs}
+    publish_tables(audits, intervened, comparison, out)
+    return audits
 
 
 def markdown(header: Sequence[Any], *body: Iterable[Any]) -> str:
@@ -116,3 +135,7 @@ def against_the_opening(audits: list[Audit]) -> Iterator[dict[str, Any]]:
         low, high = t_interval(gains)
         row = {"metric": metric, "words": length, "opening": theirs.mean()}
         yield row | {"difference": gains.mean(), "difference_low": low, "difference_high": high}
+
+
+if __name__ == "__main__":
+    publish_paper_size(Path(sys.argv[1]))

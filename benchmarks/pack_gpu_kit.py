@@ -33,6 +33,7 @@ from headwise.study.articles import TAGS_CARD
 from headwise.study.measuring import tagged_articles
 from headwise.study.requirements import installed_with
 from headwise.study.runs import Study
+from headwise.text.words import UNSPACED
 
 ROOT = Path(__file__).resolve().parents[1]
 KIT = ROOT / "benchmarks/gpu_kit"
@@ -103,6 +104,11 @@ def known_tags(study: Study) -> dict[str, object]:
     return {"taggers": taggers, "texts": by_text, "words": by_word_and_task}
 
 
+def needs_icu(record: Record) -> bool:
+    """ICU finds the words of Chinese and the like, and is too large to travel. A few articles in English quote some."""
+    return bool(UNSPACED.search(f"{record.article} {record.summary}"))
+
+
 def pack(folder: Path, out: Path, code: bytes, python: str, limit: int) -> str:
     """Write a kit of at most `limit` bytes, with as many training articles as fit, and say what it holds."""
     if out.exists() and not (zipfile.is_zipfile(out) and zipfile.Path(out, "python.txt").exists()):
@@ -113,6 +119,9 @@ def pack(folder: Path, out: Path, code: bytes, python: str, limit: int) -> str:
             raise HeadwiseError(f"The taggers do not travel, so run `dvc repro tag` in {folder} first.")
         test, validation, train = (load_records(study.splits, s, MAX_COUNT) for s in ("test", "validation", "train"))
         tags = known_tags(study)
+    train = [record for record in train if not needs_icu(record)]
+    if unspaced := [record.id for record in (*test, *validation) if needs_icu(record)]:
+        raise HeadwiseError(f"The kit cannot split a script without spaces, which the article {unspaced[0]} has.")
 
     def compressed(records: Sequence[Record], max_words: int | None = study.params.corpus.max_words) -> bytes:
         rows = ({"id": each.id, "article": each.text(max_words).text, "summary": each.summary} for each in records)
@@ -152,7 +161,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("study", type=Path, help="a study's folder, after `dvc repro tag`")
     parser.add_argument("--out", type=Path, default=ROOT / "dist/gpu-kit.zip")
-    parser.add_argument("--megabytes", type=float, default=58, help="the most that the kit may take (default: 58)")
+    parser.add_argument("--megabytes", type=float, default=57, help="the most that the kit may take (default: 57)")
     parser.add_argument("--host", type=Path, default=KIT / "host.txt", help="`pip freeze` of the GPU host")
     parser.add_argument("--python", default="3.12", help="the GPU host's version (default: 3.12)")
     options = parser.parse_args()

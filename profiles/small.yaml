@@ -66,4 +66,4 @@ interventions:  # on validation articles
   attack_articles: 2
   epsilon: 0.01
   per_model:
-    t5-small: {articles: 12, heads: 2, attack_articles: 1}
+    t5-small: {articles: 12, heads: 2, attack_articles: 1, controls: 19}  # without a limit, its controls take hours

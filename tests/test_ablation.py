@@ -8,6 +8,7 @@ import pytest
 import tiny
 import torch
 import variants
+from accelerate.utils import send_to_device
 from hypothesis import given
 from hypothesis import strategies as st
 from intervening import ARTICLE, SUMMARY, intervene, records, said, silence
@@ -96,7 +97,7 @@ def test_the_table_equals_zeroing_each_slice_and_a_silent_head_changes_nothing(c
     def loss():
         """By the loss that training uses."""
         batches = (model.training_batch([row.article], [row.summary], 30, 999) for row in rows)
-        return np.mean([model.model(**batch)["loss"].item() for batch in batches])
+        return np.mean([model.model(**send_to_device(batch, model.model.device))["loss"].item() for batch in batches])
 
     before = loss()
     silence(model, head := Head("encoder", 0, 1))
@@ -135,12 +136,12 @@ def test_a_start_token_that_the_search_forces_counts_in_no_loss(checkpoints):
     """As in bart-large-cnn. The expected values are transformers' own loss, with that label masked."""
     model, head = load_model(checkpoints["bart"]), Head("cross", 0, 1)
     network, tokenizer, text = model.model, model.splitter.tokenizer, model.readable(ARTICLE)
-    labels = tokenizer(SUMMARY, return_tensors="pt").input_ids
+    labels = tokenizer(SUMMARY, return_tensors="pt").input_ids.to(network.device)
     fed = network.prepare_decoder_input_ids_from_labels(labels)
     network.generation_config.forced_bos_token_id, labels[0, 0] = tokenizer.bos_token_id, -100
 
     def embedded(article):
-        return network.get_encoder().embed_tokens(tokenizer(article, return_tensors="pt").input_ids)
+        return network.get_encoder().embed_tokens(tokenizer(article, return_tensors="pt").input_ids.to(network.device))
 
     def loss(embeddings):
         return network(inputs_embeds=embeddings, decoder_input_ids=fed, labels=labels).loss

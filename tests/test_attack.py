@@ -73,7 +73,7 @@ def test_the_saved_attack_is_valid_within_epsilon_and_judged_by_the_real_search(
         facts = table.loc[row.id, 0]
         assert (facts["same_summary"], facts["summary_after"]) == (searched == summary, searched)
         assert facts["jsd"] == pytest.approx(
-            (jensenshannon(edits[HEAD].weights, listen.weights, axis=1) ** 2).mean(), abs=1e-4
+            (jensenshannon(edits[HEAD].weights, listen.weights.cpu(), axis=1) ** 2).mean(), abs=1e-4
         )
     assert all(weight.requires_grad for weight in model.model.get_input_embeddings().parameters())
 
@@ -142,7 +142,7 @@ def test_the_forced_steps_are_the_searchs_own(checkpoints):
     """A random model writes pieces that its text does not split back into."""
     model = load_model(checkpoints["bart"])
     assert isinstance(model, HubSummarizer)
-    inputs = model.splitter.tokenizer(ARTICLE, return_tensors="pt")
+    inputs = model.splitter.tokenizer(ARTICLE, return_tensors="pt").to(model.model.device)
     expected = model.model.generate(**inputs, **model.own_decoding)[0, 1:].tolist()
     summary = model.summarize([ARTICLE])[0]
     assert model.log_probs([ARTICLE], [summary]).targets[0].tolist() == expected

@@ -52,7 +52,8 @@ def test_a_forced_pass_reads_the_tokens_that_the_search_wrote(checkpoints, famil
     assert type(summary) is str
     assert model.log_probs(ARTICLES[:1], [summary]).targets.tolist() == written[:, 1:].tolist()
     own = plain(**inputs, decoder_input_ids=written[:, :-1], output_attentions=True).cross_attentions[1][0]
-    assert torch.allclose(token_attention(model, ARTICLES[0], summary)["cross"][1][:, : own.shape[1]], own, atol=1e-5)
+    found = token_attention(model, ARTICLES[0], summary)["cross"][1].cpu()
+    assert torch.allclose(found[:, : own.shape[1]], own, atol=1e-5)
 
 
 def test_pieces_that_the_tokenizer_would_not_choose_land_on_their_words(checkpoints):
@@ -94,7 +95,8 @@ def test_blocks_of_edits_may_overlap_and_hold_for_every_summarizer_of_the_model(
     with model.edited(edits):
         ablated = scored(model)
         assert torch.equal(scored(HubSummarizer(model.model, model.splitter.tokenizer, "second")), ablated)
-        own = model.model(torch.tensor([[5, 6]]), decoder_input_ids=torch.tensor([[2]]), output_attentions=True)
+        ids = torch.tensor([[5, 6, 2]], device=model.model.device)
+        own = model.model(ids[:, :2], decoder_input_ids=ids[:, 2:], output_attentions=True)
     assert own.cross_attentions[0][0].sum(-1).flatten().tolist() == pytest.approx([0, 1])
     blocks = [model.edited({head: Zero()}) for head in ("encoder.0.0", "decoder.0.0")]
     for step in (lambda block: block.__enter__(), lambda block: block.__exit__(None, None, None)):
@@ -127,7 +129,8 @@ def scores_of(model, article=ARTICLES[0]):
 def test_blocks_of_one_row_give_the_same_scores_and_none_is_kept(checkpoints, name, monkeypatch):
     model, blocks = load_model(checkpoints[name]), []
     whole = scores_of(model)
-    monkeypatch.setattr("headwise.heads.layer.BLOCK", 1)
+    for size in ("BLOCK", "GPU_BLOCK"):
+        monkeypatch.setattr(f"headwise.heads.layer.{size}", 1)
     np.testing.assert_allclose(scores_of(model), whole, atol=1e-5)
 
     def listen(layer):

@@ -34,7 +34,7 @@ def changed(source, folder, file="config.json", **values):
 
 
 def scores(model):
-    return model.log_probs(ARTICLES[:1], [SUMMARY]).target_log_probs()
+    return model.log_probs(ARTICLES[:1], [SUMMARY]).target_log_probs().cpu()
 
 
 def own_scores(network, tokenizer):
@@ -211,7 +211,7 @@ def test_pegasus_needs_no_stored_position_tables(checkpoints, tmp_path):
     shutil.copytree(checkpoints["pegasus"], tmp_path, dirs_exist_ok=True)
     weights = load_file(file := tmp_path / "model.safetensors")
     save_file({key: value for key, value in weights.items() if "embed_positions" not in key}, file, {"format": "pt"})
-    found = headwise.load(tmp_path).model.model
+    found = headwise.load(tmp_path).model.model.cpu()
     for side in (found.encoder, found.decoder):
         assert torch.allclose(side.embed_positions.weight, whole.model.encoder.embed_positions.weight, atol=1e-6)
 

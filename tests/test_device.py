@@ -52,6 +52,15 @@ def test_a_step_never_waits_for_the_gpu():
     assert loss.isfinite()
 
 
+@pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
+def test_no_kernel_is_planned_anew_for_each_length():
+    summarizer, batch = model_and_batch(DEVICE)
+    with torch.profiler.profile() as profile, torch.autocast(DEVICE, torch.bfloat16):
+        summarizer.model.train()(**batch)
+    kernels = {event.name for event in profile.events() if event.name.startswith("aten::_scaled_dot_product")}
+    assert kernels and not any("cudnn" in name for name in kernels)
+
+
 def test_bf16_gives_the_cpus_loss_and_gradient_nearly():
     found = []
     for device, bf16 in (("cpu", False), (DEVICE, True)):

@@ -86,7 +86,7 @@ class Lowering(HeadEdit):
 def word_log_probs(model, edits):
     """A word's tokens are those that it adds to the words before it."""
     with model.edited(edits):
-        result = model.log_probs([ARTICLE], [SUMMARY]).target_log_probs().double().numpy()
+        result = model.log_probs([ARTICLE], [SUMMARY]).target_log_probs().double().cpu().numpy()
     ends = range(5)
     if splitter := getattr(model, "splitter", None):
         ends = [len(splitter.summary(" ".join(SUMMARY.split()[:count])).ids) - 1 for count in ends]
@@ -165,7 +165,7 @@ def test_the_models_own_summary_is_scored_by_the_tokens_it_wrote(name, checkpoin
     model = load(name, checkpoints, language_tokenizer)
     result, summary = explain(model, [ARTICLE], tmp_path / "out"), model.search([ARTICLE])[0]
     assert result.run["summary"] == summary.text and not result.run["summary_given"]
-    log_probs = model.log_probs([ARTICLE], [summary]).log_probs[0].detach()
+    log_probs = model.log_probs([ARTICLE], [summary]).log_probs[0].detach().cpu()
     written = log_probs[range(len(summary.ids)), summary.ids].numpy()
     for _, rows in result.tables["rivals"].groupby("position"):
         step = int(np.abs(written - rows.query("written")["log_prob"].item()).argmin())

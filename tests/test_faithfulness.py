@@ -100,7 +100,8 @@ def test_features_are_those_of_the_whole_attention_and_the_plain_probabilities(c
         if family == "llama":
             (prompt, _), target = summarizer._forced(article, summary)
             with torch.no_grad():  # The last of the hidden states is after the final norm, which this undoes.
-                states = summarizer.model.model(torch.tensor([prompt + target[:-1]])).last_hidden_state[0]
+                ids = torch.tensor([prompt + target[:-1]], device=summarizer.model.device)
+                states = summarizer.model.model(ids).last_hidden_state[0]
             states = (states / summarizer.model.model.norm.weight.detach())[len(prompt) - 1 : -1]
             expected = torch.nn.functional.normalize(states).sum(0)
             assert table.filter(like="state_").sum().tolist() == pytest.approx(expected.tolist(), abs=1e-3)

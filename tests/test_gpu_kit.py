@@ -18,6 +18,7 @@ from studies import new_study, read, run
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+from headwise.corpus.records import Record
 from headwise.errors import HeadwiseError
 from headwise.study.params import load_params
 
@@ -25,10 +26,15 @@ HOST = packer.host_packages(packer.KIT / "host.txt")
 PYTHON = "{}.{}".format(*sys.version_info)
 
 
-def test_the_kits_large_model_and_its_search_are_the_papers():
+def test_the_kits_model_is_the_papers_but_for_its_first_weights():
     files = packer.KIT / "paper-size.yaml", packer.ROOT / "profiles/paper.yaml"
-    short, paper = (load_params(file).models["copy"].model_dump(exclude={"training"}) for file in files)
-    assert short == paper
+    short, paper = (load_params(file).models["copy"].architecture for file in files)
+    assert short.model_dump(exclude={"residual_scale"}) == paper.model_dump(exclude={"residual_scale"})
+
+
+def test_an_article_that_needs_icu_is_known():
+    records = [Record("a", text, "A summary.") for text in ("Beijing is 北京.", "Café – Москва")]
+    assert [*map(packer.needs_icu, records)] == [True, False]
 
 
 def test_the_count_of_operations_is_torchs_own():

@@ -207,7 +207,7 @@ def test_empty_summaries_give_no_loss(language_model, rows, tmp_path):
     def end_at_once(module, inputs, logits):
         """Always, or only once a head is gone."""
         if silent[0] or not all(mixer.weight.any(0).all() for mixer in mixers):
-            return logits + 99 * (torch.arange(logits.shape[-1]) == model.splitter.ends[0])
+            return logits + 99 * (torch.arange(logits.shape[-1], device=logits.device) == model.splitter.ends[0])
 
     model.model.lm_head.register_forward_hook(end_at_once)
     articles, options = [row["article"] for row in rows[:2]], PRUNE | {"decoded_articles": None}

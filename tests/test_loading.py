@@ -81,8 +81,9 @@ def test_the_identity_changes_with_any_tensor_and_with_an_adapter_that_is_turned
 
 @torch.no_grad()
 def logits(network):
-    fed = {"decoder_input_ids": TOKENS} if network.config.is_encoder_decoder else {}
-    return network.eval()(input_ids=TOKENS, **fed, use_cache=False).logits
+    tokens = TOKENS.to(network.device)
+    fed = {"decoder_input_ids": tokens} if network.config.is_encoder_decoder else {}
+    return network.eval()(input_ids=tokens, **fed, use_cache=False).logits.cpu()
 
 
 def assert_same(found, expected):

@@ -102,7 +102,7 @@ def divergence(model, heads, mode="zero", share=1):
         with model.edited({head: Toward(mode, share) for head in heads}):
             edited = model.free_steps(model.log_probs([ARTICLE], [SUMMARY])).log_probs[0].double()
     both = (each.clamp_min(-1e4).log_softmax(1) for each in (edited, whole))
-    return torch.nn.functional.kl_div(*both, reduction="none", log_target=True).sum(1).numpy()
+    return torch.nn.functional.kl_div(*both, reduction="none", log_target=True).sum(1).cpu().numpy()
 
 
 @pytest.mark.transformers_4
@@ -397,7 +397,7 @@ def test_a_pruned_checkpoint_lacks_just_those_heads_and_has_the_curves_loss(
     intact = [model.log_probs([model.readable(split_words(row["article"], 15))], [row["summary"]]) for row in tested]
     pruned = headwise.load(tmp_path / "model")
     after = [pruned.log_probs([model.readable(split_words(row["article"], 15))], [row["summary"]]) for row in tested]
-    pairs = ((new.log_probs[0], old.log_probs[0]) for new, old in zip(after, intact, strict=True))
+    pairs = ((new.log_probs[0].cpu(), old.log_probs[0].cpu()) for new, old in zip(after, intact, strict=True))
     kl = [torch.nn.functional.kl_div(*pair, reduction="batchmean", log_target=True).item() for pair in pairs]
     assert found.table("curve")[1]["kl"] == pytest.approx(np.mean(kl), abs=1e-4)
     assert len(tested) == 2 and found.table("curve")[1]["nll"] == pytest.approx(np.mean(losses), abs=1e-4)

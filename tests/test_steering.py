@@ -93,7 +93,8 @@ def test_gradient_times_input_equals_a_finite_difference(checkpoints, name):
     def scaled(word, factor):
         def scale(module, args, output):
             hook.remove()
-            return output.index_copy(1, pieces := links.piece[links.word == word], output[:, pieces] * factor)
+            pieces = links.piece[links.word == word].to(output.device)
+            return output.index_copy(1, pieces, output[:, pieces] * factor)
 
         hook = model.parts().embedding.register_forward_hook(scale)
         forced = model.log_probs([text], [SUMMARY])

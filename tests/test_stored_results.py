@@ -50,7 +50,7 @@ def test_an_attack_replays_and_the_verdicts_read():
     ((head, edit),) = saved_attack(INTERVENED, row["id"], row["name"]).items()
     with model.edited({head: (listen := Listen())}):
         model.log_probs([load_records(OUT / "splits", "validation", 1)[0].article], [row["summary_before"]])
-    assert jensen_shannon(edit.weights, listen.weights).mean().item() == pytest.approx(row["jsd"], abs=1e-4)
+    assert jensen_shannon(edit.weights, listen.weights.cpu()).mean().item() == pytest.approx(row["jsd"], abs=1e-4)
     result = InterventionResults(INTERVENED)
     assert len(result.findings_at("detail")[0].table) == 6 and set(result.published()) >= {"verdicts", "attacks"}
     write_report(result)

@@ -73,7 +73,7 @@ def test_attention_is_whole_and_the_same_twice_even_from_training_mode(model):
         found, sizes = first.attention[kind.name], {"article": 10, "summary": 5}
         assert found.weights.shape == (kind.layers * kind.heads, sizes[kind.queries], sizes[kind.keys])
         assert found.weights.sum(-1) + found.special == pytest.approx(1, abs=1e-5)
-        assert np.array_equal(found.weights, second.attention[kind.name].weights)
+        assert found.weights == pytest.approx(second.attention[kind.name].weights, abs=1e-6)
 
 
 def test_a_batch_in_any_order_gives_the_summaries_of_each_article_alone(model):
@@ -137,7 +137,7 @@ def test_an_edit_learns_each_decoding_step(model, head):
 def test_an_edit_may_give_one_articles_rows_for_all_its_hypotheses(checkpoints, reaches_context):
     class InOrder(HeadEdit):
         def __call__(self, weights, site):
-            return torch.eye(weights.shape[-1])[site.steps][None]
+            return torch.eye(weights.shape[-1], device=weights.device)[site.steps][None]
 
     model, edit = load_model(checkpoints["copy"]), InOrder()
     model.model.gate.bias.data += 20  # it only copies

@@ -107,7 +107,7 @@ def test_loss_reliance_and_distance_are_those_worked_out_by_hand(result, trained
 
     @torch.no_grad()
     def losses(row):
-        return -model.free_steps(model.log_probs([row["article"]], [row["summary"]])).target_log_probs()
+        return -model.free_steps(model.log_probs([row["article"]], [row["summary"]])).target_log_probs().cpu()
 
     def sampled(summarizer, row):
         (attention,) = summarizer.attend([row["article"]], [row["summary"]])
@@ -158,7 +158,8 @@ def test_a_timeline_holds_one_model_at_a_time_and_resumes_to_the_same_tables(
     again()
     assert capsys.readouterr().err.count("scoring heads: 5/5") == 1
     for name in ("timeline.csv", "steps.csv"):
-        assert (settings.out / name).read_text() == (result.folder / name).read_text()
+        resumed, whole = (pd.read_csv(folder / name) for folder in (settings.out, result.folder))
+        pd.testing.assert_frame_equal(resumed, whole, check_exact=not torch.cuda.is_available())
 
 
 def test_the_page_shows_any_head_and_keeps_a_folders_name_as_text(result, browser):

@@ -25,7 +25,7 @@ def test_use_is_the_curvature_of_kl_when_one_value_is_scaled(checkpoints):
     model, found = headwise.load(checkpoints["bart"]), {}
     text, probes = model.readable(ARTICLE), Use.measure(model, model.readable(ARTICLE), SUMMARY, 0, probes=200)
     listen(model, text, SUMMARY, lambda layer: found.update({(layer.kind.name, layer.number): probes.of_keys(layer)}))
-    used, values = found["cross", 1][1].numpy(), model.model.model.decoder.layers[1].encoder_attn.v_proj
+    used, values = found["cross", 1][1].cpu().numpy(), model.model.model.decoder.layers[1].encoder_attn.v_proj
 
     @torch.no_grad()
     def log_probs(key, scale):

@@ -64,6 +64,7 @@ def test_the_tagger_learns_the_stored_weights():
     assert_same_weights(weights(), stored, "train_taggers")
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the stored weights are a processor's")
 @pytest.mark.parametrize("name", ["copy", "mixed", "luong", "tuned"])
 def test_a_model_learns_the_stored_weights(name, tmp_path):
     study = stages.Study()

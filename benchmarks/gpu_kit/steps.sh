@@ -1,48 +1,52 @@
 #!/usr/bin/env bash
-# The study of the profile `cnn`, arranged for one large GPU and 16 cores. Each step resumes.
+# The seeds of paper-size.yaml, and one without the copying drill, arranged for one large GPU and 16 cores.
 #
-#   python3 gpu-kit.zip bash ../benchmarks/gpu_kit/steps.sh STEP...
+#   python3 gpu-kit.zip bash ../benchmarks/gpu_kit/steps.sh prepare seeds tables
 #
-# DVC runs one stage at a time, and one small model leaves such a GPU mostly idle. So the seeds' stages run side by side.
+# One training leaves such a GPU partly idle, so three run side by side, and each is audited while the next trains.
 set -euo pipefail
-export OMP_NUM_THREADS=1 PYTHONUNBUFFERED=1
+export OMP_NUM_THREADS=1 PYTHONUNBUFFERED=1 PYTORCH_ALLOC_CONF=expandable_segments:True
 mkdir -p logs
-seeds() { python -c 'from headwise.study.runs import Study; print(*(run.name for run in Study().runs), sep="\n")'; }
-each_seed() { seeds | xargs -P0 -I{} sh -c "$2 >logs/$1-{}.txt 2>&1"; }
-stage() { each_seed "$1" "dvc --wait-for-lock repro --single-item $1@{}"; }
 
-prepare() { dvc repro tag >logs/prepare.txt 2>&1; }
-benchmark() { python ../benchmarks/gpu.py --skip-tests >logs/benchmark.txt 2>&1; }
-compiled() { python ../benchmarks/gpu.py --skip-tests --compile >logs/compiled.txt 2>&1; }
-tests() { python ../benchmarks/gpu.py --skip-benchmark >logs/tests.txt 2>&1; }
-sweep() { seq 8 | xargs -P0 -I{} sh -c 'headwise sweep sweeps/cnn.yaml >logs/sweep-{}.txt 2>&1'; }
-train() { stage train; }
-audit() { stage audit; }
-# One article at a time is as quick on a core, so these leave the GPU to the audits.
-rank() { CUDA_VISIBLE_DEVICES='' each_seed rank 'headwise rank out/cnn/models/{} data/test.jsonl --out out/cnn/rankings/{}'; }
-intervene() { stage intervene; }
-compare() { dvc --wait-for-lock repro --single-item compare >logs/compare.txt 2>&1; }
-report() { dvc repro >logs/report.txt 2>&1; }
-
-paper_size() {
-  if [ ! -d ../paper-size ]; then
-    mkdir -p ../paper-size/out/cnn
-    cp -rl data dvc.yaml revisions.json pipeline ../paper-size && cp -rl out/cnn/splits out/cnn/tags ../paper-size/out/cnn
-    cp ../benchmarks/gpu_kit/paper-size.yaml ../paper-size/params.yaml
-  fi
-  (cd ../paper-size && python pipeline/fingerprint.py && python pipeline/train.py copy-1 &&
-    python pipeline/audit.py copy-1) >logs/paper-size.txt 2>&1
+stage() { # the study, the stage and its run
+  local started=$SECONDS
+  (cd "../$1" && python "pipeline/$2.py" "${@:3}") >"logs/$1-$2-${3:-all}.txt" 2>&1
+  echo "$(date +%T) $* took $((SECONDS - started)) s" | tee -a logs/times.txt
 }
 
-# What goes home: the logs, and the tables. The weights and the articles stay.
+prepare() {
+  cp ../benchmarks/gpu_kit/paper-size.yaml params.yaml
+  dvc repro tag >logs/prepare.txt 2>&1
+  mkdir -p ../no-drill && cp -rlf data dvc.yaml revisions.json pipeline out ../no-drill
+  # The drill's steps go to the first lesson, so that both have as many.
+  sed 's/^seeds:.*/seeds: [1]/; s/^  copy:/  no-drill:/; s/copy_warmup: .*/copy_warmup: {steps: 0}/; s/steps: 1100/steps: 1400/' \
+    params.yaml >../no-drill/params.yaml
+  rm -r ../no-drill/out/cnn/fingerprints && stage no-drill fingerprint &
+}
+
+lane() { # the seconds to wait, and then runs
+  sleep "$1"
+  for run in "${@:2}"; do
+    local study=study && [[ $run == no-drill* ]] && study=no-drill
+    stage $study train "$run"
+    (stage $study audit "$run" && stage $study intervene "$run") &
+  done
+  wait
+}
+
+seeds() {
+  lane 0 copy-1 copy-4 copy-7 &
+  lane 15 copy-2 copy-5 copy-8 &
+  lane 30 no-drill-1 copy-3 copy-6 &
+  (until [ "$(grep -c 'study audit' logs/times.txt)" = 8 ]; do sleep 1; done && stage study compare) &
+  wait
+}
+
+# What goes home: the files of docs/results/findings. The weights and the articles stay.
 tables() {
-  (cd .. && find study/logs study/params.yaml ./*/out -type f -size -4M -not -path '*/.*/*' \
-    \( -name '*.csv' -o -name 'run.json' -o -name 'training.json' -o -name 'metrics.json' -o -name '*.yaml' \
-    -o -name '*.txt' -o -name 'figure?-*.svg' -o -name '*.tex' \) -print0 | tar -czf "${OUT:-.}/tables.tar.gz" --null -T -)
+  stage no-drill compare
+  python ../benchmarks/findings_publish.py ..
+  tar -czf "${OUT:-.}/tables.tar.gz" -C .. docs
 }
 
-for step in "$@"; do
-  started=$SECONDS
-  "$step"
-  echo "$(date +%T) $step took $((SECONDS - started)) s" | tee -a logs/times.txt
-done
+for step in "$@"; do "$step"; done

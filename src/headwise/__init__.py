@@ -4,7 +4,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from headwise.process import share_the_cores
+from headwise.process import avoid_cudnn_attention, share_the_cores
 
 __version__ = "0.5.0"
 __all__ = [
@@ -44,6 +44,7 @@ for _name, _value in {
     os.environ.setdefault(_name, _value)
 
 share_the_cores()
+avoid_cudnn_attention()
 
 if TYPE_CHECKING:
     from headwise.api import ablate, audit, explain, faithfulness, load, prune, pruned_cache, rank, timeline, trace

@@ -61,7 +61,7 @@ def report(study: Study) -> None:
 def answer(audits: Audits, interventions: Interventions, comparison: Comparison) -> list[Finding]:
     """Sum the study up in a few findings: its ROUGE, then its roles, then whether the models rely on their heads."""
     first = [Finding(claim, "answer") for claim in _rouge(audits, comparison)]
-    last = [Finding(claim, "answer") for claim in (*_untested(audits), _reliance(interventions))]
+    last = [Finding(claim, "answer") for claim in (*_untested(audits), _reliance(audits, interventions))]
     room = MOST_ANSWERS - len(first) - len(last)
     if len(audits) == 1:  # The audit says that it has not tested reliance, which the study has.
         (audit,) = audits.values()
@@ -101,8 +101,10 @@ def _untested(audits: Audits) -> Iterator[str]:
         yield f"Roles for parts of speech and names were not tested{where}: that takes {needed} test articles."
 
 
-def _reliance(interventions: Interventions) -> str:
+def _reliance(audits: Audits, interventions: Interventions) -> str:
     ablated = [list(each.needs.values()) for each in interventions.values()]
+    if not any(ablated):
+        return "Whether the models rely on their heads was not tested: set `interventions.articles` in params.yaml."
     judged = [run for run in ablated if any(head["relies"] != UNDECIDED for head in run)]
     if not judged:
         return "Whether the models rely on their heads cannot be told: it takes ablations on more articles."
@@ -112,12 +114,19 @@ def _reliance(interventions: Interventions) -> str:
         without = f"{verdicts.count(NO):,}"
         return f"Of the {len(verdicts):,} heads that were ablated, {without} can each be done without.{unknown}"
     needed = [[head for head in run if head["relies"] == YES] for run in judged]
-    plain = sum(not head["role"] for run in needed for head in run)
+    plain = [
+        audits[name].kinds.get(head["kind"])
+        for name, each in interventions.items()
+        for head in each.needs.values()
+        if head["relies"] == YES and not head["role"]
+    ]
+    untagged = sum(kind is not None and kind.keys == "summary" for kind in plain)
+    why = f" That counts {untagged} in the decoder's self-attention, which is not tested for tags." * bool(untagged)
     who = "the run" if len(ablated) == 1 else "each run" if judged == ablated else "each run that was tested"
     return (
         f"Ablation shows that {who} relies on {_span([len(run) for run in needed])} of the "
-        f"{_span([len(run) for run in judged])} heads that were ablated; {plain} of those {verdicts.count(YES)} "
-        f"{'has' if plain == 1 else 'have'} no role.{unknown}"
+        f"{_span([len(run) for run in judged])} heads that were ablated; {len(plain)} of those {verdicts.count(YES)} "
+        f"{'has' if len(plain) == 1 else 'have'} no role.{why}{unknown}"
     )
 
 

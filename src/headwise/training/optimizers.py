@@ -8,6 +8,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from headwise.config import Training
+from headwise.models.devices import gpu_has_bfloat16
 
 MOMENTUM = 0.95
 NEWTON_SCHULZ, ITERATIONS = (3.4445, -4.775, 2.0315), 4
@@ -69,6 +70,8 @@ def orthogonal(matrices: Float[Tensor, "matrix row column"]) -> Float[Tensor, "m
         return orthogonal(matrices.mT).mT
     first, second, third = NEWTON_SCHULZ
     matrices = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)
+    if matrices.is_cuda and gpu_has_bfloat16():  # The iteration is rough, so it can use a GPU's fast products.
+        matrices = matrices.bfloat16()
     for _ in range(ITERATIONS):
         gram = matrices @ matrices.mT
         matrices = matrices.baddbmm(gram.baddbmm(gram, gram, beta=second, alpha=third), matrices, beta=first)

@@ -136,6 +136,8 @@ def load_network(name: str, loading: Loading, revision: str | None = None, adapt
             f"{name} is quantized in a way that transformers does not read: it would ignore the scale {scale}. "
             "Use the checkpoint that it was made from."
         )
+    if quantization.get("dequantize"):
+        model._weight_conversions = None  # Or transformers 5.17 would quantize again on saving, and not say so.
     if pruned:
         _restore_pruned(model, _stored_tensors(name, revision), pruned)
     computed = {key for key in report["missing_keys"] if config.model_type in _SINUSOIDAL and _COMPUTED.fullmatch(key)}
