@@ -25,7 +25,7 @@ from headwise.tables import write_csv
 RESULTS = Path(__file__).resolve().parents[1] / "docs/results/findings"
 PRETRAINED = ("t5-small", "bart-large-cnn", "smollm2")
 STUDIES = ("seeds", "no-drill")
-PAPER_SIZE = "paper-size"  # This folder of the results holds the same two studies at the paper's size.
+PAPER_SIZE = "paper-size"  # This folder of the results holds the seeds of the paper's size.
 FIGURES = {"copy-1": ("figure3-positions", "figure4-tags"), "copy-2": ("figure4-tags",)}
 NAME_ARTICLES = 60
 
@@ -56,12 +56,10 @@ def publish_studies(out: Path) -> None:
     write_csv(pd.DataFrame(names).round(3), RESULTS / "names.csv")
 
 
-def publish_paper_size(kit: Path) -> None:
-    """Publish the two studies of gpu_kit/steps.sh, on the GPU host."""
+def publish_paper_size(folder: Path) -> None:
+    """Publish the study of gpu_kit/steps.sh, on the GPU host."""
     (out := RESULTS / PAPER_SIZE).mkdir(parents=True, exist_ok=True)
-    audits = publish_study(kit / "study/out/cnn", out / "seeds")
-    publish_study(kit / "no-drill/out/cnn", out / "no-drill")
-    publish_over_seeds(audits, out)
+    publish_over_seeds(publish_study(folder, out / "seeds"), out)
 
 
 def publish_over_seeds(audits: Mapping[str, Audit], out: Path) -> None:

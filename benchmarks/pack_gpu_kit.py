@@ -39,7 +39,7 @@ ROOT = Path(__file__).resolve().parents[1]
 KIT = ROOT / "benchmarks/gpu_kit"
 SOURCE = ("src", "benchmarks", "tests", "profiles", "pyproject.toml")
 STUDY = ("dvc.yaml", "params.yaml", "revisions.json", "pipeline", "sweeps", "mlruns/README.md", ".dvcignore")
-# These are large, and a study of English text never imports them unless it has git, a remote or a tagger to load.
+# These are large, and a study imports them only for git, a remote, a tagger, or a text for which `needs_icu` holds.
 UNUSED = set("asyncssh docker flair graphene icu4py pygit2 wcwidth".split())
 UNUSED_FILES = "tests/fixtures site/bin site/mlflow/server/js __pycache__ *.pyi *.otf *.gif *_cy.*.so".split()
 ARTICLES_PER_PART = 1000

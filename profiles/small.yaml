@@ -1,4 +1,4 @@
-# Two small copy transformers and t5-small on whatever is in data/: a laptop, for a few hours.
+# Two small copy transformers and t5-small on whatever is in data/: a laptop, for about an hour.
 format: 2
 profile: small
 seeds: [1, 2]

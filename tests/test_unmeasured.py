@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -12,10 +13,11 @@ from tiny import compare
 
 import headwise
 from headwise.config import Decoding
+from headwise.heads.head import transformer_kinds
 from headwise.jobs.audit.report import Audit
 from headwise.jobs.compare.report import Comparison
 from headwise.metrics.rouge import ROUGE
-from headwise.study.report import report
+from headwise.study.report import _reliance, report
 from headwise.study.report_tables import result_row
 from headwise.study.runs import Run, Study
 from headwise.study.tracking.folders import open_folder
@@ -81,6 +83,18 @@ def test_an_untested_role_has_no_count(audits, tmp_path):
     found = compare([audits / "own", audits / "given"], tmp_path / "out")
     for table in ("runs", "kinds"):
         assert pd.read_csv(found.folder / f"{table}.csv").reindex(columns=[*TAGGED]).isna().all(axis=None)
+
+
+def test_a_studys_answer_says_what_was_not_tested():
+    def said(*heads):
+        rows = [{"kind": kind, "role": role, "relies": relies} for kind, role, relies in heads]
+        audit = SimpleNamespace(kinds={kind.name: kind for kind in transformer_kinds(1, 2, 1, 2)})
+        return _reliance({"run": audit}, {"run": SimpleNamespace(needs=dict(enumerate(rows)))})
+
+    assert "was not tested" in said() and "more articles" in said(("cross", "", "undecided"))
+    assert said(("encoder", "", "yes"), ("decoder", "positional", "yes")).endswith("1 of those 2 has no role.")
+    found = said(("encoder", "", "yes"), ("decoder", "", "yes"), ("decoder", "", "no"))
+    assert "2 of those 2 have no role. That counts 1 in the decoder's self-attention" in found
 
 
 def test_a_stored_study_shows_no_untested_count_and_no_interval_over_seeds(released, monkeypatch):

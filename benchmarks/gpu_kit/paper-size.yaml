@@ -1,7 +1,7 @@
-# The model of profiles/paper.yaml, with the recipe of profiles/cnn.yaml scaled to a minute of one H100 a seed.
+# The model of profiles/paper.yaml, trained for a minute of one H100 a seed. It needs no copying drill.
 format: 2
 profile: cnn
-seeds: [1, 2, 3, 4, 5, 6, 7, 8]
+seeds: [1, 2]
 
 corpus: {max_words: 400, test_articles: 1092, validation_articles: 200}
 tagging: {pos: lexicon, ner: dslim/bert-base-NER}
@@ -18,9 +18,8 @@ models:
       dropout: 0.2
       residual_scale: 0.1
     training:
-      copy_warmup: {steps: 300, batch_size: 64, window: 48, span: 16}
       curriculum:
-        - {steps: 1100, max_words: 128, batch_tokens: 8192}
+        - {steps: 1400, max_words: 128, batch_tokens: 8192}
       steps: 1000
       batch_tokens: 19200
       optimizer: muon

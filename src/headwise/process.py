@@ -39,8 +39,8 @@ def share_the_cores() -> None:
 def avoid_cudnn_attention() -> None:
     """Make torch prefer its own attention kernels. It reads this once, at the first attention on a GPU.
 
-    On an H100 it would take cuDNN's, which are planned anew for each length of text. That made training on news
-    six times as slow.
+    On an H100 it would take cuDNN's, which are planned anew for each length of text. That makes the first steps of a
+    training on news six times as slow.
     """
     os.environ.setdefault("TORCH_CUDNN_SDPA_DEPRIORITIZED", "1")
 
