@@ -88,7 +88,7 @@ def prepare(name: str, options: Row) -> Row:
     heads = [head for head in model.heads() if head.layer % every == every // 2]
     row = {"source": source if fed else source[:-1], "fed": fed, "target": labels[labels >= 0].tolist()}
     row |= {"heads": heads, "heads_in_layer": model.kinds[0].heads, "scale": len(model.heads()) / len(heads)}
-    return row | {"article": record.article, "summary": record.summary}
+    return row | {"article": record.text(WORDS).text, "summary": record.summary}
 
 
 def main() -> None:
@@ -115,7 +115,9 @@ def main() -> None:
         for work, seconds in times.items():
             print(f"{name}, {work}: {seconds * (row['scale'] if 'zero' in work else 1):.2f} s", flush=True)
     if options.lens:
-        print(f"The rises in loss differ by at most {(rises[0] - rises[1]).abs().max():.1g}.")
+        print(f"The rises in loss differ by at most {(gap := (rises[0] - rises[1]).abs().max()):.1g}.")
+        if gap > 1e-3:
+            sys.exit("So the two did not do the same work, and their times do not compare.")
 
 
 if __name__ == "__main__":
