@@ -109,7 +109,8 @@ def _reliance(audits: Audits, interventions: Interventions) -> str:
     if not judged:
         return "Whether the models rely on their heads cannot be told: it takes ablations on more articles."
     verdicts = [head["relies"] for run in judged for head in run]
-    unknown = f" For {count:,} it cannot be told." if (count := verdicts.count(UNDECIDED)) else ""
+    count = verdicts.count(UNDECIDED)
+    unknown = f" Reliance cannot be told for {counted(count, 'head')}." * bool(count)
     if YES not in verdicts:
         without = f"{verdicts.count(NO):,}"
         return f"Of the {len(verdicts):,} heads that were ablated, {without} can each be done without.{unknown}"
