@@ -73,7 +73,8 @@ def test_attention_is_whole_and_the_same_twice_even_from_training_mode(model):
         found, sizes = first.attention[kind.name], {"article": 10, "summary": 5}
         assert found.weights.shape == (kind.layers * kind.heads, sizes[kind.queries], sizes[kind.keys])
         assert found.weights.sum(-1) + found.special == pytest.approx(1, abs=1e-5)
-        assert found.weights == pytest.approx(second.attention[kind.name].weights, abs=1e-6)
+        noise = 1e-6 if torch.cuda.is_available() else 0  # A GPU does not repeat its sums exactly.
+        np.testing.assert_allclose(found.weights, second.attention[kind.name].weights, 0, noise, equal_nan=False)
 
 
 def test_a_batch_in_any_order_gives_the_summaries_of_each_article_alone(model):

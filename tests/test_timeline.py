@@ -158,8 +158,11 @@ def test_a_timeline_holds_one_model_at_a_time_and_resumes_to_the_same_tables(
     again()
     assert capsys.readouterr().err.count("scoring heads: 5/5") == 1
     for name in ("timeline.csv", "steps.csv"):
-        resumed, whole = (pd.read_csv(folder / name) for folder in (settings.out, result.folder))
-        pd.testing.assert_frame_equal(resumed, whole, check_exact=not torch.cuda.is_available())
+        resumed, whole = settings.out / name, result.folder / name
+        if torch.cuda.is_available():  # A GPU does not repeat its sums exactly.
+            pd.testing.assert_frame_equal(pd.read_csv(resumed), pd.read_csv(whole))
+        else:
+            assert resumed.read_text() == whole.read_text()
 
 
 def test_the_page_shows_any_head_and_keeps_a_folders_name_as_text(result, browser):

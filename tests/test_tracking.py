@@ -154,12 +154,12 @@ def test_each_releases_folders_are_logged_once_wherever_they_go(released, elsewh
 
 def test_an_audits_heads_are_metrics_and_tables_and_given_summaries_are_not_the_models(released, elsewhere):
     audit = Path(shutil.copytree(released / "0.3.0" / AUDIT, "audit"))
-    heads, facts = pd.read_csv(audit / "heads.csv"), read(audit / "run.json")
+    heads, facts = pd.read_csv(audit / "heads.csv", float_precision="round_trip"), read(audit / "run.json")
     facts["settings"]["decoding"] = None
     (audit / "run.json").write_text(json.dumps(facts))
     track(audit)
     client, (run,) = mlflow_runs(elsewhere, "headwise")
-    assert run.data.metrics["encoder.0.1/nep_excess"] == pytest.approx(heads["nep_excess"][1], rel=1e-12)
+    assert run.data.metrics["encoder.0.1/nep_excess"] == heads["nep_excess"][1]
     assert {name for name in run.data.metrics if "rouge1" in name} == {"given_rouge1", "lead_rouge1"}
 
     assert "positional_heads" in run.data.metrics and "entity_heads" not in run.data.metrics  # of 4 articles

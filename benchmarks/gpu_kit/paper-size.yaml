@@ -1,4 +1,4 @@
-# The model of profiles/paper.yaml, trained for a minute of one H100 a seed. It needs no copying drill.
+# The model of profiles/paper.yaml, trained for a minute of one H100 a seed, without the copying drill.
 format: 2
 profile: cnn
 seeds: [1, 2]

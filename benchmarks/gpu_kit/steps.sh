@@ -10,12 +10,13 @@ mkdir -p logs
 
 step() { # a name, and a command in which {} stands for each seed's run
   local started=$SECONDS
-  printf 'copy-%s\n' 1 2 | xargs -P0 -I{} sh -c "$2 >logs/$1-{}.txt 2>&1"
+  printf '%s\n' $runs | xargs -P0 -I{} sh -c "$2 >logs/$1-{}.txt 2>&1"
   echo "$1 took $((SECONDS - started)) s, until $SECONDS" | tee -a logs/times.txt
 }
 
 cp ../benchmarks/gpu_kit/paper-size.yaml params.yaml
 dvc repro tag >logs/prepare.txt 2>&1
+runs=$(python -c 'from headwise.study.runs import Study; print(*(run.name for run in Study().runs))')
 step train 'python pipeline/train.py {}'
 step audit 'python pipeline/audit.py {}'
 python pipeline/compare.py >logs/compare.txt 2>&1 &

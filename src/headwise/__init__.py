@@ -4,7 +4,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from headwise.process import avoid_cudnn_attention, share_the_cores
+from headwise.process import share_the_cores
 
 __version__ = "0.5.0"
 __all__ = [
@@ -40,11 +40,12 @@ for _name, _value in {
     "MLFLOW_MODEL_CATALOG_URI": "",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "TOKENIZERS_PARALLELISM": "false",
+    # On an H100 torch would take cuDNN's attention, which is slowly planned anew for each length of text.
+    "TORCH_CUDNN_SDPA_DEPRIORITIZED": "1",
 }.items():
     os.environ.setdefault(_name, _value)
 
 share_the_cores()
-avoid_cudnn_attention()
 
 if TYPE_CHECKING:
     from headwise.api import ablate, audit, explain, faithfulness, load, prune, pruned_cache, rank, timeline, trace

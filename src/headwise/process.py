@@ -1,4 +1,4 @@
-"""Sets up the process's memory, threads and GPU kernels, and tells whether torchrun started it."""
+"""Sets up the process's memory and threads, and tells whether torchrun started it."""
 
 import ctypes
 import os
@@ -34,15 +34,6 @@ def share_the_cores() -> None:
     if not os.environ.keys() & {"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"} and others_are_running():
         os.environ["GOMP_SPINCOUNT"] = str(SPINS_WHEN_BUSY)
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "17")  # NumPy's threads then spin for 2 ** 17 cycles, not 2 ** 26.
-
-
-def avoid_cudnn_attention() -> None:
-    """Make torch prefer its own attention kernels. It reads this once, at the first attention on a GPU.
-
-    On an H100 it would take cuDNN's, which are planned anew for each length of text. That makes the first steps of a
-    training on news six times as slow.
-    """
-    os.environ.setdefault("TORCH_CUDNN_SDPA_DEPRIORITIZED", "1")
 
 
 def others_are_running(load: Path = _LOAD) -> bool:

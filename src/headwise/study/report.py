@@ -102,32 +102,27 @@ def _untested(audits: Audits) -> Iterator[str]:
 
 
 def _reliance(audits: Audits, interventions: Interventions) -> str:
-    ablated = [list(each.needs.values()) for each in interventions.values()]
-    if not any(ablated):
+    ablated = {name: list(each.needs.values()) for name, each in interventions.items()}
+    if not any(ablated.values()):
         return "Whether the models rely on their heads was not tested: set `interventions.articles` in params.yaml."
-    judged = [run for run in ablated if any(head["relies"] != UNDECIDED for head in run)]
+    judged = {name: run for name, run in ablated.items() if any(head["relies"] != UNDECIDED for head in run)}
     if not judged:
         return "Whether the models rely on their heads cannot be told: it takes ablations on more articles."
-    verdicts = [head["relies"] for run in judged for head in run]
+    verdicts = [head["relies"] for run in judged.values() for head in run]
     count = verdicts.count(UNDECIDED)
     unknown = f" Reliance cannot be told for {counted(count, 'head')}." * bool(count)
     if YES not in verdicts:
         without = f"{verdicts.count(NO):,}"
         return f"Of the {len(verdicts):,} heads that were ablated, {without} can each be done without.{unknown}"
-    needed = [[head for head in run if head["relies"] == YES] for run in judged]
-    plain = [
-        audits[name].kinds.get(head["kind"])
-        for name, each in interventions.items()
-        for head in each.needs.values()
-        if head["relies"] == YES and not head["role"]
-    ]
+    needed = {name: [head for head in run if head["relies"] == YES] for name, run in judged.items()}
+    plain = [audits[name].kinds.get(head["kind"]) for name, run in needed.items() for head in run if not head["role"]]
     untagged = sum(kind is not None and kind.keys == "summary" for kind in plain)
     why = f" That counts {untagged} in the decoder's self-attention, which is not tested for tags." * bool(untagged)
     who = "the run" if len(ablated) == 1 else "each run" if judged == ablated else "each run that was tested"
     return (
-        f"Ablation shows that {who} relies on {_span([len(run) for run in needed])} of the "
-        f"{_span([len(run) for run in judged])} heads that were ablated; {len(plain)} of those {verdicts.count(YES)} "
-        f"{'has' if len(plain) == 1 else 'have'} no role.{why}{unknown}"
+        f"Ablation shows that {who} relies on {_span([len(run) for run in needed.values()])} of the "
+        f"{_span([len(run) for run in judged.values()])} heads that were ablated; "
+        f"{len(plain)} of those {verdicts.count(YES)} {'has' if len(plain) == 1 else 'have'} no role.{why}{unknown}"
     )
 
 
